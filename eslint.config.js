@@ -1,0 +1,65 @@
+import js from '@eslint/js';
+import { defineConfig } from 'eslint/config';
+import tseslint from 'typescript-eslint';
+
+/** What each folder of the library may import: other folders, then packages. */
+const layers = {
+  limits: [[], []],
+  engine: [['limits'], ['node:', 'ipaddr.js']],
+  stores: [
+    ['limits', 'engine'],
+    ['node:', 'ioredis'],
+  ],
+  transports: [
+    ['limits', 'engine'],
+    ['node:', '@nestjs/', 'proxy-addr'],
+  ],
+  swagger: [
+    ['limits', 'engine', 'transports'],
+    ['node:', '@nestjs/common'],
+  ],
+  nest: [
+    ['limits', 'engine', 'stores', 'transports', 'swagger'],
+    ['node:', '@nestjs/common', '@nestjs/core', 'rxjs'],
+  ],
+  otel: [
+    ['engine', 'nest'],
+    ['@nestjs/common', '@opentelemetry/api'],
+  ],
+  testing: [
+    ['limits', 'engine', 'stores', 'nest'],
+    ['node:', '@nestjs/common'],
+  ],
+  client: [[], []],
+};
+
+const importDirection = Object.entries(layers).map(([layer, [folders, packages]]) => {
+  const barred = Object.keys(layers).filter((other) => other !== layer && !folders.includes(other));
+  const message = `${layer}/ may import only: ${[...folders, ...packages].join(', ') || 'itself'}.`;
+  const patterns = [
+    { regex: `^(\\.\\./)+(${barred.join('|')})/`, message },
+    { regex: `^(?!${['\\.', ...packages].join('|')})`, message },
+  ];
+  return {
+    files: [`libs/rate-limiter/src/${layer}/**/*.ts`],
+    ignores: ['**/*.spec.ts'],
+    rules: { 'no-restricted-imports': ['error', { patterns }] },
+  };
+});
+
+export default defineConfig(
+  { ignores: ['**/dist', 'coverage'] },
+  js.configs.recommended,
+  tseslint.configs.recommended,
+  {
+    files: ['**/*.js'],
+    languageOptions: { globals: { process: 'readonly', console: 'readonly' } },
+  },
+  {
+    files: ['libs/**/*.ts', 'apps/**/*.ts'],
+    ignores: ['**/*.spec.ts'],
+    extends: [tseslint.configs.recommendedTypeChecked],
+    languageOptions: { parserOptions: { projectService: true } },
+  },
+  importDirection,
+);

@@ -1,0 +1,15 @@
+// Builds the library twice: ESM alone fails under Nest 11's default jest, and CommonJS alone
+// crashes a Nest 12 app on Node 20.
+import { execFileSync } from 'node:child_process';
+import { rmSync, writeFileSync } from 'node:fs';
+
+for (const [folder, config] of [
+  ['dist/esm', 'libs/rate-limiter/tsconfig.lib.json'],
+  ['dist/cjs', 'libs/rate-limiter/tsconfig.cjs.json'],
+]) {
+  rmSync(folder, { recursive: true, force: true });
+  execFileSync(process.execPath, ['node_modules/typescript/bin/tsc', '-p', config], {
+    stdio: 'inherit',
+  });
+}
+writeFileSync('dist/cjs/package.json', '{ "type": "commonjs", "sideEffects": false }\n');
