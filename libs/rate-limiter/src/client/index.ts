@@ -1,0 +1,2 @@
+export type { RetryingFetchOptions } from './options.js';
+export { retryingFetch } from './retrying-fetch.js';
