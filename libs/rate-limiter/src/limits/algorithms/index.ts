@@ -1,0 +1,17 @@
+import type { Algorithm } from '../algorithm.js';
+import type { AlgorithmName } from '../limit.js';
+import { concurrency } from './concurrency.js';
+import { fixedWindow } from './fixed-window.js';
+import { leakyBucket } from './leaky-bucket.js';
+import { slidingLog } from './sliding-log.js';
+import { slidingWindow } from './sliding-window.js';
+import { tokenBucket } from './token-bucket.js';
+
+export const algorithms: Record<AlgorithmName, Algorithm> = {
+  fixedWindow,
+  slidingWindow,
+  slidingLog,
+  tokenBucket,
+  leakyBucket,
+  concurrency,
+};

@@ -1,0 +1,55 @@
+import type { Algorithm } from '../algorithm.js';
+
+/**
+ * `log` holds pairs of a return time and an amount, oldest first. The pairs before `position`
+ * have returned, and `used` is the sum of the rest.
+ */
+export const slidingLog: Algorithm = {
+  fields: 3,
+
+  inUse(usage, _limit, now) {
+    const { log } = usage;
+    while (log[usage.position]! <= now) {
+      usage.used -= log[usage.position + 1]!;
+      usage.position += 2;
+    }
+    return usage.used;
+  },
+
+  timeUntil(usage, _limit, now, target) {
+    const { log } = usage;
+    let at = usage.position;
+    let staying = usage.used - log[at + 1]!;
+    while (staying > target) {
+      at += 2;
+      staying -= log[at + 1]!;
+    }
+    return log[at]! - now;
+  },
+
+  charge(usage, limit, now, inUse, amount) {
+    // Copying only once half has returned keeps the average cost of a charge constant.
+    if (inUse === 0 || usage.position * 2 > usage.log.length) {
+      usage.log = inUse === 0 ? [] : usage.log.slice(usage.position);
+      usage.position = 0;
+    }
+    const { log } = usage;
+    usage.expiresAt = now + limit.window;
+    if (log.at(-2) === usage.expiresAt) log[log.length - 1]! += amount;
+    else log.push(usage.expiresAt, amount);
+    usage.used = inUse + amount;
+    return usage.expiresAt;
+  },
+
+  refund(usage, _limit, _now, amount, lapsesAt) {
+    const { log } = usage;
+    let at = log.length - 2;
+    while (at > usage.position && log[at]! > lapsesAt) at -= 2;
+    if (log[at] !== lapsesAt) return;
+    const refunded = Math.min(amount, log[at + 1]!);
+    log[at + 1]! -= refunded;
+    usage.used -= refunded;
+    // Left in place, refunded entries would let the log outgrow its limit.
+    if (log[at + 1] === 0) log.splice(at, 2);
+  },
+};

@@ -1,0 +1,61 @@
+import type { Algorithm, Usage } from '../algorithm.js';
+import type { Limit } from '../limit.js';
+
+/**
+ * Segments are numbered from the time `since`. `position` is the latest one charged, the segment
+ * of age 0, and `used` is the sum of all.
+ */
+export const slidingWindow: Algorithm = {
+  fields: 3,
+
+  inUse(usage, limit, now) {
+    const passed = segmentsPassed(usage, limit, now);
+    let inUse = usage.used;
+    for (let age = Math.max(0, limit.segments - passed); age < limit.segments; age++) {
+      inUse -= usage.segment(age);
+    }
+    return inUse;
+  },
+
+  timeUntil(usage, limit, now, target) {
+    let age = 0;
+    let staying = usage.segment(0);
+    while (staying <= target) staying += usage.segment(++age);
+    return returnTime(usage, limit, age) - now;
+  },
+
+  charge(usage, limit, now, inUse, amount) {
+    const passed = inUse === 0 ? limit.segments : segmentsPassed(usage, limit, now);
+    if (passed > 0) {
+      for (let age = limit.segments - 1; age >= 0; age--) {
+        usage.setSegment(age, age < passed ? 0 : usage.segment(age - passed));
+      }
+      if (inUse === 0) usage.since = now;
+      usage.position = inUse === 0 ? 0 : usage.position + passed;
+      usage.expiresAt = returnTime(usage, limit, 0);
+    }
+    usage.setSegment(0, usage.segment(0) + amount);
+    usage.used = inUse + amount;
+    return usage.expiresAt;
+  },
+
+  refund(usage, limit, _now, amount, lapsesAt) {
+    const age = usage.position - segmentAt(usage, limit, lapsesAt - limit.window);
+    if (age < 0 || age >= limit.segments || returnTime(usage, limit, age) !== lapsesAt) return;
+    const refunded = Math.min(amount, usage.segment(age));
+    usage.setSegment(age, usage.segment(age) - refunded);
+    usage.used -= refunded;
+  },
+};
+
+function segmentAt(usage: Usage, limit: Limit, time: number): number {
+  return Math.floor(((time - usage.since) * limit.segments) / limit.window);
+}
+
+function segmentsPassed(usage: Usage, limit: Limit, now: number): number {
+  return Math.max(0, segmentAt(usage, limit, now) - usage.position);
+}
+
+function returnTime(usage: Usage, { window, segments }: Limit, age: number): number {
+  return usage.since + Math.ceil(((usage.position - age) * window) / segments) + window;
+}

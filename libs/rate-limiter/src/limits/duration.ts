@@ -1,0 +1,80 @@
+import { expected, SettingError, show } from './setting.js';
+
+/** A length of time with its unit, such as `'500ms'`, `'30s'`, `'15 minutes'` or `'1h30m'`. */
+export type Duration = string;
+
+export interface Span {
+  ms: number;
+  /** The same span in calendar months, if it was given in months or years alone; else 0. */
+  months: number;
+}
+
+export const DAY = 86_400_000;
+const MAX_DURATION = 3650 * DAY;
+
+const UNITS = [
+  { short: 'y', word: 'year', spelled: /^(y|yrs?|years?)$/, ms: 365 * DAY, months: 12 },
+  { short: 'mo', word: 'month', spelled: /^(mos?|months?)$/, ms: 30 * DAY, months: 1 },
+  { short: 'w', word: 'week', spelled: /^(w|wks?|weeks?)$/, ms: 7 * DAY, months: 0 },
+  { short: 'd', word: 'day', spelled: /^(d|days?)$/, ms: DAY, months: 0 },
+  { short: 'h', word: 'hour', spelled: /^(h|hrs?|hours?)$/, ms: 3_600_000, months: 0 },
+  { short: 'm', word: 'minute', spelled: /^(m|mins?|minutes?)$/, ms: 60_000, months: 0 },
+  { short: 's', word: 'second', spelled: /^(s|secs?|seconds?)$/, ms: 1000, months: 0 },
+  { short: 'ms', word: 'millisecond', spelled: /^(ms|msecs?|milliseconds?)$/, ms: 1, months: 0 },
+];
+
+const WELL_FORMED = /^([a-z]+|(\d+(\.\d+)?[a-z]+)+)$/;
+
+/** Text with its case and spaces removed. Text too long to be a setting becomes `''`. */
+export function squeeze(text: string): string {
+  return text.length > 200 ? '' : text.replace(/\s/g, '').toLowerCase();
+}
+
+export function parseSpan(value: unknown): Span {
+  const text = typeof value === 'string' ? squeeze(value) : '';
+  if (!WELL_FORMED.test(text)) {
+    throw expected('a duration with a unit, such as "500ms", "30s" or "15m"', value);
+  }
+  let ms = 0;
+  let months = 0;
+  for (const [, digits, spelling = ''] of text.matchAll(/([\d.]*)([a-z]+)/g)) {
+    const unit = UNITS.find(({ spelled }) => spelled.test(spelling));
+    if (!unit) {
+      throw new SettingError(
+        `unknown unit ${show(spelling)} in ${show(value)}. ` +
+          'Use ms, second, minute, hour, day, week, month or year.',
+      );
+    }
+    const amount = digits ? Number(digits) : 1;
+    ms += amount * unit.ms;
+    months += unit.months ? amount * unit.months : NaN;
+  }
+  const whole = Math.round(ms);
+  // The tolerance is for binary fractions: 1.1 * 1000 is not quite 1100.
+  if (whole < 1 || whole > MAX_DURATION || Math.abs(whole - ms) > 1e-4) {
+    throw expected('a duration of whole milliseconds, from 1ms to 10 years', value);
+  }
+  return { ms: whole, months: Number.isInteger(months) ? months : 0 };
+}
+
+/** Reads a duration as milliseconds. A bare number is refused: it could be seconds too. */
+export function parseDuration(value: unknown): number {
+  return parseSpan(value).ms;
+}
+
+function inLargestUnit(ms: number) {
+  const unit = UNITS.find((candidate) => ms % candidate.ms === 0)!;
+  return { unit, amount: ms / unit.ms };
+}
+
+/** 900000 is `15m`. */
+export function abbreviateDuration(ms: number): string {
+  const { unit, amount } = inLargestUnit(ms);
+  return `${amount}${unit.short}`;
+}
+
+/** 60000 is `minute` and 900000 is `15 minutes`, to follow "per". */
+export function spellDuration(ms: number): string {
+  const { unit, amount } = inLargestUnit(ms);
+  return amount === 1 ? unit.word : `${amount} ${unit.word}s`;
+}

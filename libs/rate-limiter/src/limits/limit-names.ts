@@ -1,0 +1,30 @@
+import { abbreviateDuration } from './duration.js';
+import type { Limit } from './limit.js';
+import { SettingError, show } from './setting.js';
+
+/** Gives each unnamed limit the shortest name that tells it from the others in its policy. */
+export function nameLimits(limits: Limit[], policy: string): Limit[] {
+  const named = limits.map((limit) =>
+    limit.name ? limit : { ...limit, name: defaultName(limit, limits, policy) },
+  );
+  const seen = new Set<string>();
+  for (const { name } of named) {
+    // Header fields compare names without case.
+    if (seen.has(name.toLowerCase())) {
+      throw new SettingError(`two limits are both called ${show(name)}. Give each its own "name".`);
+    }
+    seen.add(name.toLowerCase());
+  }
+  return named;
+}
+
+function defaultName(limit: Limit, limits: Limit[], policy: string): string {
+  if (limits.length === 1) return policy;
+  const rivals = limits.filter((other) => !other.name && other.window === limit.window);
+  const parts = [policy, limit.window ? abbreviateDuration(limit.window) : 'concurrent'];
+  if (rivals.some((other) => other.algorithm !== limit.algorithm)) parts.push(limit.algorithm);
+  if (rivals.some((other) => other.weighted !== limit.weighted)) {
+    parts.push(limit.weighted ? 'cost' : 'requests');
+  }
+  return parts.join('-');
+}
