@@ -1,0 +1,110 @@
+import { performance } from 'node:perf_hooks';
+import { compileLimits, SCALE, toDefinitions } from '../limits/compile-limits.js';
+import type { Limits } from '../limits/factories.js';
+import {
+  expected,
+  optional,
+  readFunction,
+  readOptions,
+  required,
+  within,
+} from '../limits/setting.js';
+import { systemClock, type Clock } from './clock.js';
+import type { Context } from './context.js';
+import { andThen, type MaybePromise } from './maybe-promise.js';
+
+/** A `limits` function with this member can be checked at start-up. */
+export const CHECK = Symbol.for('nestjs-sluice:check');
+
+/** The member of a context that holds the store's clock. */
+export const CLOCK = Symbol.for('nestjs-sluice:clock');
+
+const SAMPLE_MS = 100;
+const TARGET_LOAD = 0.8;
+/** Load this near the target changes nothing, so noise doesn't move the limit. */
+const TOLERANCE = 0.05;
+/** Each sample closes half the gap to the target, which settles without overshoot. */
+const GAIN = 0.5;
+const MAX_GROWTH = 1.1;
+
+/** How `adaptive` scales. */
+export interface AdaptiveOptions {
+  /** The fraction of each count that is always left: above 0, up to 1. */
+  floor: number | string;
+  /** Load from 0 to 1. Default: the event loop's utilisation. */
+  signal?: () => MaybePromise<number>;
+}
+
+/** A `limits` function that scales the counts down while load is high, and back as it falls. */
+export function adaptive<C extends Context = Context>(
+  limits: Limits | ((context: C) => MaybePromise<Limits>),
+  options: AdaptiveOptions,
+): (context: C) => MaybePromise<Limits> {
+  let controller: LoadController | undefined;
+  const control = () => (controller ??= within('adaptive', () => new LoadController(options)));
+
+  const scaledLimits = (context: C & { [CLOCK]?: Clock }) =>
+    andThen(control().scaleAt((context[CLOCK] ?? systemClock).now()), (scale) =>
+      andThen(typeof limits === 'function' ? limits(context) : limits, (full) => {
+        const scaled = toDefinitions(full).map((limit) => ({ ...limit, [SCALE]: scale }));
+        return scaled as unknown as Limits;
+      }),
+    );
+  return Object.assign(scaledLimits, {
+    [CHECK](policy: string) {
+      control();
+      if (typeof limits !== 'function') compileLimits(limits, policy);
+    },
+  });
+}
+
+/** Steers the scale toward the one at which load meets its target. Requests drive it, not a timer. */
+class LoadController {
+  private readonly floor: number;
+  private readonly signal: () => unknown;
+  private scale = 1;
+  private sampledAt: number | undefined;
+
+  constructor(settings: unknown) {
+    const options = readOptions(settings, ['floor', 'signal']);
+    this.floor = required(options, 'floor', readFloor);
+    this.signal = optional(options, 'signal', readFunction<() => unknown>) ?? eventLoopLoad();
+  }
+
+  scaleAt(now: number): MaybePromise<number> {
+    const samples = Math.abs(now - (this.sampledAt ?? now - SAMPLE_MS)) / SAMPLE_MS;
+    if (samples < 1) return this.scale;
+    this.sampledAt = now;
+    return andThen(this.signal(), (load) => this.steer(load, samples));
+  }
+
+  private steer(load: unknown, samples: number): number {
+    if (typeof load !== 'number' || !(load >= 0)) {
+      throw expected("a load from 0 to 1 from adaptive's signal", load);
+    }
+    if (Math.abs(load - TARGET_LOAD) <= TOLERANCE) return this.scale;
+    const correction = TARGET_LOAD / Math.min(1, load);
+    const step = Math.min(MAX_GROWTH, correction ** GAIN) ** samples;
+    // Samples are far apart when the loop is swamped or traffic is thin. Growth then stops at the
+    // target; a cut may go further, as a load of 1 hides how much too high the scale is.
+    const factor = correction > 1 ? Math.min(step, correction) : Math.max(step, 0.5);
+    this.scale = Math.min(1, Math.max(this.floor, this.scale * factor));
+    return this.scale;
+  }
+}
+
+function readFloor(value: unknown): number {
+  const floor = typeof value === 'string' ? Number(value) : value;
+  if (typeof floor === 'number' && floor > 0 && floor <= 1) return floor;
+  throw expected('a fraction above 0 and up to 1, such as 0.2', value);
+}
+
+function eventLoopLoad(): () => number {
+  let previous = performance.eventLoopUtilization();
+  return () => {
+    const current = performance.eventLoopUtilization();
+    const { utilization } = performance.eventLoopUtilization(current, previous);
+    previous = current;
+    return Math.max(0, utilization || 0);
+  };
+}

@@ -1,0 +1,148 @@
+import { compileLimits } from '../limits/compile-limits.js';
+import type { Limit } from '../limits/limit.js';
+import { SettingError, within } from '../limits/setting.js';
+import { CLOCK } from './adaptive.js';
+import type { Clock } from './clock.js';
+import { placeOf, readCost } from './compile-policy.js';
+import { PolicyContext, type Subject } from './context.js';
+import { defaultUserId, readKey, storedKey, type Scopes } from './keys.js';
+import { andThen, orElse, type MaybePromise } from './maybe-promise.js';
+import { isKeyedBy, type Policy } from './policy.js';
+import type { Reporter } from './reporter.js';
+import type { Claim, Scope } from './store.js';
+
+export interface PolicyClaim extends Claim {
+  readonly policy: Policy;
+}
+
+/** A policy as one handler, or the code that calls a limiter, uses it. */
+export interface PolicyUse {
+  readonly policy: Policy;
+  readonly scopes: Scopes;
+  readonly cost: Policy['cost'];
+  readonly beforeAuth: boolean;
+}
+
+/** Who is counted: the scope, and the key as a policy's functions may see it. */
+export interface Identity {
+  readonly scope: Scope;
+  readonly key: string | string[];
+}
+
+/** Turns a use of a policy into a claim, by running the policy's functions once each. */
+export class ClaimBuilder {
+  constructor(
+    private readonly clock: Clock,
+    private readonly reporter: Reporter,
+  ) {}
+
+  /** Undefined if the policy skips the call. `identity` stands in for the policy's key rule. */
+  build(
+    use: PolicyUse,
+    subject: Subject,
+    mayWait: boolean,
+    identity?: Identity,
+  ): MaybePromise<PolicyClaim | undefined> {
+    const { policy, cost } = use;
+    const { limits } = policy;
+    const isPlain =
+      !policy.skip && !policy.shadow && typeof cost === 'number' && typeof limits !== 'function';
+    if (isPlain && isKeyedBy(policy, 'address') && !identity) {
+      return claimOf(policy, this.identify(use, subject, undefined), limits, cost, mayWait);
+    }
+    if (!policy.shadow) return this.runFunctions(use, subject, mayWait, identity);
+    return orElse(
+      () => this.runFunctions(use, subject, mayWait, identity),
+      (error) => void this.reporter.problem(`${placeOf(policy.name)} failed in shadow`, error),
+    );
+  }
+
+  contextFor(
+    { policy, beforeAuth }: PolicyUse,
+    subject: Subject,
+    identity?: Identity,
+  ): PolicyContext {
+    const context = Object.assign(new PolicyContext(subject, policy.name, beforeAuth), {
+      [CLOCK]: this.clock,
+    });
+    if (identity) context.key = keyText(identity);
+    return context;
+  }
+
+  limitsOf(policy: Policy, context: PolicyContext, cost: number): MaybePromise<readonly Limit[]> {
+    const { limits, name } = policy;
+    if (typeof limits !== 'function') return limits;
+    return andThen(limits(context), (value) =>
+      within(`${placeOf(name)}: limits`, () => compileLimits(value, name, cost)),
+    );
+  }
+
+  private runFunctions(use: PolicyUse, subject: Subject, mayWait: boolean, given?: Identity) {
+    const { policy } = use;
+    const context = this.contextFor(use, subject, given);
+    return andThen(policy.skip?.(context), (skipped) => {
+      if (skipped) return undefined;
+      return andThen(given ? undefined : this.keyOf(policy, context), (key) => {
+        const identity = given ?? this.identify(use, subject, key);
+        context.key = keyText(identity);
+        return andThen(costOf(use, context), (cost) =>
+          andThen(this.limitsOf(policy, context, cost), (limits) =>
+            claimOf(policy, identity, limits, cost, mayWait),
+          ),
+        );
+      });
+    });
+  }
+
+  private keyOf({ key, name }: Policy, context: PolicyContext): unknown {
+    if (typeof key === 'function') return key(context);
+    if (key.by !== 'user') return undefined;
+    const { user } = context;
+    if (user == null || user === false) return undefined;
+    if (key.getId) return key.getId(user);
+    const id = defaultUserId(user);
+    if (id == null) {
+      this.reporter.advise(
+        `${placeOf(name)} met a user with no sub, id or userId, and counted the address instead. ` +
+          'Say where the id is: byUser((user) => user.name).',
+      );
+    }
+    return id;
+  }
+
+  private identify({ policy, scopes }: PolicyUse, subject: Subject, value: unknown): Identity {
+    if (isKeyedBy(policy, 'shared')) {
+      return { scope: scopes.shared, key: '' };
+    }
+    const key =
+      value === undefined ? undefined : within(placeOf(policy.name), () => readKey(value));
+    if (key !== undefined) return { scope: scopes.identity, key };
+    const { ip } = subject;
+    if (ip !== undefined) return { scope: scopes.address, key: ip };
+    throw new SettingError(
+      `${placeOf(policy.name)}: this call has neither a key nor a client address. Give the policy ` +
+        'a key that every call has, or set "trustedProxies" if a proxy connects by a Unix socket.',
+    );
+  }
+}
+
+export function claimOf(
+  policy: Policy,
+  { scope, key }: Identity,
+  limits: readonly Limit[],
+  cost: number,
+  mayWait: boolean,
+): PolicyClaim {
+  return { policy, scope, key: storedKey(key), limits, cost, mayWait };
+}
+
+function keyText({ key }: Identity): string {
+  return typeof key === 'string' ? key : key.join(':');
+}
+
+function costOf({ cost, policy }: PolicyUse, context: PolicyContext): MaybePromise<number> {
+  if (typeof cost === 'number') return cost;
+  return andThen(cost(context), (value) =>
+    within(`${placeOf(policy.name)}: cost`, () => readCost(value)),
+  );
+}

@@ -1,0 +1,165 @@
+import { chargeFor, isConcurrency, isLeakyBucket } from '../limits/limit.js';
+import { ClaimBuilder, type PolicyClaim } from './claims.js';
+import { isPromise, type MaybePromise } from './maybe-promise.js';
+import { holdsPermits, isCharged, PolicyLease, type Caller, type Issuer } from './policy-lease.js';
+
+import { refusalOf, refusalOfStage, type Decision, type Refusal } from './refusal.js';
+import type { Reporter } from './reporter.js';
+import { UNCOUNTED, type Owner, type RateLimitStore, type Verdict } from './store.js';
+import { WaitingRoom } from './waiting-room.js';
+
+/**
+ * Decides stages: asks the store, lets calls wait, and issues the leases.
+ * Its store must not throw, so one that can fail comes wrapped in a fail-over.
+ */
+export class Engine implements Issuer {
+  readonly claims: ClaimBuilder;
+  private readonly room: WaitingRoom;
+
+  constructor(
+    readonly store: RateLimitStore,
+    readonly reporter: Reporter,
+  ) {
+    this.claims = new ClaimBuilder(store.clock, reporter);
+    this.room = new WaitingRoom(store, reporter, (claims, verdicts) => this.undo(claims, verdicts));
+  }
+
+  /**
+   * One lease for each claim. Either all are acquired, or none was charged and the first is the
+   * rejection to report. Throws the reason of the caller's signal if that ends a wait.
+   */
+  admit(claims: readonly PolicyClaim[], caller: Caller): MaybePromise<PolicyLease[]> {
+    const mustNotPass = this.room.behindOthers(claims) !== undefined;
+    const verdicts = mustNotPass ? this.store.peek(claims) : this.store.acquire(claims);
+    return isPromise(verdicts)
+      ? verdicts.then((answer) => this.conclude(claims, answer, caller, mustNotPass))
+      : this.conclude(claims, verdicts, caller, mustNotPass);
+  }
+
+  now(): number {
+    return this.store.clock.now();
+  }
+
+  adjust(claim: PolicyClaim, grant: Verdict, amounts: number[]): MaybePromise<Verdict> {
+    if (amounts.every((amount) => amount === 0)) return grant;
+    const verdict = this.store.adjust(claim, grant, amounts);
+    if (amounts.some((amount) => amount < 0)) this.room.wake(claim);
+    return verdict;
+  }
+
+  release(claim: PolicyClaim, grant: Verdict, heldSince: number): void {
+    void this.store.release(claim, grant);
+    const { events } = this.reporter;
+    if (events.observed) {
+      events.emit({ type: 'released', policy: claim.policy.name, heldMs: this.now() - heldSince });
+    }
+    this.room.wake(claim);
+  }
+
+  async reset(owner: Owner): Promise<void> {
+    await this.store.reset(owner);
+    this.room.wake(owner);
+  }
+
+  /** Answers every waiter. */
+  stopWaiting(): void {
+    this.room.close();
+  }
+
+  private conclude(
+    claims: readonly PolicyClaim[],
+    verdicts: Verdict[],
+    caller: Caller,
+    onlyPeeked: boolean,
+  ): MaybePromise<PolicyLease[]> {
+    let refusal = refusalOfStage(claims, verdicts);
+    if (onlyPeeked) {
+      refusal ??= this.room.behindOthers(claims);
+      if (!refusal) return this.admit(claims, caller);
+    }
+    if (!refusal) return this.takeTurn(claims, verdicts, caller);
+    if (!claims[0]!.mayWait || !this.room.mayQueue(claims, verdicts)) {
+      return this.refuse(claims, verdicts, caller, refusal);
+    }
+    return this.room
+      .queue(claims, verdicts, refusal, caller.signal)
+      .then((decision) =>
+        decision.refusal
+          ? this.refuse(claims, decision.verdicts, caller, decision.refusal)
+          : this.takeTurn(claims, decision.verdicts, caller),
+      );
+  }
+
+  private takeTurn(
+    claims: readonly PolicyClaim[],
+    verdicts: Verdict[],
+    caller: Caller,
+  ): MaybePromise<PolicyLease[]> {
+    let delayMs = 0;
+    for (let index = 0; index < claims.length; index++) {
+      if (!claims[index]!.policy.shadow) delayMs = Math.max(delayMs, verdicts[index]!.delayMs);
+    }
+    if (delayMs === 0) return this.issue(claims, verdicts, caller);
+    const woken = ({ refusal }: Decision) => {
+      if (!refusal) return this.issue(claims, verdicts, caller);
+      this.undo(claims, verdicts);
+      const undone = verdicts.map(() => ({ ...UNCOUNTED, granted: false }));
+      return this.refuse(claims, undone, caller, refusal);
+    };
+    return this.room.sleep(claims, verdicts, delayMs, caller.signal).then(woken, (reason) => {
+      this.undo(claims, verdicts);
+      throw reason;
+    });
+  }
+
+  private issue(
+    claims: readonly PolicyClaim[],
+    verdicts: Verdict[],
+    caller: Caller,
+  ): PolicyLease[] {
+    const leases = new Array<PolicyLease>(claims.length);
+    for (let index = 0; index < claims.length; index++) {
+      const claim = claims[index]!;
+      const verdict = verdicts[index]!;
+      leases[index] = new PolicyLease(this, claim, verdict, caller);
+      const shadowRefusal = refusalOf(claim, verdict, index);
+      if (shadowRefusal) this.reporter.rejected(claim.policy, shadowRefusal);
+      else this.reporter.acquired(claim.policy);
+    }
+    return leases;
+  }
+
+  private refuse(
+    claims: readonly PolicyClaim[],
+    verdicts: Verdict[],
+    caller: Caller,
+    refusal: Refusal,
+  ): PolicyLease[] {
+    const refused = claims[refusal.index]!;
+    this.reporter.rejected(refused.policy, refusal);
+    const leases = [new PolicyLease(this, refused, verdicts[refusal.index]!, caller, refusal)];
+    for (let index = 0; index < claims.length; index++) {
+      if (index === refusal.index) continue;
+      const claim = claims[index]!;
+      const verdict = verdicts[index]!;
+      leases.push(new PolicyLease(this, claim, verdict, caller, refusal));
+      const shadowRefusal = claim.policy.shadow && refusalOf(claim, verdict, index);
+      if (shadowRefusal) this.reporter.rejected(claim.policy, shadowRefusal);
+    }
+    return leases;
+  }
+
+  /** Takes back a grant that nobody will use. A booked turn is lost, as later ones count on it. */
+  private undo(claims: readonly PolicyClaim[], verdicts: Verdict[]): void {
+    for (const [index, claim] of claims.entries()) {
+      const grant = verdicts[index]!;
+      if (!isCharged(grant)) continue;
+      const amounts = claim.limits.map((limit) =>
+        isConcurrency(limit) || isLeakyBucket(limit) ? 0 : -chargeFor(limit, claim.cost),
+      );
+      void this.adjust(claim, grant, amounts);
+      if (holdsPermits(claim, grant)) void this.store.release(claim, grant);
+      this.room.wake(claim);
+    }
+  }
+}

@@ -1,0 +1,204 @@
+import { parseDuration, type Duration } from '../limits/duration.js';
+import { SettingError, within } from '../limits/setting.js';
+import { normaliseAddress } from './address.js';
+import { claimOf, type Identity, type PolicyClaim, type PolicyUse } from './claims.js';
+import { placeOf, readCost } from './compile-policy.js';
+import type { Subject } from './context.js';
+import type { Engine } from './engine.js';
+import { readKey, scopesOf, storedKey, type Key, type Scopes } from './keys.js';
+import type { Lease } from './lease.js';
+import { andThen, isPromise, type MaybePromise } from './maybe-promise.js';
+import {
+  harmlessLease,
+  leastRemaining,
+  PolicyLease,
+  quotasOf,
+  type Caller,
+} from './policy-lease.js';
+import type { Policy, Statistics } from './policy.js';
+import type { AcquireOptions, RateLimiter } from './rate-limiter.js';
+import { refusalOf } from './refusal.js';
+import type { Owner } from './store.js';
+
+/** What a limiter needs of its app's settings. */
+export interface LimiterSettings {
+  readonly enabled: boolean;
+  readonly ipv6Prefix: number;
+  readonly isExempt: ((address: string) => boolean) | undefined;
+  exceptionFor(lease: PolicyLease): Error;
+}
+
+const NO_OPTIONS: AcquireOptions = {};
+const NOBODY: Caller = {};
+
+/** A limiter exists before its policy does, as Nest may inject it into what a class policy needs. */
+export class Limiter implements RateLimiter {
+  policy!: Policy;
+  private use!: PolicyUse;
+  private keyedBy!: 'address' | 'user' | 'shared' | 'function';
+  /** The policy's own scopes, then those of each handler that it counts apart. */
+  private readonly allScopes: Scopes[] = [];
+
+  constructor(
+    private readonly engine: Engine,
+    private readonly settings: LimiterSettings,
+  ) {}
+
+  adopt(policy: Policy): this {
+    this.policy = policy;
+    this.use = { policy, scopes: scopesOf(policy.name), cost: policy.cost, beforeAuth: false };
+    this.keyedBy = typeof policy.key === 'function' ? 'function' : policy.key.by;
+    this.allScopes.push(this.use.scopes);
+    return this;
+  }
+
+  /** The policy as a handler uses it, or without a `route` as all callers share it. */
+  useOn(route?: string, cost = this.policy.cost): PolicyUse {
+    const { policy } = this;
+    const isApart = policy.perRoute && route !== undefined;
+    const scopes = isApart ? scopesOf(policy.name, route) : this.use.scopes;
+    if (isApart) this.allScopes.push(scopes);
+    return { policy, scopes, cost, beforeAuth: policy.stage === 'beforeAuth' };
+  }
+
+  async tryAcquire(key?: Key, options = NO_OPTIONS): Promise<Lease> {
+    return this.take(key, options, false, NOBODY);
+  }
+
+  async acquire(key?: Key, options = NO_OPTIONS): Promise<Lease> {
+    const { signal } = options;
+    signal?.throwIfAborted();
+    const lease = await this.take(key, options, true, { signal });
+    if (signal?.aborted) {
+      lease.release();
+      void lease.refund();
+      throw signal.reason;
+    }
+    if (!lease.acquired) throw this.settings.exceptionFor(lease);
+    return lease;
+  }
+
+  async run<T>(key: Key, work: (lease: Lease) => T, options?: AcquireOptions): Promise<Awaited<T>> {
+    const lease = await this.acquire(key, options);
+    try {
+      return await work(lease);
+    } finally {
+      lease.release();
+    }
+  }
+
+  async peek(key?: Key, { user } = NO_OPTIONS) {
+    const { policy, engine } = this;
+    const identity = this.identify(key);
+    if (!this.applies(key, identity)) return { remaining: Infinity, quotas: [] };
+    const context = engine.claims.contextFor(this.use, subjectOf(identity, user), identity);
+    const claim = claimOf(
+      policy,
+      identity,
+      await engine.claims.limitsOf(policy, context, 1),
+      0,
+      false,
+    );
+    const verdict = (await engine.store.peek([claim]))[0]!;
+    if (verdict.storeDown) {
+      throw this.settings.exceptionFor(
+        new PolicyLease(engine, claim, verdict, NOBODY, refusalOf(claim, verdict, 0)),
+      );
+    }
+    const quotas = quotasOf(claim.limits, verdict);
+    return { remaining: verdict.blockedMs > 0 ? 0 : leastRemaining(quotas), quotas };
+  }
+
+  async reset(key?: Key): Promise<void> {
+    await Promise.all(this.ownersOf(key).map((owner) => this.engine.reset(owner)));
+  }
+
+  async block(key: Key, duration: Duration): Promise<void> {
+    const ms = within(`${placeOf(this.policy.name)}: block`, () => parseDuration(duration));
+    await Promise.all(this.ownersOf(key).map(async (owner) => this.engine.store.block(owner, ms)));
+  }
+
+  statistics(): Statistics {
+    return { ...this.policy.statistics };
+  }
+
+  private take(
+    key: Key,
+    options: AcquireOptions,
+    mayWait: boolean,
+    caller: Caller,
+  ): MaybePromise<PolicyLease> {
+    const { policy } = this;
+    const identity = this.identify(key);
+    const cost = options.cost === undefined ? policy.cost : this.readCost(options.cost);
+    if (!this.applies(key, identity)) return this.admit(undefined, caller);
+    if (!policy.skip && typeof cost === 'number' && typeof policy.limits !== 'function') {
+      return this.admit(claimOf(policy, identity, policy.limits, cost, mayWait), caller);
+    }
+    const subject = subjectOf(identity, options.user);
+    const claim = this.engine.claims.build({ ...this.use, cost }, subject, mayWait, identity);
+    return andThen(claim, (built) => this.admit(built, caller));
+  }
+
+  private admit(claim: PolicyClaim | undefined, caller: Caller): MaybePromise<PolicyLease> {
+    if (!claim) return harmlessLease(this.policy.name, caller);
+    const leases = this.engine.admit([claim], caller);
+    return isPromise(leases) ? leases.then(first) : first(leases);
+  }
+
+  private readCost(cost: unknown): number {
+    return within(`${placeOf(this.policy.name)}: cost`, () => readCost(cost));
+  }
+
+  private applies(key: Key, { scope }: Identity): boolean {
+    const { enabled, isExempt } = this.settings;
+    if (!isExempt || scope.kind !== 'address') return enabled;
+    const address = normaliseAddress(key);
+    return enabled && !(address && isExempt(address));
+  }
+
+  private identify(value: Key): Identity {
+    const { scopes } = this.use;
+    if (this.keyedBy === 'shared') return { scope: scopes.shared, key: '' };
+    const key = typeof value === 'string' && value !== '' ? value : this.readKey(value);
+    if (this.keyedBy !== 'address') return { scope: scopes.identity, key };
+    // Without a colon a key is IPv4 or no address at all, and has only one spelling either way.
+    const address =
+      typeof key === 'string' &&
+      key.includes(':') &&
+      normaliseAddress(key, this.settings.ipv6Prefix);
+    return { scope: scopes.address, key: address || key };
+  }
+
+  private readKey(value: Key): string | string[] {
+    return within(placeOf(this.policy.name), () => {
+      const key = readKey(value);
+      if (key !== undefined) return key;
+      throw new SettingError(
+        'the key is empty. Say who is counted, or give the policy key: shared().',
+      );
+    });
+  }
+
+  private ownersOf(value: Key): Owner[] {
+    const { scope, key } = this.identify(value);
+    if (!this.settings.enabled) return [];
+    return this.allScopes.map((scopes) => ({ scope: scopes[scope.kind], key: storedKey(key) }));
+  }
+}
+
+function first(leases: PolicyLease[]): PolicyLease {
+  return leases[0]!;
+}
+
+function subjectOf({ scope, key }: Identity, user: unknown): Subject {
+  return {
+    type: 'manual',
+    ip: scope.kind === 'address' ? String(key) : undefined,
+    user,
+    request: undefined,
+    data: undefined,
+    executionContext: undefined,
+    setHeader() {},
+  };
+}

@@ -1,0 +1,27 @@
+/** A value, or a promise of one. It lets the in-memory path stay synchronous. */
+export type MaybePromise<T> = T | PromiseLike<T>;
+
+export function isPromise<T>(value: MaybePromise<T>): value is PromiseLike<T> {
+  return typeof (value as PromiseLike<T> | undefined)?.then === 'function';
+}
+
+/** Like `then`, but calls `next` at once on a plain value. */
+export function andThen<T, R>(
+  value: MaybePromise<T>,
+  next: (value: T) => MaybePromise<R>,
+): MaybePromise<R> {
+  return isPromise(value) ? value.then(next) : next(value);
+}
+
+/** Like `try` and `catch` around `await work()`, but synchronous if the work is. */
+export function orElse<T>(
+  work: () => MaybePromise<T>,
+  recover: (error: unknown) => MaybePromise<T>,
+): MaybePromise<T> {
+  try {
+    const result = work();
+    return isPromise(result) ? result.then(undefined, recover) : result;
+  } catch (error) {
+    return recover(error);
+  }
+}

@@ -1,0 +1,188 @@
+import { chargeFor, isConcurrency, type Limit } from '../limits/limit.js';
+import { readCount, within } from '../limits/setting.js';
+import type { PolicyClaim } from './claims.js';
+import { placeOf } from './compile-policy.js';
+import type { Lease, Quota, RejectionReason } from './lease.js';
+import type { MaybePromise } from './maybe-promise.js';
+import type { Refusal } from './refusal.js';
+import { UNCOUNTED, type Verdict } from './store.js';
+
+/** Whoever asked for a lease. */
+export interface Caller {
+  /** Read only when needed, as making one is slow. */
+  readonly signal?: AbortSignal | undefined;
+  /** All the leases of the call, which `hold` keeps together. */
+  readonly leases?: readonly PolicyLease[];
+}
+
+/** Where a lease takes its corrections and its permits back to. Neither method throws. */
+export interface Issuer {
+  now(): number;
+  adjust(claim: PolicyClaim, grant: Verdict, amounts: number[]): MaybePromise<Verdict>;
+  release(claim: PolicyClaim, grant: Verdict, heldSince: number): void;
+}
+
+/** What is still to happen to a lease. Most leases never need one. */
+interface Aftermath {
+  /** When the concurrency permits were granted; undefined if none is held. */
+  heldSince?: number;
+  holds: number;
+  releaseAsked?: true;
+  settlement?: Promise<{ extra: number; verdict: Verdict }>;
+  refunded?: true;
+  signal?: AbortSignal;
+}
+
+// The members that lead to the key are private at run time, so logging a lease can't leak it.
+export class PolicyLease implements Lease {
+  readonly acquired: boolean;
+  readonly policy: string;
+  readonly reason: RejectionReason | undefined;
+  readonly rejectedBy: string | undefined;
+  readonly retryAfterMs: number | undefined;
+  remaining: number;
+  quotas: Quota[];
+  readonly #issuer: Issuer;
+  readonly #claim: PolicyClaim;
+  readonly #verdict: Verdict;
+  readonly #caller: Caller;
+  #aftermath: Aftermath | undefined;
+
+  constructor(
+    issuer: Issuer,
+    claim: PolicyClaim,
+    verdict: Verdict,
+    caller: Caller,
+    refusal?: Refusal,
+  ) {
+    this.acquired = refusal === undefined;
+    this.policy = claim.policy.name;
+    this.reason = refusal?.reason;
+    this.rejectedBy = refusal?.rejectedBy;
+    this.retryAfterMs = refusal?.retryAfterMs;
+    this.quotas = quotasOf(claim.limits, verdict);
+    this.remaining = leastRemaining(this.quotas);
+    this.#issuer = issuer;
+    this.#claim = claim;
+    this.#verdict = verdict;
+    this.#caller = caller;
+    if (holdsPermits(claim, verdict)) {
+      claim.policy.statistics.held++;
+      this.#aftermath = { heldSince: issuer.now(), holds: 0 };
+    }
+  }
+
+  get claim(): PolicyClaim {
+    return this.#claim;
+  }
+
+  get holding(): boolean {
+    return this.#aftermath?.heldSince !== undefined;
+  }
+
+  get signal(): AbortSignal {
+    return (this.#after().signal ??= this.#caller.signal ?? new AbortController().signal);
+  }
+
+  async settle(actualCost: number): Promise<void> {
+    const cost = within(`${placeOf(this.policy)}: settle`, () => readCount(actualCost));
+    const aftermath = this.#after();
+    if (!isCharged(this.#verdict) || aftermath.refunded) return;
+    await (aftermath.settlement ??= this.#correct(cost - this.#claim.cost));
+  }
+
+  hold(work: Promise<unknown>): void {
+    for (const lease of this.#caller.leases ?? [this]) {
+      const aftermath = lease.#after();
+      aftermath.holds++;
+      const end = () => {
+        aftermath.holds--;
+        if (aftermath.releaseAsked) lease.release();
+      };
+      Promise.resolve(work).then(end, end);
+    }
+  }
+
+  release(): void {
+    const aftermath = this.#aftermath;
+    if (aftermath?.heldSince === undefined) return;
+    aftermath.releaseAsked = true;
+    if (aftermath.holds > 0) return;
+    const { heldSince } = aftermath;
+    aftermath.heldSince = undefined;
+    this.#claim.policy.statistics.held--;
+    this.#issuer.release(this.#claim, this.#verdict, heldSince);
+  }
+
+  /** Gives back all that the lease took from windows and buckets, settled or not. */
+  async refund(): Promise<void> {
+    const aftermath = this.#after();
+    if (!isCharged(this.#verdict) || aftermath.refunded) return;
+    aftermath.refunded = true;
+    const settled = aftermath.settlement && (await aftermath.settlement);
+    const extra = settled?.extra ?? 0;
+    // An extra charge may lie in a later window than the first, so each goes back by itself.
+    if (settled && extra > 0)
+      await this.#adjust(settled.verdict, (limit) => (limit.weighted ? -extra : 0));
+    const first = this.#claim.cost + Math.min(0, extra);
+    await this.#adjust(this.#verdict, (limit) => -chargeFor(limit, first));
+  }
+
+  async #correct(extra: number) {
+    if (extra === 0) return { extra, verdict: this.#verdict };
+    const verdict = await this.#adjust(this.#verdict, (limit) => (limit.weighted ? extra : 0));
+    this.quotas = quotasOf(this.#claim.limits, verdict);
+    this.remaining = leastRemaining(this.quotas);
+    return { extra, verdict };
+  }
+
+  #adjust(grant: Verdict, amountFor: (limit: Limit) => number): MaybePromise<Verdict> {
+    const amounts = this.#claim.limits.map((limit) =>
+      isConcurrency(limit) ? 0 : amountFor(limit),
+    );
+    return this.#issuer.adjust(this.#claim, grant, amounts);
+  }
+
+  #after(): Aftermath {
+    return (this.#aftermath ??= { holds: 0 });
+  }
+}
+
+/** A lease for a call that a policy doesn't apply to. Having charged nothing, it needs no issuer. */
+export function harmlessLease(policy: string, caller: Caller): PolicyLease {
+  const claim = { policy: { name: policy }, limits: [] } as unknown as PolicyClaim;
+  return new PolicyLease(undefined as never, claim, UNCOUNTED, caller);
+}
+
+export function isCharged(verdict: Verdict): boolean {
+  return verdict.granted && verdict.readings.length > 0;
+}
+
+export function holdsPermits(claim: PolicyClaim, verdict: Verdict): boolean {
+  return isCharged(verdict) && claim.limits.some(isConcurrency);
+}
+
+export function quotasOf(limits: readonly Limit[], { readings, blockedMs }: Verdict): Quota[] {
+  const quotas = new Array<Quota>(readings.length);
+  for (let at = 0; at < readings.length; at++) {
+    const { name, capacity } = limits[at]!;
+    const { used, resetMs } = readings[at]!;
+    const left = Math.max(0, capacity - used);
+    quotas[at] =
+      blockedMs === 0
+        ? { name, limit: capacity, remaining: left, resetMs }
+        : {
+            name,
+            limit: capacity,
+            remaining: 0,
+            resetMs: Math.max(blockedMs, left > 0 ? 0 : resetMs),
+          };
+  }
+  return quotas;
+}
+
+export function leastRemaining(quotas: readonly Quota[]): number {
+  let least = Infinity;
+  for (const { remaining } of quotas) if (remaining < least) least = remaining;
+  return least;
+}

@@ -1,0 +1,75 @@
+import { setMaxListeners } from 'node:events';
+import type { PolicyClaim } from './claims.js';
+import type { Clock } from './clock.js';
+import type { Decision, Refusal } from './refusal.js';
+import type { Verdict } from './store.js';
+
+/** What a waiter needs of the line it stands in. */
+export interface Place {
+  remove(waiter: Waiter): void;
+  expire(waiter: Waiter): void;
+}
+
+let arrivals = 0;
+
+/** A stage that waits: in a line, holding nothing, or for the turn it has booked. */
+export class Waiter {
+  /** Its rank among all waiters, which it keeps from line to line. */
+  readonly arrival = arrivals++;
+  readonly decision: Promise<Decision>;
+  line: Place | undefined;
+  ended = false;
+  private resolve!: (decision: Decision) => void;
+  private reject!: (error: unknown) => void;
+  private onEnd: ((result: string) => void) | undefined;
+
+  /** `verdicts` and `refusal` follow the store's latest answer. */
+  constructor(
+    readonly claims: readonly PolicyClaim[],
+    public verdicts: Verdict[],
+    public refusal: Refusal,
+    readonly deadline: number,
+  ) {
+    this.decision = new Promise((resolve, reject) => {
+      this.resolve = resolve;
+      this.reject = reject;
+    });
+  }
+
+  /** Starts to mind the deadline and the signal. Out of any line, the deadline is its turn. */
+  start(clock: Clock, signal: AbortSignal | undefined, onEnd: (result: string) => void): void {
+    const atDeadline = () =>
+      this.line
+        ? this.line.expire(this)
+        : this.answer({ verdicts: this.verdicts, refusal: undefined });
+    const cancelDeadline = clock.schedule(this.deadline - clock.now(), atDeadline, {
+      keepAlive: true,
+    });
+    const abort = () => this.fail(signal?.reason);
+    // Any number of waiters may share one signal.
+    if (signal) setMaxListeners(0, signal);
+    signal?.addEventListener('abort', abort);
+    this.onEnd = (result) => {
+      cancelDeadline();
+      signal?.removeEventListener('abort', abort);
+      onEnd(result);
+    };
+  }
+
+  answer(decision: Decision): void {
+    this.resolve(decision);
+    this.end(decision.refusal?.reason ?? 'acquired');
+  }
+
+  fail(error: unknown): void {
+    this.reject(error);
+    this.end('aborted');
+  }
+
+  private end(result: string): void {
+    if (this.ended) return;
+    this.ended = true;
+    this.onEnd?.(result);
+    this.line?.remove(this);
+  }
+}
