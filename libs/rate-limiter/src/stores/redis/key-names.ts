@@ -1,0 +1,28 @@
+import { hash } from 'node:crypto';
+import { isIP } from 'node:net';
+import type { Owner } from '../../engine/store.js';
+import type { Limit } from '../../limits/limit.js';
+
+/** Changes when a release can no longer read what an earlier one stored. */
+const FORMAT = 'v1';
+
+/** The name of an owner's record. The braces put its ledgers in the same Cluster slot. */
+export function recordKey(prefix: string, { scope, key }: Owner): string {
+  const isPublic = scope.kind === 'shared' || (scope.kind === 'address' && isIP(key) !== 0);
+  return `${prefix}${FORMAT}:{${scope.id}:${isPublic ? key : digest(key)}}`;
+}
+
+/** What follows a record's name in the name of a limit's ledger, if the limit has one. */
+export function ledgerSuffix({ algorithm, id }: Limit): string | undefined {
+  return algorithm === 'slidingLog' || algorithm === 'concurrency' ? `:${id}` : undefined;
+}
+
+/** A key for probes to write, in the Cluster slot of `near` if that is given. */
+export function probeKey(prefix: string, near?: string): string {
+  return near ? `${near}:probe` : `${prefix}${FORMAT}:{probe}`;
+}
+
+function digest(key: string): string {
+  // As JSON, lone surrogates stay distinct; as UTF-8 they would not.
+  return hash('sha256', JSON.stringify(key), 'base64url').slice(0, 22);
+}

@@ -1,0 +1,76 @@
+import { arithmetic } from './arithmetic.js';
+import { concurrency } from './concurrency.js';
+import { fixedWindow } from './fixed-window.js';
+import { leakyBucket } from './leaky-bucket.js';
+import { ledger } from './ledger.js';
+import { operations } from './operations.js';
+import { records } from './records.js';
+import { slidingLog } from './sliding-log.js';
+import { slidingWindow } from './sliding-window.js';
+import { tokenBucket } from './token-bucket.js';
+
+// Each algorithm mirrors its namesake in limits/algorithms, where the fields are explained.
+// `Batch` writes the arguments.
+
+const start = /* lua */ `
+local EXPIRES_AT, USED, SINCE, POSITION = 1, 2, 3, 4
+local UNKNOWN = -1
+
+local input = cjson.decode(ARGV[1])
+local now, leaseTtl, allTerms = input[1], input[2], input[3]
+-- A test's clock stands still while Redis's runs on, so its keys must not expire in earnest.
+local slack = 3600000
+if now < 0 then
+  local time = redis.call('TIME')
+  now, slack = time[1] * 1000 + math.floor(time[2] / 1000), 0
+end
+
+-- A script is run afresh each time, so it builds only the algorithms that this batch uses.
+local makers = {}
+`;
+
+const run = /* lua */ `
+local algorithms = {}
+for n, packed in ipairs(allTerms) do
+  local terms = { blockMs = packed[1], shadow = packed[2], mayWait = packed[3] }
+  for at = 4, #packed do
+    local name, id, count, window, capacity, maxCharge, weighted, segments, stepped, calendar, months, suffix = unpack(packed[at])
+    local algorithm = algorithms[name] or makers[name]()
+    algorithms[name] = algorithm
+    terms[at - 3] = {
+      algorithm = algorithm, paced = algorithm.paced, leased = algorithm.leased,
+      fields = (algorithm.fields or 0) + segments, suffix = suffix,
+      id = id, count = count, window = window, capacity = capacity, maxCharge = maxCharge,
+      weighted = weighted, segments = segments, stepped = stepped, calendar = calendar, months = months,
+    }
+  end
+  allTerms[n] = terms
+end
+
+local at, last = 4, #input
+while at < last do
+  local claims = input[at + 1]
+  operations[input[at]](at + 2, claims)
+  at = at + 2 + claims * 4
+end
+saveRecords()
+return reply
+`;
+
+const pieces = [
+  start,
+  arithmetic,
+  ledger,
+  fixedWindow,
+  slidingWindow,
+  slidingLog,
+  tokenBucket,
+  leakyBucket,
+  concurrency,
+  records,
+  operations,
+  run,
+];
+
+/** The one script that carries out every batch. */
+export const SCRIPT = pieces.join('');

@@ -1,0 +1,47 @@
+/**
+ * A sorted set for what a few numbers can't hold: the log's entries, and concurrency leases.
+ * Each member is `name:amount`, scored by the time it returns. The member `sum` keeps their total
+ * as a negative score, out of the way of any time.
+ */
+export const ledger = /* lua */ `
+local function ledgerFunctions()
+  local ledger = {}
+
+  local function amountOf(member) return tonumber(member:match(':(%d+)$')) or 0 end
+  ledger.amountOf = amountOf
+
+  -- Drops what has returned, and gives the total of the rest.
+  function ledger.total(key)
+    local sum = redis.pcall('ZSCORE', key, 'sum')
+    if not sum then return 0 end
+    if type(sum) == 'table' then
+      redis.call('DEL', key)
+      return 0
+    end
+    local returned = redis.call('ZRANGEBYSCORE', key, '(0', now)
+    if #returned == 0 then return -sum end
+    local freed = 0
+    for _, member in ipairs(returned) do freed = freed + amountOf(member) end
+    redis.call('ZINCRBY', key, freed, 'sum')
+    redis.call('ZREMRANGEBYSCORE', key, '(0', now)
+    return -sum - freed
+  end
+
+  -- Adds a member, or moves its time if it is there.
+  function ledger.put(key, name, amount, returnsAt)
+    if redis.call('ZADD', key, returnsAt, string.format('%s:%d', name, amount)) == 1 then
+      redis.call('ZINCRBY', key, -amount, 'sum')
+    end
+    if redis.call('PTTL', key) < returnsAt - now + slack then
+      redis.call('PEXPIRE', key, returnsAt - now + slack)
+    end
+  end
+
+  function ledger.remove(key, member)
+    if redis.pcall('ZREM', key, member) ~= 1 then return end
+    if tonumber(redis.call('ZINCRBY', key, amountOf(member), 'sum')) >= 0 then redis.call('DEL', key) end
+  end
+
+  return ledger
+end
+`;

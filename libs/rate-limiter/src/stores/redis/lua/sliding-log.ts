@@ -1,0 +1,40 @@
+/** The entries are in a ledger, which counts only while the usage lasts: a reset voids it. */
+export const slidingLog = /* lua */ `
+function makers.slidingLog()
+  local ledger = ledgerFunctions()
+
+  -- Changes the one entry that returns at a time.
+  local function change(key, returnsAt, by)
+    local member = redis.call('ZRANGEBYSCORE', key, returnsAt, returnsAt)[1]
+    local amount = (member and ledger.amountOf(member) or 0) + by
+    if amount > 0 then ledger.put(key, string.format('%d', returnsAt), amount, returnsAt) end
+    if member then ledger.remove(key, member) end
+  end
+
+  return {
+    fields = 1,
+    inUse = function(usage, limit, key) return ledger.total(key) end,
+    timeUntil = function(usage, limit, target, key, inUse)
+      local from, page = 1, 2
+      repeat
+        local entries = redis.call('ZRANGE', key, from, from + page - 1, 'WITHSCORES')
+        for at = 1, #entries, 2 do
+          inUse = inUse - ledger.amountOf(entries[at])
+          if inUse <= target then return entries[at + 1] - now end
+        end
+        from, page = from + page, page * 4
+      until #entries == 0
+      return usage[EXPIRES_AT] - now
+    end,
+    charge = function(usage, limit, inUse, amount, key)
+      if inUse == 0 then redis.call('DEL', key) end
+      change(key, now + limit.window, amount)
+      usage[EXPIRES_AT] = max(usage[EXPIRES_AT], now + limit.window)
+      return now + limit.window
+    end,
+    refund = function(usage, limit, amount, lapsesAt, key)
+      if ledger.total(key) > 0 then change(key, lapsesAt, -amount) end
+    end,
+  }
+end
+`;

@@ -1,0 +1,72 @@
+import type { Cluster, Redis } from 'ioredis';
+import type { Clock } from '../../engine/clock.js';
+import { parseDuration, type Duration } from '../../limits/duration.js';
+import {
+  expected,
+  isObject,
+  optional,
+  readOptions,
+  required,
+  SettingError,
+  within,
+} from '../../limits/setting.js';
+
+/** Options of `RedisStore`. Give either `url` or `client`. */
+export interface RedisStoreOptions {
+  /** `redis://…`, or `rediss://…` for TLS. */
+  url?: string;
+  /** The app's own client, for Sentinel, Cluster or other settings. The store connects a copy. */
+  client?: Redis | Cluster;
+  /** Starts every key. Default `'sluice:'`. */
+  prefix?: string;
+  /** How long a call may take before Redis counts as down. Default `'250ms'`. */
+  timeout?: Duration;
+  /** How long a dead process's concurrency permits stay taken. Default `'30s'`. */
+  leaseTtl?: Duration;
+  /** For tests only: a `ManualClock` to use in place of Redis's own time. */
+  clock?: Clock;
+}
+
+export function readRedisOptions(value: RedisStoreOptions) {
+  return within('RedisStore', () => {
+    if (!isObject(value))
+      throw new SettingError("expected options, such as { url: 'redis://localhost:6379' }.");
+    const options = readOptions(value, ['url', 'client', 'prefix', 'timeout', 'leaseTtl', 'clock']);
+    if (options.url != null && options.client != null) {
+      throw new SettingError('give "url" or "client", not both.');
+    }
+    return {
+      source: optional(options, 'client', readClient) ?? required(options, 'url', readUrl),
+      prefix: optional(options, 'prefix', readPrefix) ?? 'sluice:',
+      timeoutMs: optional(options, 'timeout', readTimeout) ?? 250,
+      leaseTtlMs: optional(options, 'leaseTtl', parseDuration) ?? 30_000,
+    };
+  });
+}
+
+function readUrl(value: unknown): string {
+  const url = typeof value === 'string' ? value.trim() : '';
+  // ioredis turns TLS on only for a scheme in lower case.
+  const scheme = /^rediss?:\/\/(?=.)/i.exec(url)?.[0].toLowerCase();
+  if (scheme && URL.canParse(url)) return scheme + url.slice(scheme.length);
+  // A URL may hold a password, so it is never quoted.
+  const found = url ? 'text of another form' : 'nothing';
+  throw new SettingError(`expected "redis://host:port" or "rediss://host:port", but got ${found}.`);
+}
+
+function readClient(value: unknown): Redis | Cluster {
+  if (isObject(value) && typeof value.defineCommand === 'function')
+    return value as unknown as Redis;
+  throw new SettingError('expected a Redis or Cluster from ioredis. For a URL, use "url".');
+}
+
+function readPrefix(value: unknown): string {
+  if (typeof value === 'string' && !value.includes('{}')) return value;
+  throw expected('text without "{}", which would undo Cluster\'s hash tags', value);
+}
+
+function readTimeout(value: unknown): number {
+  const ms = parseDuration(value);
+  if (ms > 60_000) throw expected('a duration of up to a minute', value);
+  return ms;
+}
