@@ -1,0 +1,75 @@
+import { createParamDecorator, Inject, type ExecutionContext } from '@nestjs/common';
+import type { Lease } from '../engine/lease.js';
+import { harmlessLease } from '../engine/policy-lease.js';
+import { SettingError } from '../limits/setting.js';
+import { transportFor } from '../transports/index.js';
+import { findCall } from './call.js';
+import { addMark, type Mark } from './marks.js';
+import type { PolicyReference, RateLimitPolicy } from './options.js';
+import { getRateLimiterToken } from './tokens.js';
+
+/** Options of `@EnableRateLimiting`. */
+export interface EnableOptions {
+  /** Replaces the cost of this decorator's policies. */
+  cost?: RateLimitPolicy['cost'];
+  /** Leaves the global policy out. */
+  skipGlobal?: boolean;
+}
+
+/**
+ * Limits a handler, or all handlers of a class, by named or inline policies. Stacked decorators add
+ * up; a handler's replace its class's. The global policy applies as well.
+ */
+export function EnableRateLimiting(
+  policy: PolicyReference,
+  options?: EnableOptions,
+): ClassDecorator & MethodDecorator {
+  return marking({ kind: 'enable', policy, options });
+}
+
+/** Turns off every policy for a handler or class, the global policy and rules included. */
+export function DisableRateLimiting(): ClassDecorator & MethodDecorator {
+  return marking({ kind: 'disable' });
+}
+
+/**
+ * Injects this call's `Lease` under a policy, by default the handler's first. The lease is a
+ * harmless one if the policy skipped the call or limiting is off.
+ */
+export function CurrentLease(policy?: string): ParameterDecorator {
+  return (target, method, index) => {
+    addMark({ kind: 'lease', policy }, target, method);
+    leaseParameter(policy)(target, method, index);
+  };
+}
+
+/** Injects the `RateLimiter` of a named policy. */
+export function InjectRateLimiter(policy: string): PropertyDecorator & ParameterDecorator {
+  return Inject(getRateLimiterToken(policy));
+}
+
+function marking(mark: Mark): ClassDecorator & MethodDecorator {
+  return (target: object, method?: string | symbol, descriptor?: PropertyDescriptor) => {
+    if (
+      method !== undefined &&
+      (typeof target === 'function' || typeof descriptor?.value !== 'function')
+    ) {
+      throw new SettingError(
+        `A rate limiting decorator can have no effect on ${String(method)}. Put it on a handler method or its class.`,
+      );
+    }
+    addMark(mark, target, method);
+  };
+}
+
+const leaseParameter = createParamDecorator(
+  (policy: string | undefined, context: ExecutionContext): Lease => {
+    const call = findCall(context);
+    if (call) return call.leaseFor(policy);
+    return harmlessLease(policy ?? '', {
+      get signal() {
+        return transportFor(context.getType())?.signal(context.getArgs());
+      },
+    });
+  },
+);

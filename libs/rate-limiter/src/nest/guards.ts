@@ -1,0 +1,45 @@
+import type { CanActivate, ExecutionContext } from '@nestjs/common';
+import { Call, callOn, findCall } from './call.js';
+import type { Enforcer } from './enforcer.js';
+import type { PlanIndex } from './route-plan.js';
+
+/** Runs ahead of every other guard, and takes the `beforeAuth` leases. */
+export class BeforeAuthGuard implements CanActivate {
+  constructor(
+    private readonly plans: PlanIndex,
+    private readonly enforcer: Enforcer,
+  ) {}
+
+  canActivate(context: ExecutionContext): boolean | Promise<boolean> {
+    const plan = this.plans.find(context);
+    if (!plan) return true;
+    const args = context.getArgs();
+    const call =
+      callOn(plan.transport.carrier(args)) ?? new Call(this.enforcer, plan.transport, args);
+    if (call.executionContext === context) return true;
+    call.plan = plan;
+    call.args = args;
+    call.executionContext = context;
+    return this.enforcer.admit(call, plan.beforeAuth) as boolean | Promise<boolean>;
+  }
+}
+
+/**
+ * Global guards miss gateways on Nest 11 and most hybrid microservices, so those classes also get
+ * this one. Each app answers for it with its own `BeforeAuthGuard`.
+ */
+export class MessageGuard implements CanActivate {
+  canActivate(): boolean {
+    return true;
+  }
+}
+
+/** Appended to a handler's guards. All apps in a process share it, so its state is on the call. */
+export const afterAuthGuard: CanActivate = {
+  canActivate(context) {
+    const call = findCall(context);
+    if (!call?.plan || call.executionContext !== context || call.plan.interceptorAdmits)
+      return true;
+    return call.enforcer.admit(call, call.plan.afterAuth) as boolean | Promise<boolean>;
+  },
+};

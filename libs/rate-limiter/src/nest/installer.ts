@@ -1,0 +1,124 @@
+import { Injectable, type OnModuleInit } from '@nestjs/common';
+import { ApplicationConfig, ModulesContainer } from '@nestjs/core';
+import { placeOf } from '../engine/compile-policy.js';
+import { SettingError } from '../limits/setting.js';
+import { documentRoutes } from '../swagger/document-routes.js';
+import { enhance } from './enhancers.js';
+import { BeforeAuthGuard } from './guards.js';
+import { findComponents, type Component } from './handlers.js';
+import { Planner } from './planner.js';
+import { PlanIndex, type RoutePlan } from './route-plan.js';
+import { Runtime } from './runtime.js';
+import { OPTIONS, policyDefinedBy } from './tokens.js';
+
+/**
+ * Plans every handler and hooks the plans into Nest, as soon as the last policy is built. It can't
+ * wait for `onModuleInit`: by then routes are bound, and the Swagger document is usually made.
+ */
+@Injectable()
+export class Installer implements OnModuleInit {
+  plans: RoutePlan[] = [];
+  private readonly index = new PlanIndex();
+  private readonly guard: BeforeAuthGuard;
+  private readonly awaited = new Set<string>();
+  private planner: Planner | undefined;
+  private components: Component[] = [];
+
+  constructor(
+    private readonly runtime: Runtime,
+    private readonly container: ModulesContainer,
+    config: ApplicationConfig,
+  ) {
+    const { registry, settings, enforcer } = runtime;
+    const tokens = [...container.values()].flatMap((module) => [...module.providers.keys()]);
+    if (tokens.filter((token) => token === OPTIONS).length > 1) {
+      throw new SettingError(
+        'RateLimiterModule.forRoot is imported twice. Keep one, and use forFeature for more policies.',
+      );
+    }
+    // Nest adds every APP_GUARD after it has built the providers, so this one comes first.
+    this.guard = new BeforeAuthGuard(this.index, enforcer);
+    if (settings.enabled) config.addGlobalGuard(this.guard);
+
+    for (const [name, definition] of Object.entries(settings.policies)) {
+      registry.declare(name);
+      registry.define(name, definition);
+    }
+    for (const name of tokens.map(policyDefinedBy)) {
+      if (name === undefined) continue;
+      registry.declare(name);
+      this.awaited.add(name);
+    }
+    if (this.awaited.size === 0) this.install();
+  }
+
+  /** Takes a policy that Nest has built, or one from a feature module. */
+  define(name: string, definition: unknown): void {
+    // A lazily loaded module comes after the installation.
+    if (!this.awaited.delete(name)) this.runtime.registry.declare(name);
+    this.runtime.registry.define(name, definition);
+    if (this.awaited.size === 0 && !this.planner) this.install();
+  }
+
+  /** The checks that need every provider to be built. */
+  onModuleInit(): void {
+    for (const name of this.awaited) {
+      throw new SettingError(
+        `${placeOf(name)} is request-scoped, or injects a provider that is. Make it a singleton, and read the request from ctx.`,
+      );
+    }
+    const planned = new Set(this.components.map(({ type }) => type));
+    for (const component of findComponents(this.container, true)) {
+      if (planned.has(component.type) || !this.planner!.plan(component).some(isLimited)) continue;
+      throw new SettingError(
+        `${component.label} comes from a factory, too late to be rate limited. Provide it under its own class as the token.`,
+      );
+    }
+    this.checkNestedFields();
+  }
+
+  private install(): void {
+    const { registry, settings } = this.runtime;
+    const planner = (this.planner = new Planner(registry, settings, this.container.applicationId));
+    this.components = findComponents(this.container, false);
+    this.plans = this.components.flatMap((component) => planner.plan(component));
+    planner.checkRulesAreUsed();
+    registry.checkOverrides();
+
+    const isDocumented = settings.enabled && settings.swagger;
+    const routes = this.plans
+      .filter(({ handler }) => handler.http)
+      .map(({ handler, uses }) => ({
+        owner: handler.component.type,
+        name: handler.name,
+        uses: isDocumented ? uses : [],
+      }));
+    documentRoutes(routes, settings.problemDetails);
+    if (!settings.enabled) return;
+    for (const plan of this.plans.filter(isLimited)) {
+      this.index.add(plan);
+      enhance(plan, this.guard);
+    }
+  }
+
+  /** Nest runs guards and interceptors on nested GraphQL fields only when told to. */
+  private checkNestedFields(): void {
+    const enabled = [...this.container.values()].flatMap((module) => {
+      const options = module.providers.get('GqlModuleOptions')?.instance as
+        { fieldResolverEnhancers?: string[] } | undefined;
+      return options?.fieldResolverEnhancers ?? [];
+    });
+    for (const plan of this.plans.filter((each) => each.handler.isNested && isLimited(each))) {
+      const needed = plan.needsInterceptor ? ['guards', 'interceptors'] : ['guards'];
+      if (needed.every((enhancer) => enabled.includes(enhancer))) continue;
+      throw new SettingError(
+        `@EnableRateLimiting can have no effect on the nested field ${plan.handler.label}. ` +
+          `Give GraphQLModule the option fieldResolverEnhancers: ${JSON.stringify(needed)}.`,
+      );
+    }
+  }
+}
+
+function isLimited(plan: RoutePlan): boolean {
+  return plan.uses.length > 0;
+}

@@ -1,0 +1,49 @@
+import type { PolicyUse } from '../engine/claims.js';
+import { placeOf } from '../engine/compile-policy.js';
+import type { RateLimitRequest } from '../engine/context.js';
+import type { Limiter } from '../engine/limiter.js';
+import { andThen, orElse } from '../engine/maybe-promise.js';
+import { isKeyedBy } from '../engine/policy.js';
+import { SettingError } from '../limits/setting.js';
+import { transportFor } from '../transports/index.js';
+import { Call, callOn } from './call.js';
+import type { Enforcer } from './enforcer.js';
+
+/** Middleware for `app.use`, on Express or Fastify. */
+export type RateLimitMiddleware = (
+  request: RateLimitRequest,
+  response: unknown,
+  next: (error?: unknown) => void,
+) => void;
+
+export function useBeforeRouting(limiter: Limiter): PolicyUse {
+  const { policy } = limiter;
+  if (policy.stage === 'afterAuth' && !isKeyedBy(policy, 'shared')) {
+    throw new SettingError(
+      `${placeOf(policy.name)} runs after auth, and middleware runs before. Use a policy by ` +
+        "address, a shared one, or one with stage: 'beforeAuth'.",
+    );
+  }
+  return { ...limiter.useOn(), beforeAuth: true };
+}
+
+export function createMiddleware(
+  enforcer: Enforcer,
+  uses: readonly PolicyUse[],
+): RateLimitMiddleware {
+  const http = transportFor('http')!;
+  return (request, response, next) => {
+    if (uses.length === 0 || isPreflight(request)) return next();
+    const call = callOn(request) ?? new Call(enforcer, http, [request, response]);
+    // Passed on as an error, a rejection reaches the app's exception filters.
+    const outcome = orElse<unknown>(
+      () => enforcer.admit(call, uses),
+      (error) => error ?? new Error('A rate limit policy failed.'),
+    );
+    void andThen(outcome, (result) => (result === true ? next() : next(result)));
+  };
+}
+
+function isPreflight({ method, headers }: RateLimitRequest): boolean {
+  return method === 'OPTIONS' && 'access-control-request-method' in headers;
+}

@@ -1,0 +1,83 @@
+import { Injectable } from '@nestjs/common';
+import { ApplicationConfig } from '@nestjs/core';
+import type { Observable } from 'rxjs';
+import type { RateLimitRequest } from '../engine/context.js';
+import type { RateLimiterEvent } from '../engine/events.js';
+import { mayHave } from '../engine/policy.js';
+import type { RateLimiter } from '../engine/rate-limiter.js';
+import { isConcurrency } from '../limits/limit.js';
+import { within } from '../limits/setting.js';
+import { eventStream } from './event-stream.js';
+import { Installer } from './installer.js';
+import { workInterceptor } from './interceptor.js';
+import { createMiddleware, useBeforeRouting, type RateLimitMiddleware } from './middleware.js';
+import { Runtime } from './runtime.js';
+
+/** A handler, and the names of the policies that apply to it. */
+export interface RouteInfo {
+  /** Such as `OrdersController.list`. */
+  handler: string;
+  method?: string;
+  /** The route's pattern, without the global prefix or version. */
+  path?: string;
+  policies: string[];
+}
+
+/** The app's policies, routes and events. */
+@Injectable()
+export class RateLimiterService {
+  /** What the limiter does, as it happens. It costs nothing while nobody subscribes. */
+  readonly events: Observable<RateLimiterEvent>;
+
+  constructor(
+    private readonly runtime: Runtime,
+    private readonly installer: Installer,
+    private readonly config: ApplicationConfig,
+  ) {
+    this.events = eventStream(runtime.reporter);
+  }
+
+  /** The limiter of a named policy: the same object that `@InjectRateLimiter` gives. */
+  policy(name: string): RateLimiter {
+    return within('RateLimiterService', () => this.runtime.registry.get(name));
+  }
+
+  /** Every handler of the app, those with no policy too, once for each of its paths. */
+  routes(): RouteInfo[] {
+    return this.installer.plans.flatMap(
+      ({ handler: { label: handler, http }, uses }): RouteInfo[] => {
+        const policies = uses.map(({ policy }) => policy.name);
+        return (
+          http?.paths.map((path) => ({ handler, method: http.method, path, policies })) ?? [
+            { handler, policies },
+          ]
+        );
+      },
+    );
+  }
+
+  /**
+   * Applies a named policy before routing and body parsing, so unknown paths count too. Pass it to
+   * `app.use` after enabling CORS. Preflights are free, and a route doesn't charge the policy again.
+   */
+  middleware(policy: string): RateLimitMiddleware {
+    const { registry, enforcer, settings } = this.runtime;
+    const use = within('RateLimiterService.middleware', () =>
+      useBeforeRouting(registry.get(policy)),
+    );
+    if (!settings.enabled) return createMiddleware(enforcer, []);
+    // Any handler may now run under a permit, and has to keep it if its client leaves.
+    if (mayHave(use.policy, isConcurrency)) this.config.addGlobalInterceptor(requestInterceptor);
+    return createMiddleware(enforcer, [use]);
+  }
+
+  /** The address that a request or a socket's handshake is from, behind any trusted proxies. */
+  addressOf(request: RateLimitRequest): string | undefined {
+    return this.runtime.enforcer.addresses.of(request, 128);
+  }
+}
+
+const requestInterceptor: typeof workInterceptor = {
+  intercept: (context, next) =>
+    context.getType() === 'http' ? workInterceptor.intercept(context, next) : next.handle(),
+};

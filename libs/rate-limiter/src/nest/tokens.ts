@@ -1,0 +1,20 @@
+export const OPTIONS = Symbol.for('nestjs-sluice:options');
+export const OVERRIDES = Symbol.for('nestjs-sluice:overrides');
+
+const DEFINITION = 'nestjs-sluice:definition:';
+
+/** The injection token of a named policy's `RateLimiter`. */
+export function getRateLimiterToken(name: string): string {
+  return `RateLimiter(${name})`;
+}
+
+/** A token for the provider that hands over a policy once Nest has built it. */
+export function definitionToken(name: string): symbol {
+  return Symbol(DEFINITION + name);
+}
+
+/** The name of the policy that a provider will hand over, if it is such a provider. */
+export function policyDefinedBy(token: unknown): string | undefined {
+  const description = typeof token === 'symbol' ? token.description : undefined;
+  return description?.startsWith(DEFINITION) ? description.slice(DEFINITION.length) : undefined;
+}

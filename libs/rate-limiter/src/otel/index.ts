@@ -1,0 +1,1 @@
+export { RateLimiterMetricsModule, type RateLimiterMetricsOptions } from './metrics.module.js';

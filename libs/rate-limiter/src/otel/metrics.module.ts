@@ -1,0 +1,50 @@
+import {
+  Inject,
+  Module,
+  Optional,
+  type DynamicModule,
+  type OnApplicationShutdown,
+  type OnModuleInit,
+} from '@nestjs/common';
+import { metrics, type MeterProvider } from '@opentelemetry/api';
+import { Runtime } from '../nest/runtime.js';
+import { createInstruments } from './instruments.js';
+
+const OPTIONS = Symbol.for('nestjs-sluice:metrics-options');
+
+/** Options of `RateLimiterMetricsModule.forRoot`. */
+export interface RateLimiterMetricsOptions {
+  /** Default: the global provider, as it is when the app initialises. */
+  meterProvider?: MeterProvider;
+}
+
+/** Reports the limiter's work as OpenTelemetry metrics. Import it beside `RateLimiterModule`. */
+@Module({})
+export class RateLimiterMetricsModule implements OnModuleInit, OnApplicationShutdown {
+  private stops: (() => void)[] = [];
+
+  /** For a meter provider other than the global one. */
+  static forRoot(options: RateLimiterMetricsOptions = {}): DynamicModule {
+    return {
+      module: RateLimiterMetricsModule,
+      providers: [{ provide: OPTIONS, useValue: options }],
+    };
+  }
+
+  constructor(
+    private readonly runtime: Runtime,
+    @Optional() @Inject(OPTIONS) private readonly options?: RateLimiterMetricsOptions,
+  ) {}
+
+  // A meter taken before the SDK has started stays a no-op, so it is taken as late as can be.
+  onModuleInit(): void {
+    const { reporter, registry } = this.runtime;
+    const meter = (this.options?.meterProvider ?? metrics).getMeter('nestjs-sluice');
+    const { record, remove } = createInstruments(meter, () => registry.policies);
+    this.stops = [reporter.events.listen(record), reporter.measurements.listen(record), remove];
+  }
+
+  onApplicationShutdown(): void {
+    for (const stop of this.stops) stop();
+  }
+}

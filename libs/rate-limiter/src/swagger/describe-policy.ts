@@ -1,0 +1,38 @@
+import type { PolicyUse } from '../engine/claims.js';
+import type { Policy } from '../engine/policy.js';
+import { spellDuration } from '../limits/duration.js';
+import { isConcurrency, isLeakyBucket, type Limit } from '../limits/limit.js';
+
+const WHO = { address: 'per IP address', user: 'per user', shared: 'shared by all callers' };
+
+/** One line for each limit, such as "100 per minute, per user". No user's text gets into them. */
+export function describeUse({ policy, cost }: PolicyUse): string[] {
+  const who = typeof policy.key === 'function' ? 'per key' : WHO[policy.key.by];
+  const price =
+    typeof cost === 'function'
+      ? '; the cost of a call varies'
+      : cost === 1
+        ? ''
+        : `; a call costs ${cost}`;
+  if (typeof policy.limits === 'function') return [`varying limits, ${who}${price}`];
+  return policy.limits.map(
+    (limit) => `${amountOf(limit)}, ${who}${mannerOf(limit)}${limit.weighted ? price : ''}`,
+  );
+}
+
+/** Whether the policy can turn a call down. */
+export function canReject({ shadow, limits }: Policy): boolean {
+  return !shadow && (typeof limits === 'function' || limits.length > 0);
+}
+
+function amountOf(limit: Limit): string {
+  return isConcurrency(limit)
+    ? `${limit.count} at once`
+    : `${limit.count} per ${spellDuration(limit.window)}`;
+}
+
+function mannerOf(limit: Limit): string {
+  if (isLeakyBucket(limit)) return ', evenly spaced';
+  if (limit.calendar) return ', by the UTC calendar';
+  return limit.capacity === limit.count ? '' : `, in bursts of up to ${limit.capacity}`;
+}

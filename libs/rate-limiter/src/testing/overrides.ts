@@ -1,0 +1,29 @@
+import type { INestApplicationContext } from '@nestjs/common';
+import { SettingError } from '../limits/setting.js';
+import type { RateLimiterOverrides } from '../nest/options.js';
+import { Runtime } from '../nest/runtime.js';
+import { OVERRIDES } from '../nest/tokens.js';
+import { MemoryStore } from '../stores/memory/memory-store.js';
+
+/** What `Test.createTestingModule` returns, as far as it is needed here. */
+interface ModuleBuilder<Self> {
+  overrideProvider(token: unknown): { useValue(value: unknown): Self };
+}
+
+/** Swaps the store, changes policies or turns limiting off in a testing module. Returns the builder. */
+export function overrideRateLimiter<Builder>(
+  builder: ModuleBuilder<Builder>,
+  overrides: RateLimiterOverrides,
+): Builder {
+  return builder.overrideProvider(OVERRIDES).useValue(overrides);
+}
+
+/** Forgets every count and block of an app on the memory store. */
+export function clearRateLimits(app: Pick<INestApplicationContext, 'get'>): void {
+  const { store } = app.get(Runtime);
+  if (store instanceof MemoryStore) return store.clear();
+  throw new SettingError(
+    'clearRateLimits never wipes a shared store. In tests, swap it: ' +
+      'overrideRateLimiter(builder, { store: new MemoryStore() }).',
+  );
+}

@@ -1,0 +1,61 @@
+import type { Socket } from 'node:net';
+import { IntrinsicException } from '@nestjs/common';
+import type { Lease } from '../engine/lease.js';
+import { departureOf } from './departure.js';
+import { messageOf, payloadOf } from './rejection.js';
+import type { Request, Transport } from './transport.js';
+
+/** The places where Apollo, Mercurius and graphql-ws put the request and the user. */
+interface GraphqlContext {
+  req?: Request & GraphqlContext;
+  request?: Request;
+  reply?: { request?: Request };
+  extra?: { request?: Request; user?: unknown };
+  user?: unknown;
+}
+
+/** Root, arguments, context and info. A federation reference has no arguments. */
+type Args = unknown[];
+
+/** GraphQL copies `extensions` from any error. An `HttpException` would lose its code in Apollo. */
+class RateLimitedFieldError extends IntrinsicException {
+  readonly extensions: ReturnType<typeof payloadOf>;
+
+  constructor(lease: Lease) {
+    super(messageOf(lease));
+    this.extensions = payloadOf(lease);
+  }
+}
+
+function contextOf(args: Args): GraphqlContext {
+  return args.at(-2) ?? {};
+}
+
+function requestOf(args: Args): Request | undefined {
+  const { req, request, reply, extra } = contextOf(args);
+  const candidates = [req, req?.extra?.request, extra?.request, reply?.request, request];
+  // An app may put a stand-in at `req` for its auth guard, with headers but no connection.
+  return (
+    candidates.find((candidate) => candidate?.socket) ??
+    candidates.find((candidate) => candidate?.headers)
+  );
+}
+
+export const graphql: Transport<Args> = {
+  type: 'graphql',
+  carrier: (args) => args.at(-1) as object,
+  request: requestOf,
+  data: (args) => (args.length > 3 ? args[1] : args[0]),
+
+  user(args) {
+    const { req, extra, user } = contextOf(args);
+    return req?.user ?? requestOf(args)?.user ?? user ?? (extra ?? req?.extra)?.user;
+  },
+
+  signal(args) {
+    const socket = requestOf(args)?.socket as Socket | undefined;
+    return socket ? departureOf(socket, 'close', socket.destroyed) : new AbortController().signal;
+  },
+
+  rejection: (_args, lease) => new RateLimitedFieldError(lease),
+};

@@ -1,0 +1,60 @@
+import { STATUS_CODES } from 'node:http';
+import { HttpException } from '@nestjs/common';
+import type { Lease } from '../../engine/lease.js';
+import type { PolicyLease } from '../../engine/policy-lease.js';
+import { messageOf, retryAfterOf } from '../rejection.js';
+
+const PROBLEM_TYPES = 'https://iana.org/assignments/http-problem-types#';
+
+type Rejection = Pick<Lease, 'policy' | 'reason' | 'rejectedBy' | 'retryAfterMs'>;
+
+/** Thrown for a rejected call. Exception filters find the details on `lease`. */
+export class RateLimitExceededException extends HttpException {
+  readonly lease: Lease;
+
+  constructor(lease: Lease, { statusCode = 429, problemDetails = false } = {}) {
+    const status = isOurFault(lease) ? 503 : statusCode;
+    super(bodyOf(lease, status, problemDetails), status);
+    this.lease = lease;
+    if (problemDetails) this.message = messageOf(lease);
+  }
+}
+
+/** The exception for a lease, without a stack trace: that is most of what a rejection would cost. */
+export function exceptionFor(
+  lease: PolicyLease,
+  problemDetails: boolean,
+): RateLimitExceededException {
+  const { stackTraceLimit } = Error;
+  Reflect.set(Error, 'stackTraceLimit', 0);
+  try {
+    return new RateLimitExceededException(lease, {
+      statusCode: lease.claim.policy.statusCode,
+      problemDetails,
+    });
+  } finally {
+    Reflect.set(Error, 'stackTraceLimit', stackTraceLimit);
+  }
+}
+
+export function bodyOf(lease: Rejection, status: number, problemDetails: boolean): object {
+  const { policy, reason } = lease;
+  const retryAfter = retryAfterOf(lease);
+  const message = messageOf(lease);
+  const error = STATUS_CODES[status] ?? 'Too Many Requests';
+  if (!problemDetails) return { statusCode: status, error, message, policy, reason, retryAfter };
+  return {
+    type: PROBLEM_TYPES + (status === 503 ? 'temporary-reduced-capacity' : 'quota-exceeded'),
+    title: error,
+    status,
+    detail: message,
+    'violated-policies': [lease.rejectedBy ?? policy],
+    policy,
+    reason,
+    retryAfter,
+  };
+}
+
+function isOurFault({ reason }: Rejection): boolean {
+  return reason === 'storeDown' || reason === 'shutdown';
+}

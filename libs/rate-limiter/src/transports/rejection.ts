@@ -1,0 +1,33 @@
+import type { Lease, RejectionReason } from '../engine/lease.js';
+
+const MESSAGES: Record<RejectionReason, string> = {
+  limit: 'Rate limit exceeded.',
+  blocked: 'Blocked after exceeding a rate limit.',
+  tooCostly: 'This request costs more than the rate limit ever allows.',
+  queueFull: 'Too many requests are waiting.',
+  queueTimeout: 'This request would have to wait too long.',
+  storeDown: 'The rate limit cannot be checked right now.',
+  shutdown: 'The server is shutting down.',
+};
+
+/** Whole seconds, rounded up so that a retry is never early. */
+export function retryAfterOf({ retryAfterMs }: Pick<Lease, 'retryAfterMs'>): number | undefined {
+  return retryAfterMs === undefined ? undefined : Math.ceil(retryAfterMs / 1000);
+}
+
+export function messageOf(lease: Pick<Lease, 'reason' | 'retryAfterMs'>): string {
+  const message = MESSAGES[lease.reason ?? 'limit'];
+  const seconds = retryAfterOf(lease);
+  if (seconds === undefined) return message;
+  return `${message} Retry in ${seconds} second${seconds === 1 ? '' : 's'}.`;
+}
+
+/** A rejection as GraphQL, socket and RPC clients get it. */
+export function payloadOf(lease: Lease) {
+  return {
+    code: 'RATE_LIMITED',
+    policy: lease.policy,
+    reason: lease.reason,
+    retryAfter: retryAfterOf(lease),
+  };
+}

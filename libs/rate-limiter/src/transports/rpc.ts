@@ -1,0 +1,20 @@
+import { payloadOf } from './rejection.js';
+import { carrierAmong, type Transport } from './transport.js';
+
+type Args = [message: unknown, context?: { user?: unknown }, ...rest: unknown[]];
+
+export const rpc: Transport<Args> = {
+  type: 'rpc',
+  // Nest hands the first three arguments to the handler's parameters.
+  carrier: (args) => carrierAmong(args, Math.max(3, args.length)),
+  request: () => undefined,
+  data: (args) => args[0],
+  user: (args) => args[1]?.user,
+  // A broker doesn't tell when a sender has left.
+  signal: () => new AbortController().signal,
+
+  async rejection(_args, lease) {
+    const { RpcException } = await import('@nestjs/microservices');
+    return new RpcException(payloadOf(lease));
+  },
+};

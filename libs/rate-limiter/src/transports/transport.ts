@@ -1,0 +1,43 @@
+import type { CallType, RateLimitRequest } from '../engine/context.js';
+import type { MaybePromise } from '../engine/maybe-promise.js';
+import type { PolicyLease } from '../engine/policy-lease.js';
+
+/** A request of Express, Fastify or Node itself. */
+export interface Request extends RateLimitRequest {
+  readonly ip?: string;
+  readonly socket?: { readonly remoteAddress?: string };
+  readonly user?: unknown;
+  readonly body?: unknown;
+}
+
+/** How to read one kind of call, and how to turn it down. `Args` are the handler's raw arguments. */
+export interface Transport<Args extends unknown[] = unknown[]> {
+  readonly type: Exclude<CallType, 'manual'>;
+  /** An object that this call alone has, and that guards, interceptors and parameters all reach. */
+  carrier(args: Args): object;
+  request(args: Args): Request | undefined;
+  data(args: Args): unknown;
+  user(args: Args): unknown;
+  /** Fires when the client leaves. */
+  signal(args: Args): AbortSignal;
+  /** The error to throw for a rejected lease. */
+  rejection(args: Args, lease: PolicyLease, problemDetails: boolean): MaybePromise<Error>;
+  /** Only where each call has a response of its own. */
+  readonly response?: {
+    setHeader(args: Args, name: string, value: string): void;
+    /** Calls back once: with the status when the response is sent, or without if the client left. */
+    onEnd(args: Args, listener: (status?: number) => void): void;
+  };
+}
+
+class Carrier {}
+
+/** For calls whose arguments hold nothing of their own: slips a carrier in among them, once. */
+export function carrierAmong(args: unknown[], index: number): object {
+  const found = args.findLast((arg) => arg instanceof Carrier);
+  if (found) return found;
+  const carrier = new Carrier();
+  args.length = Math.max(args.length, index);
+  args.splice(index, 0, carrier);
+  return carrier;
+}

@@ -1,0 +1,67 @@
+import type { EventEmitter } from 'node:events';
+import { departureOf } from './departure.js';
+import { payloadOf } from './rejection.js';
+import { carrierAmong, type Request, type Transport } from './transport.js';
+
+/** A socket of socket.io, which has a `handshake`, or of `ws`. */
+interface Client extends EventEmitter {
+  handshake?: unknown;
+  request?: Request;
+  disconnected?: boolean;
+  readyState?: number;
+  user?: unknown;
+  data?: { user?: unknown };
+  send(text: string): void;
+}
+
+type Args = [client: Client, message: unknown, ...rest: unknown[]];
+
+const OPEN = 1;
+const handshakes = new WeakMap<Client, Request>();
+const watchedGateways = new WeakSet<object>();
+
+function requestOf([client]: Args): Request | undefined {
+  return client.request ?? handshakes.get(client);
+}
+
+export const ws: Transport<Args> = {
+  type: 'ws',
+  // Nest reads the message's pattern from the last argument.
+  carrier: (args) => carrierAmong(args, args.length - 1),
+  request: requestOf,
+  data: (args) => args[1],
+  user: (args) => args[0].user ?? args[0].data?.user ?? requestOf(args)?.user,
+
+  signal: ([client]) =>
+    client.handshake
+      ? departureOf(client, 'disconnect', client.disconnected === true)
+      : departureOf(client, 'close', client.readyState !== OPEN),
+
+  async rejection([client], lease) {
+    const { WsException } = await import('@nestjs/websockets');
+    if (!client.handshake && !client.listeners('exception').includes(sendRejection)) {
+      client.on('exception', sendRejection);
+    }
+    return new WsException(payloadOf(lease));
+  },
+};
+
+/** Nest 11 reports an error by `emit`, which on a `ws` socket never leaves the process. */
+function sendRejection(this: Client, data?: { code?: unknown }): void {
+  if (data?.code === 'RATE_LIMITED') this.send(JSON.stringify({ event: 'exception', data }));
+}
+
+/** `ws` shows a handshake only to its server's listeners, and a gateway meets that in `afterInit`. */
+export function keepHandshakes(gateway: { afterInit?: (server: EventEmitter) => unknown }): void {
+  if (watchedGateways.has(gateway)) return;
+  watchedGateways.add(gateway);
+  const { afterInit } = gateway;
+  gateway.afterInit = function (server) {
+    server.on('connection', (client: Client, request?: Request) => {
+      // A socket remembers its peer's address after closing only if it was asked while open.
+      void request?.socket?.remoteAddress;
+      if (request) handshakes.set(client, request);
+    });
+    return afterInit?.call(this, server);
+  };
+}
