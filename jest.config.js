@@ -3,6 +3,7 @@ const source = '<rootDir>/libs/rate-limiter/src';
 export default {
   roots: ['<rootDir>/libs', '<rootDir>/apps/demo', '<rootDir>/test'],
   testMatch: ['**/*.spec.ts'],
+  globalTeardown: '<rootDir>/test/support/redis-notice.js',
   testTimeout: 30_000,
   extensionsToTreatAsEsm: ['.ts'],
   transform: { '\\.ts$': ['ts-jest', { useESM: true }] },
@@ -10,6 +11,8 @@ export default {
     '^nestjs-sluice$': `${source}/index.ts`,
     '^nestjs-sluice/redis$': `${source}/stores/redis/index.ts`,
     '^nestjs-sluice/(otel|client|testing)$': `${source}/$1/index.ts`,
+    // Jest can't require() an ES module before Node 24, so Fastify's middleware gets Nest's copy.
+    '^path-to-regexp$': '<rootDir>/node_modules/path-to-regexp',
     '^(\\.{1,2}/.*)\\.js$': '$1',
   },
 };

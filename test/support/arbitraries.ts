@@ -1,0 +1,39 @@
+import fc from 'fast-check';
+
+const limit = (algorithm, fields) => fc.record({ algorithm: fc.constant(algorithm), ...fields });
+const rateOf = (count, ...windows) =>
+  fc.record({ limit: count, window: fc.constantFrom(...windows) });
+
+const count = fc.integer({ min: 1, max: 12 });
+const rate = rateOf(count, '5ms', '333ms', '1s', '1001ms', '7s');
+const weighted = fc.constantFrom(true, true, false);
+const align = fc.constantFrom(undefined, 'calendar');
+const refill = fc.constantFrom('smooth', 'stepped');
+
+/** Small limits that time alone refills. */
+export const timedLimit = fc.oneof(
+  limit('fixedWindow', { rate, weighted, align }),
+  limit('slidingWindow', { rate, weighted, segments: fc.integer({ min: 1, max: 9 }) }),
+  limit('slidingLog', { rate, weighted }),
+  limit('tokenBucket', { rate, weighted, burst: count, refill }),
+  limit('leakyBucket', { rate, weighted, capacity: fc.nat(6) }),
+);
+
+export const anyLimit = fc.oneof(
+  { weight: 5, arbitrary: timedLimit },
+  { weight: 1, arbitrary: limit('concurrency', { count, weighted }) },
+);
+
+const hugeRate = rateOf(
+  fc.oneof(fc.integer({ min: 1e8, max: 1e9 }), fc.integer({ min: 1e11, max: 1e12 })),
+  '1w',
+  '1 month',
+  '3 months',
+  '1y',
+);
+
+export const hugeLimit = fc.oneof(
+  limit('fixedWindow', { rate: hugeRate, align }),
+  limit('slidingWindow', { rate: hugeRate, segments: fc.constantFrom(6, 7, 365) }),
+  limit('tokenBucket', { rate: hugeRate, refill }),
+);

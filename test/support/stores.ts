@@ -1,0 +1,21 @@
+import { randomUUID } from 'node:crypto';
+import { MemoryStore } from 'nestjs-sluice';
+import { RedisStore } from 'nestjs-sluice/redis';
+import { describeWithRedis, RedisServer } from './redis-server.js';
+
+/** Runs a suite on both stores. It gets a function that makes an empty store on a given clock. */
+export function describeOnBothStores(title, suite) {
+  describe(`${title}, in memory`, () => suite((clock) => new MemoryStore({ clock })));
+
+  describeWithRedis(`${title}, on Redis`, () => {
+    let server;
+    beforeAll(async () => (server = await RedisServer.start()));
+    afterAll(() => server.stop());
+    // Neither a busy machine nor a long step of the clock is under test here.
+    const patience = { timeout: '20s', leaseTtl: '10 years' };
+    suite(
+      (clock) =>
+        new RedisStore({ url: server.url, prefix: `${randomUUID()}:`, clock, ...patience }),
+    );
+  });
+}
