@@ -11,7 +11,7 @@ const MAX_ORIGINS = 1000;
  * a 503 with `Retry-After`. When it gives up it returns the last response. Its calls to one origin
  * share what they learn, so make one and reuse it.
  */
-export function retryingFetch(options: RetryingFetchOptions = {}): typeof fetch {
+export function retryingFetch(options: RetryingFetchOptions = {}): typeof globalThis.fetch {
   const { fetch, maxAttempts, maxWaitMs, baseDelayMs, retryNonIdempotent } =
     resolveOptions(options);
   const pacers = new Map<string, Pacer>();
