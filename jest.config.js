@@ -13,6 +13,8 @@ export default {
     '^nestjs-sluice/(otel|client|testing)$': `${source}/$1/index.ts`,
     // Jest can't require() an ES module before Node 24, so Fastify's middleware gets Nest's copy.
     '^path-to-regexp$': '<rootDir>/node_modules/path-to-regexp',
+    // Likewise @fastify/static, which Mercurius loads, gets Express's copy.
+    '^content-disposition$': '<rootDir>/node_modules/express/node_modules/content-disposition',
     '^(\\.{1,2}/.*)\\.js$': '$1',
   },
 };
