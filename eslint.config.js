@@ -48,7 +48,8 @@ const importDirection = Object.entries(layers).map(([layer, [folders, packages]]
 });
 
 export default defineConfig(
-  { ignores: ['**/dist', 'coverage'] },
+  // apps/bench has its own dependencies, and so its own config.
+  { ignores: ['**/dist', 'coverage', 'apps/bench'] },
   js.configs.recommended,
   tseslint.configs.recommended,
   {

@@ -1,0 +1,60 @@
+import {
+  concurrency,
+  leakyBucket,
+  MemoryStore,
+  RateLimiterModule,
+  RateLimiterService,
+  type Lease,
+  type Limits,
+  type RateLimitStore,
+} from 'nestjs-sluice';
+import { RedisStore } from 'nestjs-sluice/redis';
+import { windowsOf, type Contender, type Setup } from './contender.js';
+import { createContext } from './nest-app.js';
+import { connect } from './redis-client.js';
+
+export function limitsOf(setup: Setup): Limits {
+  const { algorithm, limit } = setup;
+  return windowsOf(setup).map((ms) => {
+    const rate = `${limit}/${ms}ms`;
+    if (algorithm === 'concurrency') return concurrency(limit);
+    if (algorithm === 'leakyBucket') return leakyBucket(rate, { capacity: 10 });
+    return algorithm ? { algorithm, rate } : rate;
+  });
+}
+
+export async function storeOf({ redisPorts }: Setup): Promise<RateLimitStore> {
+  return redisPorts ? new RedisStore({ client: await connect(redisPorts) }) : new MemoryStore();
+}
+
+/** `tryAcquire` on a named policy, as a service would call it. */
+export async function sluiceOn(
+  store: RateLimitStore,
+  setup: Setup,
+): Promise<Contender<string, Lease>> {
+  const module = RateLimiterModule.forRoot({ store, policies: { api: limitsOf(setup) } });
+  const limiter = (await createContext({ imports: [module] }))
+    .get(RateLimiterService)
+    .policy('api');
+  return {
+    decide: (key) => limiter.tryAcquire(key),
+    isAdmitted: (lease) => lease.acquired,
+    release: setup.algorithm === 'concurrency' ? (lease) => lease.release() : undefined,
+  };
+}
+
+export async function sluice(setup: Setup): Promise<Contender<string, Lease>> {
+  const { ticks } = setup;
+  if (ticks === undefined) return sluiceOn(await storeOf(setup), setup);
+
+  let time = 0;
+  const clock = { now: () => time, wallTime: () => time, schedule: () => () => {} };
+  const contender = await sluiceOn(new MemoryStore({ clock }), setup);
+  return {
+    ...contender,
+    decide(key) {
+      if (time < ticks) time++;
+      return contender.decide(key);
+    },
+  };
+}

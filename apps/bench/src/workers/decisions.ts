@@ -1,0 +1,89 @@
+// Times one contender's decisions, and checks every one of them.
+import assert from 'node:assert/strict';
+import { admits, type Contender, type Setup } from '../contenders/contender.js';
+import { createContender, type ContenderName } from '../contenders/index.js';
+import { address } from '../harness/addresses.js';
+import { serve } from '../harness/child.js';
+
+export interface Workload extends Setup {
+  name: ContenderName;
+  /** How many addresses take turns. */
+  keys: number;
+  inFlight?: number;
+  /** Spends the limit first, so that every timed call must be rejected. Else none may be. */
+  rejecting?: boolean;
+}
+
+let workload: Workload;
+let contender: Contender;
+let keys: string[];
+let turn = 0;
+
+async function start(given: Workload): Promise<void> {
+  workload = given;
+  contender = await createContender(workload.name, workload);
+  keys = Array.from({ length: workload.keys }, (_, n) => address(n));
+  if (workload.rejecting) for (const key of keys) await exhaust(key);
+  else await time(keys.length);
+}
+
+async function exhaust(key: string): Promise<void> {
+  const { name, limit, ticks = 0 } = workload;
+  let admitted = 0;
+  while (await admits(contender, key)) assert(++admitted <= limit + ticks, `${name} over-admitted`);
+  assert(admitted >= limit, `${name} admitted only ${admitted} of ${limit}`);
+}
+
+/** Gives nanoseconds per decision. */
+async function round(ms: number): Promise<number> {
+  // Few enough that prepared requests die young, and enough to keep every lane busy.
+  const batch = Math.max(256, 64 * (workload.inFlight ?? 1));
+  let calls = 0;
+  let elapsed = 0;
+  for (; elapsed < ms; calls += batch) elapsed += await time(batch);
+  return (elapsed * 1e6) / calls;
+}
+
+async function time(calls: number): Promise<number> {
+  const { name, inFlight = 1, rejecting } = workload;
+  const inputs = Array.from({ length: calls }, () => {
+    const key = keys[turn++ % keys.length]!;
+    return contender.prepare?.(key) ?? key;
+  });
+  const batch = { inputs, next: 0, admitted: 0 };
+  const begin = performance.now();
+  await Promise.all(Array.from({ length: inFlight }, () => lane(contender, batch)));
+  const elapsed = performance.now() - begin;
+  assert.equal(batch.admitted, rejecting ? 0 : calls, `${name} admitted the wrong number`);
+  return elapsed;
+}
+
+async function lane(
+  contender: Contender,
+  batch: { inputs: unknown[]; next: number; admitted: number },
+): Promise<void> {
+  while (batch.next < batch.inputs.length) {
+    try {
+      const answer = await contender.decide(batch.inputs[batch.next++]);
+      if (contender.isAdmitted(answer)) batch.admitted++;
+      contender.release?.(answer);
+    } catch (thrown) {
+      if (!contender.isRejection?.(thrown)) throw thrown;
+    }
+  }
+}
+
+/** Shows that the same set-up does limit. It comes last, so as not to disturb the JIT. */
+async function checkLimit(): Promise<void> {
+  const { name, algorithm, redisPorts, windows, ticks } = workload;
+  const setup = { algorithm, redisPorts, limit: 5, windows: ticks ? undefined : windows };
+  const strict = await createContender(name, setup);
+  const key = address(keys.length);
+  let admitted = 0;
+  for (let call = 0; call < 20; call++) if (await admits(strict, key)) admitted++;
+  assert.equal(admitted, algorithm === 'leakyBucket' ? 1 : 5, `${name} missed a limit of 5`);
+}
+
+const api = { start, round, checkLimit };
+export type DecisionsApi = typeof api;
+serve(api);
