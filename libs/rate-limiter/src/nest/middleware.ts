@@ -5,7 +5,9 @@ import type { Limiter } from '../engine/limiter.js';
 import { andThen, orElse } from '../engine/maybe-promise.js';
 import { isKeyedBy } from '../engine/policy.js';
 import { SettingError } from '../limits/setting.js';
+import { RateLimitExceededException } from '../transports/http/rate-limit-exceeded.exception.js';
 import { transportFor } from '../transports/index.js';
+import { payloadOf } from '../transports/rejection.js';
 import { Call, callOn } from './call.js';
 import type { Enforcer } from './enforcer.js';
 
@@ -40,8 +42,17 @@ export function createMiddleware(
       () => enforcer.admit(call, uses),
       (error) => error ?? new Error('A rate limit policy failed.'),
     );
-    void andThen(outcome, (result) => (result === true ? next() : next(result)));
+    void andThen(outcome, (result) => (result === true ? next() : next(legible(result))));
   };
+}
+
+/** Mercurius handles its route's errors itself, and answers 200 to one that lacks these. */
+function legible(error: unknown): unknown {
+  if (!(error instanceof RateLimitExceededException)) return error;
+  return Object.assign(error, {
+    statusCode: error.getStatus(),
+    extensions: payloadOf(error.lease),
+  });
 }
 
 function isPreflight({ method, headers }: RateLimitRequest): boolean {
