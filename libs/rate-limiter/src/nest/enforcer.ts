@@ -15,7 +15,7 @@ import type { Settings } from './settings.js';
 /** Takes a call through a stage: claims, leases, headers, and the error if it is rejected. */
 export class Enforcer {
   constructor(
-    private readonly engine: Engine,
+    readonly engine: Engine,
     readonly addresses: ClientAddresses,
     private readonly settings: Settings,
   ) {}

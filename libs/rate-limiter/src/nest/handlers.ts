@@ -97,10 +97,7 @@ export function handlersOf(component: Component, name: string, applicationId: st
   if (metadata('websockets:is_gateway', type) && metadata('websockets:message_mapping', method)) {
     handlers.push({ ...base, transport: 'ws' });
   }
-  const parent =
-    metadata<string>('graphql:resolver_type', method) ??
-    metadata<string>('graphql:resolver_type', type);
-  const isRoot = parent !== undefined && GRAPHQL_ROOTS.includes(parent);
+  const isRoot = isRootField(metadata('graphql:resolver_type', method) ? method : type);
   if (
     isRoot ||
     metadata('graphql:resolve_property', method) ||
@@ -109,6 +106,14 @@ export function handlersOf(component: Component, name: string, applicationId: st
     handlers.push({ ...base, transport: 'graphql', isNested: !isRoot });
   }
   return handlers;
+}
+
+/** An object type, which a resolver names by its class, may itself be called `Subscription`. */
+function isRootField(declarer: object): boolean {
+  return (
+    GRAPHQL_ROOTS.includes(metadata<string>('graphql:resolver_type', declarer) ?? '') &&
+    !metadata('graphql:resolver_type_reference', declarer)
+  );
 }
 
 /** Without the global prefix and the version: an app sets those after the plans are needed. */

@@ -1,4 +1,4 @@
-import { payloadOf } from './rejection.js';
+import { messageOf, payloadOf } from './rejection.js';
 import { carrierAmong, type Transport } from './transport.js';
 
 type Args = [message: unknown, context?: { user?: unknown }, ...rest: unknown[]];
@@ -15,6 +15,7 @@ export const rpc: Transport<Args> = {
 
   async rejection(_args, lease) {
     const { RpcException } = await import('@nestjs/microservices');
-    return new RpcException(payloadOf(lease));
+    // Nest 12 logs a rejected event's exception, which would only say "Rpc Exception".
+    return Object.assign(new RpcException(payloadOf(lease)), { message: messageOf(lease) });
   },
 };

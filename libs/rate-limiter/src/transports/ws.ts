@@ -5,7 +5,7 @@ import { carrierAmong, type Request, type Transport } from './transport.js';
 
 /** A socket of socket.io, which has a `handshake`, or of `ws`. */
 interface Client extends EventEmitter {
-  handshake?: unknown;
+  handshake?: { user?: unknown };
   request?: Request;
   disconnected?: boolean;
   readyState?: number;
@@ -30,7 +30,11 @@ export const ws: Transport<Args> = {
   carrier: (args) => carrierAmong(args, args.length - 1),
   request: requestOf,
   data: (args) => args[1],
-  user: (args) => args[0].user ?? args[0].data?.user ?? requestOf(args)?.user,
+
+  user(args) {
+    const { user, data, handshake } = args[0];
+    return user ?? data?.user ?? handshake?.user ?? requestOf(args)?.user;
+  },
 
   signal: ([client]) =>
     client.handshake
@@ -57,11 +61,15 @@ export function keepHandshakes(gateway: { afterInit?: (server: EventEmitter) => 
   watchedGateways.add(gateway);
   const { afterInit } = gateway;
   gateway.afterInit = function (server) {
-    server.on('connection', (client: Client, request?: Request) => {
-      // A socket remembers its peer's address after closing only if it was asked while open.
-      void request?.socket?.remoteAddress;
-      if (request) handshakes.set(client, request);
-    });
+    // Gateways on one path share a server.
+    if (!server.listeners('connection').includes(keepHandshake))
+      server.on('connection', keepHandshake);
     return afterInit?.call(this, server);
   };
+}
+
+function keepHandshake(client: Client, request?: Request): void {
+  // A socket remembers its peer's address after closing only if it was asked while open.
+  void request?.socket?.remoteAddress;
+  if (request) handshakes.set(client, request);
 }
