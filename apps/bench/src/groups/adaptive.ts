@@ -84,12 +84,13 @@ async function startServer(protection?: Protection) {
     const limit = Number(/;q=(\d+)/.exec(String(headers['ratelimit-policy']))?.[1]);
     return { dueAt, endedAt: performance.now(), isAdmitted: statusCode === 200, limit };
   }
-  const sendAtOnce = () =>
-    Promise.all(Array.from({ length: CONNECTIONS }, () => send(performance.now())));
+  const onEachConnection = <T>(call: () => Promise<T>) =>
+    Promise.all(Array.from({ length: CONNECTIONS }, call));
 
+  // A busy Node server accepts one connection in each turn of its loop, so they are opened first.
+  await onEachConnection(() => request(`${url}/idle`, { agent }));
   return {
-    /** The first volley warms the server up and opens the connections. */
-    measureCapacity: () => sendAtOnce().then(sendAtOnce).then(servedPerSecond),
+    measureCapacity: () => onEachConnection(() => send(performance.now())).then(servedPerSecond),
     offer: (perSecond: number, seconds: number) => openLoop(perSecond, seconds, send),
     stop: () => child.stop().then(() => agent.destroy()),
   };

@@ -54,7 +54,7 @@ class Server {
   async checkAndStop(): Promise<void> {
     const { headers } = await request(this.url);
     if (this.guard === 'nestjs-sluice' && this.setup !== SPENT) {
-      const remaining = Number(/;r=(\d+)/.exec(String(headers.ratelimit))?.[1]);
+      const remaining = Number(/;a=(\d+)/.exec(String(headers.ratelimit))?.[1]);
       assert(this.setup.limit - remaining >= this.answered, `${this.label} missed requests`);
     }
     await this.child.stop();

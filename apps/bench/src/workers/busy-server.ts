@@ -1,6 +1,12 @@
 // Serves a CPU-bound route, with or without an adaptive limit.
 import { Controller, Get } from '@nestjs/common';
-import { adaptive, RateLimiterModule, shared, tokenBucket } from 'nestjs-sluice';
+import {
+  adaptive,
+  DisableRateLimiting,
+  RateLimiterModule,
+  shared,
+  tokenBucket,
+} from 'nestjs-sluice';
 import { createApp, listen } from '../contenders/nest-app.js';
 import { serve } from '../harness/child.js';
 
@@ -19,6 +25,10 @@ function start(workMs: number, protection?: Protection): Promise<string> {
       while (performance.now() < end);
       return 'done';
     }
+
+    @Get('idle')
+    @DisableRateLimiting()
+    idle() {}
   }
   const imports = protection ? [limiterFor(protection)] : [];
   return createApp('Fastify', { controllers: [BusyController], imports }).then(listen);

@@ -14,6 +14,9 @@ export interface Workload extends Setup {
   rejecting?: boolean;
 }
 
+/** By count, as the JIT goes by count: a slow path needs as many calls as a fast one. */
+const WARM_UP_CALLS = 20_000;
+
 let workload: Workload;
 let contender: Contender;
 let keys: string[];
@@ -24,7 +27,9 @@ async function start(given: Workload): Promise<void> {
   contender = await createContender(workload.name, workload);
   keys = Array.from({ length: workload.keys }, (_, n) => address(n));
   if (workload.rejecting) for (const key of keys) await exhaust(key);
-  else await time(keys.length);
+  // One at a time at first, as a Cluster client connects to each node when it first needs it.
+  await time(100, 1);
+  await time(Math.max(keys.length, WARM_UP_CALLS));
 }
 
 async function exhaust(key: string): Promise<void> {
@@ -44,8 +49,8 @@ async function round(ms: number): Promise<number> {
   return (elapsed * 1e6) / calls;
 }
 
-async function time(calls: number): Promise<number> {
-  const { name, inFlight = 1, rejecting } = workload;
+async function time(calls: number, inFlight = workload.inFlight ?? 1): Promise<number> {
+  const { name, rejecting } = workload;
   const inputs = Array.from({ length: calls }, () => {
     const key = keys[turn++ % keys.length]!;
     return contender.prepare?.(key) ?? key;
