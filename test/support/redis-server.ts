@@ -1,4 +1,5 @@
 import { execFile, spawn, spawnSync } from 'node:child_process';
+import { randomInt } from 'node:crypto';
 import { once } from 'node:events';
 import { mkdtempSync, rmSync, writeFileSync } from 'node:fs';
 import { createServer } from 'node:net';
@@ -12,12 +13,27 @@ export const hasRedis = spawnSync('redis-server', ['--version']).status === 0;
 /** `describe`, or `describe.skip` where there is no redis-server. The run's summary says so. */
 export const describeWithRedis = hasRedis ? describe : describe.skip;
 
+/**
+ * A port below those of outgoing connections, so that none takes it while its server is down.
+ * The port 10,000 above is free too, as a Cluster node needs it.
+ */
 export async function freePort() {
-  const server = createServer().listen(0, '127.0.0.1');
-  await once(server, 'listening');
-  const { port } = server.address();
+  for (;;) {
+    const port = randomInt(12_000, 22_000);
+    if ((await isFree(port)) && (await isFree(port + 10_000))) return port;
+  }
+}
+
+async function isFree(port) {
+  const server = createServer().listen(port, '127.0.0.1');
+  try {
+    await once(server, 'listening');
+  } catch (error) {
+    if (error.code === 'EADDRINUSE') return false;
+    throw error;
+  }
   await new Promise((resolve) => server.close(resolve));
-  return port;
+  return true;
 }
 
 /** A redis-server of a test's own, on a free loopback port. */
@@ -44,6 +60,17 @@ export class RedisServer {
       ['-p', this.port, ...args].map(String),
     );
     return stdout.trim();
+  }
+
+  async isMaster() {
+    return (await this.cli('role')).startsWith('master');
+  }
+
+  /** Waits until a replica has its master's data. */
+  async inSync() {
+    await until(async () =>
+      /role:master|link_status:up/.test(await this.cli('info', 'replication')),
+    );
   }
 
   async restart() {
@@ -74,15 +101,14 @@ export class RedisServer {
 
 /** Three masters, each with so many replicas. */
 export async function startCluster({ replicas = 0, nodeTimeoutMs = 15_000 } = {}) {
-  const servers = [];
-  for (let n = 0; n < 3 * (replicas + 1); n++) {
-    const config = [
+  const startNode = () =>
+    RedisServer.start([
       'cluster-enabled yes',
-      `cluster-port ${await freePort()}`,
       `cluster-node-timeout ${nodeTimeoutMs}`,
-    ];
-    servers.push(await RedisServer.start(config));
-  }
+      // A replica that has seen no write is not counted as one, and a ping is a write.
+      'repl-ping-replica-period 1',
+    ]);
+  const servers = await Promise.all(Array.from({ length: 3 * (replicas + 1) }, startNode));
   const addresses = servers.map(({ port }) => `127.0.0.1:${port}`);
   await servers[0].cli(
     '--cluster',
@@ -95,9 +121,35 @@ export async function startCluster({ replicas = 0, nodeTimeoutMs = 15_000 } = {}
   for (const server of servers) {
     await until(async () => (await server.cli('cluster', 'info')).includes('cluster_state:ok'));
   }
+  for (const server of servers) await server.inSync();
   return {
     servers,
     nodes: servers.map(({ port }) => ({ host: '127.0.0.1', port })),
     stop: () => Promise.all(servers.map((server) => server.stop())),
+  };
+}
+
+/** A master named `main`, its replica, and a Sentinel that watches them. */
+export async function startSentinel({ downAfterMs = 1000 } = {}) {
+  const master = await RedisServer.start();
+  const replica = await RedisServer.start([`replicaof 127.0.0.1 ${master.port}`]);
+  await replica.inSync();
+  const sentinel = await RedisServer.start(
+    [
+      `sentinel monitor main 127.0.0.1 ${master.port} 1`,
+      `sentinel down-after-milliseconds main ${downAfterMs}`,
+      'sentinel failover-timeout main 3000',
+    ],
+    ['--sentinel'],
+  );
+  await until(async () =>
+    /link-status\nok/.test(await sentinel.cli('sentinel', 'replicas', 'main')),
+  );
+  return {
+    master,
+    replica,
+    sentinel,
+    options: { name: 'main', sentinels: [{ host: '127.0.0.1', port: sentinel.port }] },
+    stop: () => Promise.all([sentinel, replica, master].map((server) => server.stop())),
   };
 }

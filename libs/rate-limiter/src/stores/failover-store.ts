@@ -13,6 +13,15 @@ import { MemoryStore } from './memory/memory-store.js';
 
 const PROBE_MS = 250;
 const MAX_POSTPONED = 10_000;
+/** All at once, a long backlog of corrections would itself miss the store's deadline. */
+const REPLAY_STEP = 100;
+
+/** A settlement, reset or block. */
+interface Correction {
+  make: () => unknown;
+  /** Whether making it twice does no harm. */
+  isRepeatable: boolean;
+}
 
 /**
  * Keeps answering when a store fails. The first fault opens the breaker: calls then follow their
@@ -22,10 +31,11 @@ export class FailoverStore implements RateLimitStore {
   readonly clock: Clock;
   readonly local: MemoryStore;
   private readonly localGrants = new WeakSet<Verdict>();
-  /** Corrections that never left the process, to be made when the store is back. */
-  private postponed: (() => unknown)[] = [];
+  /** To be made, in order, when the store is back. */
+  private readonly postponed: Correction[] = [];
   private downSince: number | undefined;
   private cancelProbe: (() => void) | undefined;
+  private opening: Promise<void> | undefined;
   private closed = false;
 
   constructor(
@@ -53,16 +63,11 @@ export class FailoverStore implements RateLimitStore {
   adjust(claim: Claim, grant: Verdict, amounts: readonly number[]): MaybePromise<Verdict> {
     if (this.localGrants.has(grant))
       return this.markLocal(this.local.adjust(claim, grant, amounts));
-    return this.ask(
-      () => this.shared.adjust(claim, grant, amounts),
-      (error) => {
-        // One that was sent may yet be carried out, and must not count twice.
-        if (!error || error instanceof StoreUnreachableError) {
-          this.postpone(() => this.adjust(claim, grant, amounts));
-        }
-        return grant;
-      },
-    );
+    const make = () => this.shared.adjust(claim, grant, amounts);
+    return this.ask(make, (error) => {
+      this.postpone({ make, isRepeatable: false }, error);
+      return grant;
+    });
   }
 
   release(claim: Claim, grant: Verdict): MaybePromise<void> {
@@ -80,19 +85,19 @@ export class FailoverStore implements RateLimitStore {
       () => this.shared.block(owner, durationMs),
       () => {
         this.local.block(owner, durationMs);
-        this.postpone(
-          () => until > this.clock.now() && this.block(owner, until - this.clock.now()),
-        );
+        const make = () => {
+          const leftMs = until - this.clock.now();
+          return leftMs > 0 && this.shared.block(owner, leftMs);
+        };
+        this.postpone({ make, isRepeatable: true });
       },
     );
   }
 
   reset(owner: Owner): MaybePromise<void> {
     this.local.reset(owner);
-    return this.ask(
-      () => this.shared.reset(owner),
-      () => this.postpone(() => this.reset(owner)),
-    );
+    const make = () => this.shared.reset(owner);
+    return this.ask(make, () => this.postpone({ make, isRepeatable: true }));
   }
 
   /** Whether the store takes a write now. */
@@ -103,18 +108,23 @@ export class FailoverStore implements RateLimitStore {
     );
   }
 
-  async open(): Promise<void> {
-    await this.call(
-      () => this.shared.open?.(),
-      () => {},
-    );
+  open(): Promise<void> {
+    const open = async () => this.shared.open?.();
+    return (this.opening ??= open().catch((error) => this.trip(error)));
   }
 
   async close(): Promise<void> {
+    if (this.closed) return;
     this.closed = true;
     this.cancelProbe?.();
     this.local.clear();
-    await this.shared.close?.();
+    const lost = this.postponed.splice(0).length;
+    if (lost > 0) {
+      this.reporter.log.warn(
+        `Closed during an outage. Settlements, resets and blocks lost: ${lost}.`,
+      );
+    }
+    if (this.opening) await this.shared.close?.();
   }
 
   private ask<T>(request: () => MaybePromise<T>, instead: (error?: unknown) => T): MaybePromise<T> {
@@ -123,8 +133,13 @@ export class FailoverStore implements RateLimitStore {
   }
 
   private call<T>(request: () => MaybePromise<T>, instead: (error: unknown) => T): MaybePromise<T> {
+    // A limiter can be used before its app is initialised, or in a test's app that never is.
+    if (!this.opening && !this.closed) void this.open();
+    const wasDown = this.downSince !== undefined;
     const fail = (error: unknown) => {
-      this.trip(error);
+      // A call made in one outage may fail after its end, and must not start another.
+      if (wasDown) this.reporter.measurements.emit({ type: 'storeFailed' });
+      else this.trip(error);
       return instead(error);
     };
     try {
@@ -166,12 +181,14 @@ export class FailoverStore implements RateLimitStore {
     return verdict;
   }
 
-  private postpone(correction: () => unknown): void {
+  private postpone(correction: Correction, error?: unknown): void {
+    if (error !== undefined && !mayRetry(correction, error)) return;
     if (this.postponed.length < MAX_POSTPONED) this.postponed.push(correction);
-    else
+    else {
       this.reporter.problem(
         'A settlement, reset or block was dropped, as too many wait for the store',
       );
+    }
   }
 
   private trip(error: unknown): void {
@@ -189,22 +206,37 @@ export class FailoverStore implements RateLimitStore {
   }
 
   private probeSoon(): void {
-    const probe = async () => {
-      const isUp = await this.isUp();
-      if (this.closed) return;
-      if (isUp) this.recover();
-      else this.probeSoon();
-    };
-    this.cancelProbe = systemClock.schedule(PROBE_MS, () => void probe());
+    this.cancelProbe = systemClock.schedule(PROBE_MS, () => void this.tryToRecover());
   }
 
-  private recover(): void {
+  /** The breaker closes only after the last correction, so that no new call overtakes one. */
+  private async tryToRecover(): Promise<void> {
+    let isUp = await this.isUp();
+    while (isUp && this.postponed.length > 0) isUp = await this.replayStep();
+    if (this.closed) return;
+    if (!isUp) return this.probeSoon();
     const downMs = systemClock.now() - this.downSince!;
     this.downSince = undefined;
-    const corrections = this.postponed;
-    this.postponed = [];
-    for (const correct of corrections) correct();
     this.reporter.log.log(`The store is back after ${downMs} ms.`);
     this.reporter.events.emit({ type: 'storeUp', downMs });
   }
+
+  /** Makes the oldest corrections, and tells whether the store took them all. */
+  private async replayStep(): Promise<boolean> {
+    const failed: Correction[] = [];
+    let isUp = true;
+    const replay = async (correction: Correction) =>
+      await this.call(correction.make, (error) => {
+        isUp = false;
+        if (mayRetry(correction, error)) failed.push(correction);
+      });
+    await Promise.all(this.postponed.splice(0, REPLAY_STEP).map(replay));
+    this.postponed.unshift(...failed);
+    return isUp;
+  }
+}
+
+/** A settlement that may have reached the store must not count twice. */
+function mayRetry({ isRepeatable }: Correction, error: unknown): boolean {
+  return isRepeatable || error instanceof StoreUnreachableError;
 }

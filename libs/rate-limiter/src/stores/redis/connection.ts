@@ -3,7 +3,13 @@ import { StoreUnreachableError } from '../../engine/store.js';
 import { withDeadline } from './deadline.js';
 import { SCRIPT } from './lua/index.js';
 
-const FIRST_CONNECT_MS = 2000;
+const CONNECT_MS = 2000;
+const SILENCE_MS = 5000;
+const RETRY_MS = 250;
+const LOST = 'connection lost';
+
+/** Errors that Redis can only give before a script's first write. */
+const REFUSAL = /\b(OOM|READONLY|MISCONF|NOREPLICAS|LOADING|BUSY|MASTERDOWN|CLUSTERDOWN|NOPERM)\b/;
 
 type Client = (Redis | Cluster) & {
   sluice(keyCount: number, keys: string[], argument: string): Promise<number[]>;
@@ -26,42 +32,57 @@ export class Connection {
     client.on('error', (error: Error & { code?: string }) => {
       this.lastError = error.message || (error.code ?? error.name);
     });
-    client.on('ready', () => (this.lastError = 'connection lost'));
+    client.on('ready', () => (this.lastError = LOST));
+    if (client.isCluster) client.on('+node', dropTimerOnClose);
+    else dropTimerOnClose(client as Redis);
     const attempt = new Promise((resolve) => {
       for (const event of ['ready', 'error', 'close']) client.once(event, resolve);
     });
     const end = () => void (this.isFirstAttempt = false);
-    this.firstAttempt = withDeadline(attempt, Math.max(timeoutMs, FIRST_CONNECT_MS)).then(end, end);
+    this.firstAttempt = withDeadline(attempt, Math.max(timeoutMs, CONNECT_MS)).then(end, end);
   }
 
+  /** Runs the script. After a `StoreUnreachableError` it is certain that nothing was written. */
   run(keys: string[], argument: string): Promise<number[]> {
-    return this.send(() => this.client.sluice(keys.length, keys, argument));
+    const { client, timeoutMs } = this;
+    if (client.status === 'ready') {
+      return withDeadline(client.sluice(keys.length, keys, argument), timeoutMs).catch(explain);
+    }
+    if (!this.isFirstAttempt) return Promise.reject(new StoreUnreachableError(this.lastError));
+    return withDeadline(this.firstAttempt, timeoutMs).then(
+      () => this.run(keys, argument),
+      () => Promise.reject(new StoreUnreachableError('still connecting')),
+    );
   }
 
-  /** Writes a key that expires at once. `PING` would pass on a full or read-only server. */
-  async probe(key: string): Promise<void> {
-    try {
-      await this.send(() => this.client.set(key, '', 'PX', 1000));
-    } catch (error) {
-      // A dead node can't say that its slots have moved.
-      if ('refreshSlotsCache' in this.client && this.client.status === 'ready')
-        this.client.refreshSlotsCache();
-      throw error;
-    }
+  /** Looks for a way out of an outage where ioredis would not by itself. */
+  mend(): void {
+    const { client } = this;
+    // It gives up for good if Sentinel announces a new master while it is asking for one.
+    if (client.status === 'end') client.connect().catch(() => {});
+    // A dead node can't say that its slots have moved.
+    else if (client.status === 'ready' && isCluster(client)) client.refreshSlotsCache();
   }
 
   close(): void {
     this.client.disconnect();
   }
+}
 
-  private send<T>(command: () => Promise<T>): Promise<T> {
-    if (this.client.status === 'ready') return withDeadline(command(), this.timeoutMs);
-    if (!this.isFirstAttempt) return Promise.reject(new StoreUnreachableError(this.lastError));
-    return withDeadline(this.firstAttempt, this.timeoutMs).then(
-      () => this.send(command),
-      () => Promise.reject(new StoreUnreachableError('still connecting')),
-    );
-  }
+function explain(error: Error): never {
+  if (REFUSAL.test(error.message)) throw new StoreUnreachableError(error.message);
+  // These two messages advise on options that are ours to set. The first call was never sent.
+  if (error.message.includes('enableOfflineQueue')) throw new StoreUnreachableError(LOST);
+  throw error.name === 'MaxRetriesPerRequestError' ? new Error(LOST) : error;
+}
+
+/** ioredis 5 leaves a lost socket's `socketTimeout` running, which then destroys the next socket. */
+function dropTimerOnClose(node: Redis): void {
+  const internals = node as unknown as { socketTimeoutTimer?: NodeJS.Timeout };
+  node.on('close', () => {
+    clearTimeout(internals.socketTimeoutTimer);
+    internals.socketTimeoutTimer = undefined;
+  });
 }
 
 export function isCluster(source: string | Redis | Cluster): source is Cluster {
@@ -69,21 +90,26 @@ export function isCluster(source: string | Redis | Cluster): source is Cluster {
 }
 
 function connect(source: string | Redis | Cluster, timeoutMs: number): Redis | Cluster {
-  const backOff = (attempt: number) => Math.min(50 * attempt, 500);
-  // By default ioredis holds commands while it is offline, and sends unanswered ones again.
-  const common = { lazyConnect: false, enableOfflineQueue: false, enableAutoPipelining: false };
+  const backOff = (attempt: number) => Math.min(50 * attempt, RETRY_MS);
+  const common = { lazyConnect: false, enableAutoPipelining: false };
+  // By default ioredis sends unanswered commands again, and waits for ever on a silent socket.
   const node = {
     autoResendUnfulfilledCommands: false,
     maxRetriesPerRequest: 0,
     commandTimeout: undefined,
-    connectTimeout: Math.max(FIRST_CONNECT_MS, timeoutMs),
-    socketTimeout: Math.max(5000, 2 * timeoutMs),
+    connectTimeout: Math.max(CONNECT_MS, timeoutMs),
+    socketTimeout: Math.max(SILENCE_MS, 2 * timeoutMs),
     disconnectTimeout: 100,
+    maxLoadingRetryTime: RETRY_MS,
     stringNumbers: false,
   } satisfies RedisOptions;
   if (isCluster(source)) {
     return source.duplicate([], {
       ...common,
+      // A node is connected at its first command, and those that follow must wait for that.
+      // They fail with the attempt, as a node never retries.
+      enableOfflineQueue: true,
+      clusterNodeRetryStrategy: null,
       scaleReads: 'master',
       retryDelayOnFailover: 0,
       retryDelayOnClusterDown: 0,
@@ -94,7 +120,10 @@ function connect(source: string | Redis | Cluster, timeoutMs: number): Redis | C
   const options = {
     ...common,
     ...node,
+    enableOfflineQueue: false,
     retryStrategy: backOff,
+    role: 'master',
+    sentinelCommandTimeout: node.connectTimeout,
     sentinelRetryStrategy: backOff,
     failoverDetector: true,
     // A demoted master stays connected. Connecting anew finds its successor.

@@ -49,8 +49,14 @@ export class LeaseKeeper {
     for (const lease of this.held.values()) this.send('renew', lease).catch(ignore);
   }
 
-  close(): void {
+  releaseAll(): void {
     for (const grant of this.held.keys()) this.release(grant).catch(ignore);
+    this.catchUp();
+  }
+
+  /** Stops trying. What has not been given back is left to expire. */
+  close(): void {
+    this.unreleased.clear();
     this.cancelRenewal?.();
     this.cancelRenewal = undefined;
   }

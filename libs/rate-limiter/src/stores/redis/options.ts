@@ -48,10 +48,24 @@ function readUrl(value: unknown): string {
   const url = typeof value === 'string' ? value.trim() : '';
   // ioredis turns TLS on only for a scheme in lower case.
   const scheme = /^rediss?:\/\/(?=.)/i.exec(url)?.[0].toLowerCase();
-  if (scheme && URL.canParse(url)) return scheme + url.slice(scheme.length);
+  if (scheme && URL.canParse(url)) return checkUrl(scheme + url.slice(scheme.length));
   // A URL may hold a password, so it is never quoted.
   const found = url ? 'text of another form' : 'nothing';
   throw new SettingError(`expected "redis://host:port" or "rediss://host:port", but got ${found}.`);
+}
+
+/** ioredis would ignore the first mistake, and report the second as an outage. */
+function checkUrl(url: string): string {
+  const { pathname, username, password } = new URL(url);
+  if (!/^\/?\d*$/.test(pathname)) {
+    throw new SettingError('the path must be a database number, as in "redis://host:6379/2".');
+  }
+  try {
+    decodeURIComponent(`${username}:${password}`);
+  } catch {
+    throw new SettingError('the user and password must be percent-encoded: write "%" as "%25".');
+  }
+  return url;
 }
 
 function readClient(value: unknown): Redis | Cluster {

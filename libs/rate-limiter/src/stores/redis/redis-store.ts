@@ -14,6 +14,8 @@ import { probeKey, recordKey } from './key-names.js';
 import { LeaseKeeper } from './lease-keeper.js';
 import { readRedisOptions, type RedisStoreOptions } from './options.js';
 
+const PROBE_TTL_MS = 1000;
+
 /** Counts in Redis or Valkey, shared by every process that uses the same server and prefix. */
 export class RedisStore implements RateLimitStore {
   readonly clock: Clock;
@@ -22,6 +24,8 @@ export class RedisStore implements RateLimitStore {
   #connection: Connection | undefined;
   private readonly isCluster: boolean;
   private readonly batcher: Batcher;
+  /** Probes travel apart: a full Redis lets a script write on once a release has begun it. */
+  private readonly probes: Batcher;
   private readonly leases: LeaseKeeper;
   private apps = 0;
   private isClosed = false;
@@ -32,7 +36,13 @@ export class RedisStore implements RateLimitStore {
     this.#options = readRedisOptions(options);
     this.clock = options.clock ?? systemClock;
     this.isCluster = isCluster(this.#options.source);
-    this.batcher = new Batcher(this.isCluster, (batch) => this.run(batch));
+    this.batcher = new Batcher(this.isCluster, (batch) =>
+      this.run(batch).catch((error) => {
+        this.failedKey = batch.keys[0];
+        throw error;
+      }),
+    );
+    this.probes = new Batcher(this.isCluster, (batch) => this.run(batch));
     this.leases = new LeaseKeeper(this.clock, this.#options.leaseTtlMs, (name, lease) =>
       this.batcher.add(name, [lease]),
     );
@@ -71,10 +81,19 @@ export class RedisStore implements RateLimitStore {
     await this.batcher.add('reset', [{ key: recordKey(this.#options.prefix, owner) }]);
   }
 
+  /** Writes by the script, as calls do. `PING` would pass on a full or read-only server. */
   async probe(): Promise<void> {
-    await this.connection().probe(probeKey(this.#options.prefix, this.failedKey));
-    if (this.failedKey !== undefined) this.leases.catchUp();
-    this.failedKey = undefined;
+    const { failedKey } = this;
+    const key = probeKey(this.#options.prefix, failedKey);
+    try {
+      await this.probes.add('block', [{ key, detail: PROBE_TTL_MS }]);
+    } catch (error) {
+      this.#connection?.mend();
+      throw error;
+    }
+    if (failedKey === undefined) return;
+    if (this.failedKey === failedKey) this.failedKey = undefined;
+    this.leases.catchUp();
   }
 
   /** Connects, and throws if the first attempt fails. It goes on trying either way. */
@@ -89,9 +108,13 @@ export class RedisStore implements RateLimitStore {
   async close(): Promise<void> {
     this.apps = Math.max(0, this.apps - 1);
     if (this.apps > 0) return;
-    this.leases.close();
+    // Calls under way may yet be granted permits.
     await this.batcher.drain();
     if (this.apps > 0) return;
+    this.leases.releaseAll();
+    await this.batcher.drain();
+    if (this.apps > 0) return;
+    this.leases.close();
     this.isClosed = true;
     this.#connection?.close();
     this.#connection = undefined;
@@ -132,30 +155,25 @@ export class RedisStore implements RateLimitStore {
       ),
     );
     const failure = results.find((result) => result.status === 'rejected');
-    if (!failure) return undone;
-    undone.catch(() => {});
-    throw failure.reason;
+    if (failure) throw failure.reason;
+    return undone;
   }
 
   private async undo(claim: Claim, grant: Verdict): Promise<Verdict> {
     const amounts = claim.limits.map((limit) =>
       isConcurrency(limit) ? 0 : -chargeFor(limit, claim.cost),
     );
-    const [, verdict] = await Promise.all([
+    const [, undone] = await Promise.allSettled([
       this.release(claim, grant),
       this.adjust(claim, grant, amounts),
     ]);
-    return { ...verdict, granted: false };
+    // The refusal stands even if this node has just failed.
+    return { ...(undone.status === 'fulfilled' ? undone.value : grant), granted: false };
   }
 
   private async run(batch: Batch): Promise<number[]> {
     const now = this.clock === systemClock ? -1 : this.clock.now();
-    try {
-      return await this.connection().run(batch.keys, batch.argument(now, this.#options.leaseTtlMs));
-    } catch (error) {
-      this.failedKey = batch.keys[0];
-      throw error;
-    }
+    return await this.connection().run(batch.keys, batch.argument(now, this.#options.leaseTtlMs));
   }
 
   private connection(): Connection {

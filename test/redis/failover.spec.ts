@@ -1,0 +1,105 @@
+import { jest } from '@jest/globals';
+import { Cluster, Redis } from 'ioredis';
+import { Cluster as Cluster5, Redis as Redis5 } from 'ioredis5';
+import { concurrency, fixedWindow } from 'nestjs-sluice';
+import { RedisStore } from 'nestjs-sluice/redis';
+import {
+  describeWithRedis,
+  RedisServer,
+  startCluster,
+  startSentinel,
+} from '../support/redis-server.js';
+import { until } from '../support/until.js';
+import { forThisTest, remaining, SHORT_TIMEOUT, startOn, traffic } from './support.js';
+
+jest.setTimeout(60_000);
+
+const LIMIT = 1_000_000;
+const KEYS = Array.from({ length: 24 }, (_, n) => `key${n}`);
+const policies = {
+  // Refusing during the outage shows which calls Redis had confirmed.
+  test: { limits: fixedWindow(`${LIMIT}/day`), onStoreFailure: 'reject' },
+  permit: concurrency(1),
+};
+
+/** Starts an app that holds a permit and is under traffic. `check` is for after the failover. */
+async function startUnderTraffic(client) {
+  const prefix = `${client instanceof Redis || client instanceof Cluster ? 6 : 5}:`;
+  const store = new RedisStore({ client, prefix, timeout: SHORT_TIMEOUT });
+  const app = await startOn(store, policies);
+  const permit = await app.limiter('permit').tryAcquire('key');
+  const calls = traffic((n) => app.limiter().tryAcquire(KEYS[n % KEYS.length]));
+  await calls.more(50);
+  const eventsBefore = app.events.length;
+
+  return async function check() {
+    await until(() => app.events.length > eventsBefore);
+    await app.recovered();
+    await calls.more(50);
+    const leases = await calls.stop();
+    const left = await Promise.all(KEYS.map((key) => remaining(app.limiter(), key)));
+    const charged = left.reduce((sum, each) => sum + LIMIT - each, 0);
+
+    expect(new Set(leases.map((lease) => lease.reason))).toEqual(new Set([undefined, 'storeDown']));
+    expect(leases.slice(-KEYS.length).every((lease) => lease.acquired)).toBe(true);
+    expect(charged).toBeGreaterThan(75);
+    expect(charged).toBeLessThan(leases.length);
+    expect(app.events.at(-1).type).toBe('storeUp');
+    expect(await remaining(app.limiter('permit'))).toBe(0);
+    permit.release();
+    expect(await remaining(app.limiter('permit'))).toBe(1);
+  };
+}
+
+/** Runs a scenario with a killed master and with a frozen one, side by side as both mostly wait. */
+async function killedAndFrozen(scenario) {
+  await Promise.all(['kill', 'freeze'].map(scenario));
+}
+
+describeWithRedis('a failover under traffic, on ioredis 5 and 6', () => {
+  const viaSentinel = (options) =>
+    Promise.all(
+      [Redis, Redis5].map((Client) =>
+        startUnderTraffic(new Client({ ...options, lazyConnect: true })),
+      ),
+    );
+
+  it('follows Sentinel', () =>
+    killedAndFrozen(async (fault) => {
+      const { master, replica, options } = await forThisTest(startSentinel());
+      const checks = await viaSentinel(options);
+      await master[fault]();
+      await until(() => replica.isMaster());
+      await Promise.all(checks.map((check) => check()));
+    }));
+
+  it('follows Sentinel while another is frozen, even from a client for replicas', async () => {
+    const { master, sentinel, options } = await forThisTest(startSentinel({ downAfterMs: 30_000 }));
+    const other = await forThisTest(
+      RedisServer.start([`sentinel monitor main 127.0.0.1 ${master.port} 2`], ['--sentinel']),
+    );
+    const sentinels = [{ host: '127.0.0.1', port: other.port }, ...options.sentinels];
+    const checks = await viaSentinel({ ...options, sentinels, role: 'slave' });
+    other.freeze();
+    await master.kill();
+    // The announcement comes while the clients are still waiting for the frozen Sentinel.
+    await sentinel.cli('sentinel', 'failover', 'main');
+    await Promise.all(checks.map((check) => check()));
+  });
+
+  it('follows a Cluster', () =>
+    killedAndFrozen(async (fault) => {
+      const { servers, nodes } = await forThisTest(
+        startCluster({ replicas: 1, nodeTimeoutMs: 1000 }),
+      );
+      const checks = await Promise.all(
+        [Cluster, Cluster5].map((Client) =>
+          startUnderTraffic(new Client(nodes, { lazyConnect: true })),
+        ),
+      );
+      // Both apps have keys on every master.
+      const roles = await Promise.all(servers.map((server) => server.isMaster()));
+      await servers[roles.indexOf(true)][fault]();
+      await Promise.all(checks.map((check) => check()));
+    }));
+});

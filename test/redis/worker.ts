@@ -1,0 +1,58 @@
+import { execFile, fork } from 'node:child_process';
+import { once } from 'node:events';
+import { cpSync, mkdtempSync, rmSync, symlinkSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { fileURLToPath } from 'node:url';
+import { promisify } from 'node:util';
+import { afterTest } from './support.js';
+
+const root = fileURLToPath(new URL('../..', import.meta.url));
+
+let folder;
+
+/**
+ * Builds a copy of the package for workers to import by name. The repository's own `dist` could
+ * be stale, or be replaced by a build while they load it.
+ */
+export async function buildPackage() {
+  folder = mkdtempSync(join(tmpdir(), 'sluice-package-'));
+  cpSync(join(root, 'package.json'), join(folder, 'package.json'));
+  cpSync(join(root, 'test/redis/workers'), folder, { recursive: true });
+  symlinkSync(join(root, 'node_modules'), join(folder, 'node_modules'));
+  const tsc = 'node_modules/typescript/bin/tsc -p libs/rate-limiter/tsconfig.lib.json';
+  const flags = ['--noCheck', '--declaration', 'false', '--outDir', join(folder, 'dist/esm')];
+  await promisify(execFile)(process.execPath, [...tsc.split(' '), ...flags], { cwd: root });
+}
+
+export function removePackage() {
+  rmSync(folder, { recursive: true });
+}
+
+/** Starts `workers/app.js`, and waits until its app has started. */
+export async function startWorker(setup, env) {
+  const child = fork(join(folder, 'app.js'), [JSON.stringify(setup)], {
+    execArgv: [],
+    env: { ...process.env, ...env },
+  });
+  const exit = once(child, 'exit').then(([code]) => code);
+  const kill = () => (child.kill('SIGKILL'), exit);
+  afterTest(kill);
+  const answer = () =>
+    Promise.race([
+      once(child, 'message').then(([{ result }]) => result),
+      exit.then((code) => Promise.reject(new Error(`The worker exited with ${code}`))),
+    ]);
+  const ask = (...command) => (child.send(command), answer());
+  await answer();
+  return {
+    ask,
+    kill,
+    /** Closes the app, and gives the exit code once nothing keeps the process alive. */
+    async close() {
+      await ask('close');
+      child.disconnect();
+      return exit;
+    },
+  };
+}
