@@ -36,7 +36,11 @@ class Server {
     }
   }
 
-  async load(ms: number) {
+  async warmUp(requests: number): Promise<void> {
+    while (this.answered < requests) await this.load(480);
+  }
+
+  private async load(ms: number) {
     const load = await wrk(this.url, ms);
     assert.equal(load.refused, this.setup === SPENT ? load.requests : 0, this.label);
     this.answered += load.requests;
@@ -93,11 +97,11 @@ async function* compareOn(
     pairs.push(['rejected', new Server('rejecting', 'nestjs-sluice', SPENT), throttler, 1.4]);
   }
 
-  // wrk looks up every 100 ms to see if it should stop, so these last 200 and 300 ms.
-  const [rounds, roundMs, warmUpMs] = quick ? [2, 180, 280] : [19, 280, 1500];
+  // wrk looks up every 100 ms to see if it should stop, so a round lasts 200 or 300 ms.
+  const [rounds, roundMs, warmUpRequests] = quick ? [3, 180, 5000] : [15, 280, 20_000];
   const servers = [...new Set(pairs.flatMap(([, subject, baseline]) => [subject, baseline]))];
   await Promise.all(servers.map((server) => server.start(platform)));
-  for (const server of servers) await server.load(warmUpMs);
+  for (const server of servers) await server.warmUp(warmUpRequests);
   await interleave(servers, rounds, (server) => server.round(roundMs));
   for (const server of servers) await server.checkAndStop();
 
