@@ -1,0 +1,30 @@
+import { Controller, Get, Module } from '@nestjs/common';
+import {
+  CurrentLease,
+  EnableRateLimiting,
+  fixedWindow,
+  InjectRateLimiter,
+  RateLimiterModule,
+  type Lease,
+  type RateLimiter,
+} from 'nestjs-sluice';
+
+@Controller()
+export class AppController {
+  constructor(@InjectRateLimiter('api') private readonly limiter: RateLimiter) {}
+
+  @Get()
+  @EnableRateLimiting('api')
+  get(@CurrentLease() lease: Lease) {
+    return { remaining: lease.remaining, acquired: this.limiter.statistics().acquired };
+  }
+}
+
+@Module({
+  imports: [RateLimiterModule.forRoot({ policies: { api: fixedWindow('2/hour') } })],
+  controllers: [AppController],
+})
+export class AppModule {}
+
+// @ts-expect-error The types are real ones, and know the options.
+export const misspelt = () => RateLimiterModule.forRoot({ polices: {} });

@@ -1,0 +1,189 @@
+import { execFile } from 'node:child_process';
+import { cpSync, existsSync, mkdtempSync, readdirSync, readFileSync } from 'node:fs';
+import { renameSync, rmSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { fileURLToPath } from 'node:url';
+import { hasRedis, RedisServer } from '../support/redis-server.js';
+
+// These tests take dist/ as it is, and need the npm registry.
+
+const TIMEOUT_MS = 300_000;
+const OPTIONAL_PACKAGES = [
+  ...[
+    'microservices',
+    'platform-fastify',
+    'platform-socket.io',
+    'platform-ws',
+    'swagger',
+    'terminus',
+    'websockets',
+  ].map((name) => `@nestjs/${name}@11`),
+  '@types/ws@8',
+  'ioredis@5',
+  'socket.io-client@4',
+  'ws@8',
+];
+
+const here = fileURLToPath(new URL('.', import.meta.url));
+const root = join(here, '../..');
+const manifestIn = (folder) => JSON.parse(readFileSync(join(folder, 'package.json'), 'utf8'));
+
+/** Gives a command's output, or throws all that it printed. */
+function run(cwd, command, args, env = {}) {
+  const options = { cwd, env: { ...process.env, ...env }, timeout: TIMEOUT_MS };
+  return new Promise((resolve, reject) =>
+    execFile(command, args, options, (error, stdout) =>
+      error ? reject(new Error(error.message + stdout)) : resolve(stdout.trim()),
+    ),
+  );
+}
+
+const runBin = (cwd, name, args, env?) => run(cwd, join(cwd, 'node_modules/.bin', name), args, env);
+const install = (app, ...packages) =>
+  run(app, 'npm', [
+    'install',
+    '--ignore-scripts',
+    '--prefer-offline',
+    '--no-audit',
+    '--no-fund',
+    ...packages,
+  ]);
+
+/** An app's specs are kept as `*.check.ts`, out of the reach of this repository's jest. */
+function addSources(app, folder) {
+  const src = join(app, 'src');
+  cpSync(join(here, folder), src, { recursive: true });
+  for (const name of readdirSync(src)) {
+    renameSync(join(src, name), join(src, name.replace('.check.ts', '.spec.ts')));
+  }
+}
+
+async function passedTests(app, env?) {
+  const output = await runBin(
+    app,
+    'jest',
+    ['--json', '-i', '--forceExit', '--testTimeout=20000'],
+    env,
+  );
+  return JSON.parse(output).numPassedTests;
+}
+
+let workspace;
+let tarball;
+let packedFiles;
+
+beforeAll(async () => {
+  workspace = mkdtempSync(join(tmpdir(), 'nestjs-sluice-'));
+  const pack = ['pack', '--ignore-scripts', '--json', '--pack-destination', workspace];
+  const [{ filename, files }] = JSON.parse(await run(root, 'npm', pack));
+  tarball = join(workspace, filename);
+  packedFiles = files.map(({ path }) => path);
+}, TIMEOUT_MS);
+
+afterAll(() => rmSync(workspace, { recursive: true, force: true }), TIMEOUT_MS);
+
+describe('the tarball', () => {
+  test('holds only the library', () => {
+    const sourceOf = (path) =>
+      path.replace(/^dist\/(?:esm|cjs)\/(.*?)\.(?:js|d\.ts)$/, 'libs/rate-limiter/src/$1.ts');
+    const isCode = (path) =>
+      sourceOf(path) !== path && !path.includes('.spec.') && existsSync(join(root, sourceOf(path)));
+    const isProse = (path) => ['README.md', 'CHANGELOG.md'].includes(path);
+    expect(packedFiles).toEqual(expect.arrayContaining(['dist/esm/index.js', 'dist/cjs/index.js']));
+    expect(packedFiles.filter((path) => !isCode(path) && !isProse(path)).sort()).toEqual([
+      'LICENSE',
+      'dist/cjs/package.json',
+      'package.json',
+    ]);
+  });
+
+  test(
+    'passes publint',
+    async () => {
+      expect(await runBin(root, 'publint', [tarball, '--strict'])).toContain('All good');
+    },
+    TIMEOUT_MS,
+  );
+
+  test(
+    'has the right types under every module resolution',
+    async () => {
+      expect(await runBin(root, 'attw', [tarball])).toContain('No problems found');
+    },
+    TIMEOUT_MS,
+  );
+});
+
+/** Sets the app up before its block's tests, and adds the checks that both apps share. */
+function installedApp(name, nestVersion) {
+  const folder = () => join(workspace, name);
+
+  beforeAll(async () => {
+    for (const file of ['package.json', 'tsconfig.json']) {
+      cpSync(join(here, name, file), join(folder(), file));
+    }
+    addSources(folder(), 'common');
+    addSources(folder(), `${name}/src`);
+    await install(folder(), tarball);
+    // With no optional peer there, the library's own declarations have to check as well.
+    await runBin(folder(), 'tsc', ['--skipLibCheck', 'false']);
+  }, TIMEOUT_MS);
+
+  test('has its version of Nest, and no optional peer', () => {
+    const modules = join(folder(), 'node_modules');
+    expect(parseInt(manifestIn(join(modules, '@nestjs/core')).version)).toBe(nestVersion);
+    const peers = Object.keys(manifestIn(root).peerDependenciesMeta);
+    expect(peers.filter((peer) => existsSync(join(modules, peer)))).toEqual([]);
+  });
+
+  test(
+    'boots, returns a 429 and exits',
+    async () => {
+      expect(await run(folder(), process.execPath, ['dist/main.js'])).toBe('200,200,429');
+    },
+    TIMEOUT_MS,
+  );
+
+  return folder;
+}
+
+describe('a Nest 12 ESM app', () => {
+  const app = installedApp('nest12', 12);
+
+  test(
+    'uses the testing kit and the client',
+    async () => {
+      expect(await run(app(), process.execPath, ['dist/with-kit.js'])).toBe('200,200,429,200');
+    },
+    TIMEOUT_MS,
+  );
+});
+
+describe('a Nest 11 CommonJS app', () => {
+  const app = installedApp('nest11', 11);
+
+  test(
+    'uses the testing kit and the client under its default jest',
+    async () => {
+      expect(await passedTests(app())).toBe(1);
+    },
+    TIMEOUT_MS,
+  );
+
+  test(
+    'compiles and works with the optional packages',
+    async () => {
+      await install(app(), ...OPTIONAL_PACKAGES);
+      addSources(app(), 'nest11/optional');
+      await runBin(app(), 'tsc', ['--noEmit']);
+      const redis = hasRedis ? await RedisServer.start() : undefined;
+      try {
+        expect(await passedTests(app(), { TEST_REDIS_URL: redis?.url })).toBe(redis ? 19 : 18);
+      } finally {
+        await redis?.stop();
+      }
+    },
+    TIMEOUT_MS,
+  );
+});
