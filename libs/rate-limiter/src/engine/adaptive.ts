@@ -16,8 +16,10 @@ import { andThen, type MaybePromise } from './maybe-promise.js';
 /** A `limits` function with this member can be checked at start-up. */
 export const CHECK = Symbol.for('nestjs-sluice:check');
 
-/** The member of a context that holds the store's clock. */
-export const CLOCK = Symbol.for('nestjs-sluice:clock');
+/** The member of a context that holds the store's clock, and the policy's place for messages. */
+export const HOST = Symbol.for('nestjs-sluice:host');
+
+type Hosted = { [HOST]?: { clock: Clock; place: string } };
 
 const SAMPLE_MS = 100;
 const TARGET_LOAD = 0.8;
@@ -43,13 +45,19 @@ export function adaptive<C extends Context = Context>(
   let controller: LoadController | undefined;
   const control = () => (controller ??= within('adaptive', () => new LoadController(options)));
 
-  const scaledLimits = (context: C & { [CLOCK]?: Clock }) =>
-    andThen(control().scaleAt((context[CLOCK] ?? systemClock).now()), (scale) =>
-      andThen(typeof limits === 'function' ? limits(context) : limits, (full) => {
-        const scaled = toDefinitions(full).map((limit) => ({ ...limit, [SCALE]: scale }));
-        return scaled as unknown as Limits;
-      }),
+  const scaledLimits = (context: C & Hosted) => {
+    const { clock, place } = context[HOST] ?? { clock: systemClock, place: 'adaptive' };
+    const scaleAll = (full: unknown, scale: number) =>
+      within(place, () => toDefinitions(full)).map((limit) => ({
+        ...limit,
+        [SCALE]: scale,
+      })) as unknown as Limits;
+    return andThen(control().scaleAt(clock.now(), place), (scale) =>
+      andThen(typeof limits === 'function' ? limits(context) : limits, (full) =>
+        scaleAll(full, scale),
+      ),
     );
+  };
   return Object.assign(scaledLimits, {
     [CHECK](policy: string) {
       control();
@@ -71,11 +79,11 @@ class LoadController {
     this.signal = optional(options, 'signal', readFunction<() => unknown>) ?? eventLoopLoad();
   }
 
-  scaleAt(now: number): MaybePromise<number> {
+  scaleAt(now: number, place: string): MaybePromise<number> {
     const samples = Math.abs(now - (this.sampledAt ?? now - SAMPLE_MS)) / SAMPLE_MS;
     if (samples < 1) return this.scale;
     this.sampledAt = now;
-    return andThen(this.signal(), (load) => this.steer(load, samples));
+    return andThen(this.signal(), (load) => within(place, () => this.steer(load, samples)));
   }
 
   private steer(load: unknown, samples: number): number {

@@ -1,7 +1,7 @@
 import { compileLimits } from '../limits/compile-limits.js';
 import type { Limit } from '../limits/limit.js';
 import { SettingError, within } from '../limits/setting.js';
-import { CLOCK } from './adaptive.js';
+import { HOST } from './adaptive.js';
 import type { Clock } from './clock.js';
 import { placeOf, readCost } from './compile-policy.js';
 import { PolicyContext, type Subject } from './context.js';
@@ -62,9 +62,7 @@ export class ClaimBuilder {
     subject: Subject,
     identity?: Identity,
   ): PolicyContext {
-    const context = Object.assign(new PolicyContext(subject, policy.name, beforeAuth), {
-      [CLOCK]: this.clock,
-    });
+    const context = new PolicyContext(subject, policy.name, beforeAuth);
     if (identity) context.key = keyText(identity);
     return context;
   }
@@ -72,8 +70,10 @@ export class ClaimBuilder {
   limitsOf(policy: Policy, context: PolicyContext, cost: number): MaybePromise<readonly Limit[]> {
     const { limits, name } = policy;
     if (typeof limits !== 'function') return limits;
+    const place = `${placeOf(name)}: limits`;
+    Object.assign(context, { [HOST]: { clock: this.clock, place } });
     return andThen(limits(context), (value) =>
-      within(`${placeOf(name)}: limits`, () => compileLimits(value, name, cost)),
+      within(place, () => compileLimits(value, name, cost)),
     );
   }
 

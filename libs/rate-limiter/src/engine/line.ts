@@ -38,13 +38,12 @@ export class Line {
     const at = this.waiters.findLastIndex((other) => other.arrival < waiter.arrival) + 1;
     this.waiters.splice(at, 0, waiter);
     waiter.line = this;
-    if (waiter === this.first) this.sleep(waiter);
   }
 
   remove(waiter: Waiter): void {
     const wasFirst = waiter === this.first;
     this.waiters.splice(waiter === this.waiters.at(-1) ? -1 : this.waiters.indexOf(waiter), 1);
-    waiter.line = undefined;
+    if (waiter.line === this) waiter.line = undefined;
     if (this.waiters.length === 0) {
       this.cancelTimer?.();
       this.onEmpty();

@@ -128,6 +128,8 @@ export class WaitingRoom implements LineOwner {
     joined.add(waiter);
     left?.remove(waiter);
     if (isFull) this.turnAway(joined.waiters[0]!, 'queueFull');
+    // Permits may have come back while its refusal was on the way, with nobody in line to wake.
+    if (joined.first === waiter) joined.wake();
   }
 
   private turnAway(waiter: Waiter, reason: RejectionReason): void {

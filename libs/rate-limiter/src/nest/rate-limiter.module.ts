@@ -104,19 +104,31 @@ function optionsProviders({
 function policyProviders(policies: Record<string, unknown>, moreNames: readonly string[] = []) {
   const definitions = Object.entries(policies).flatMap(([name, definition]): Provider[] => {
     const classes = isClass(definition) ? [definition] : [];
-    const useFactory = (installer: Installer, built = definition) => installer.define(name, built);
+    const useFactory = (installer?: Installer, built = definition) =>
+      fromRoot(installer).define(name, built);
     return [
       ...classes,
-      { provide: definitionToken(name), inject: [Installer, ...classes], useFactory },
+      {
+        provide: definitionToken(name),
+        inject: [{ token: Installer, optional: true }, ...classes],
+        useFactory,
+      },
     ];
   });
   const limiters = [...Object.keys(policies), ...moreNames].map((name) => ({
     provide: getRateLimiterToken(name),
-    inject: [RateLimiterService],
-    useFactory: (service: RateLimiterService) => service.policy(name),
+    inject: [{ token: RateLimiterService, optional: true }],
+    useFactory: (service?: RateLimiterService) => fromRoot(service).policy(name),
   }));
   return {
     providers: [...definitions, ...limiters],
     exports: limiters.map(({ provide }) => provide),
   };
+}
+
+function fromRoot<T>(provider: T | undefined): T {
+  if (provider) return provider;
+  throw new SettingError(
+    'RateLimiterModule.forFeature needs RateLimiterModule.forRoot in the root module.',
+  );
 }

@@ -3,16 +3,11 @@ import type { Clock } from '../engine/clock.js';
 import { parseDuration, type Duration } from '../limits/duration.js';
 import { expected, readCount, within } from '../limits/setting.js';
 
-interface Timer {
-  readonly due: number;
-  readonly callback: () => void;
-}
-
 /** A clock that moves only when told to. Give it to a store: `new MemoryStore({ clock })`. */
 export class ManualClock implements Clock {
   private time: number;
-  /** Soonest last. */
-  private readonly timers: Timer[] = [];
+  /** By the time they are due. */
+  private readonly timers = new Map<number, Set<{ callback: () => void }>>();
 
   /** Starts at `date`, by default the present. */
   constructor(date: Date | string | number = Date.now()) {
@@ -29,11 +24,12 @@ export class ManualClock implements Clock {
   }
 
   schedule(delayMs: number, callback: () => void): () => void {
-    const timer = { due: this.time + delayMs, callback };
-    this.timers.splice(this.timers.findLastIndex(({ due }) => due > timer.due) + 1, 0, timer);
+    const due = this.time + delayMs;
+    const timer = { callback };
+    const together = this.timers.get(due) ?? new Set();
+    this.timers.set(due, together.add(timer));
     return () => {
-      const at = this.timers.lastIndexOf(timer);
-      if (at >= 0) this.timers.splice(at, 1);
+      if (together.delete(timer) && together.size === 0) this.timers.delete(due);
     };
   }
 
@@ -46,12 +42,22 @@ export class ManualClock implements Clock {
       typeof by === 'number' ? readCount(by, 0, Number.MAX_SAFE_INTEGER) : parseDuration(by),
     );
     const end = this.time + ms;
-    while ((this.timers.at(-1)?.due ?? Infinity) <= end) {
-      const { due, callback } = this.timers.pop()!;
+    for (let due = this.nextDue(); due <= end; due = this.nextDue()) {
+      const together = this.timers.get(due)!;
       this.time = due;
-      callback();
+      for (const timer of together) {
+        together.delete(timer);
+        timer.callback();
+      }
+      if (this.timers.get(due) === together) this.timers.delete(due);
     }
     this.time = end;
     return setImmediate();
+  }
+
+  private nextDue(): number {
+    let soonest = Infinity;
+    for (const due of this.timers.keys()) soonest = Math.min(soonest, due);
+    return soonest;
   }
 }
