@@ -34,6 +34,8 @@ async function startUnderTraffic(client) {
 
   return async function check() {
     await until(() => app.events.length > eventsBefore);
+    // Sentinel's announcement also cuts a connection that has already found the new master.
+    await calls.more(20);
     await app.recovered();
     await calls.more(50);
     const leases = await calls.stop();
@@ -66,15 +68,17 @@ describeWithRedis('a failover under traffic, on ioredis 5 and 6', () => {
 
   it('follows Sentinel', () =>
     killedAndFrozen(async (fault) => {
-      const { master, replica, options } = await forThisTest(startSentinel());
+      const { master, switched, options } = await forThisTest(startSentinel());
       const checks = await viaSentinel(options);
       await master[fault]();
-      await until(() => replica.isMaster());
+      await switched();
       await Promise.all(checks.map((check) => check()));
     }));
 
   it('follows Sentinel while another is frozen, even from a client for replicas', async () => {
-    const { master, sentinel, options } = await forThisTest(startSentinel({ downAfterMs: 30_000 }));
+    const { master, sentinel, switched, options } = await forThisTest(
+      startSentinel({ downAfterMs: 30_000 }),
+    );
     const other = await forThisTest(
       RedisServer.start([`sentinel monitor main 127.0.0.1 ${master.port} 2`], ['--sentinel']),
     );
@@ -84,6 +88,7 @@ describeWithRedis('a failover under traffic, on ioredis 5 and 6', () => {
     await master.kill();
     // The announcement comes while the clients are still waiting for the frozen Sentinel.
     await sentinel.cli('sentinel', 'failover', 'main');
+    await switched();
     await Promise.all(checks.map((check) => check()));
   });
 

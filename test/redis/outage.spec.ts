@@ -209,6 +209,26 @@ describeWithRedis('an outage', () => {
       expect(await remaining(limiter)).toBe(1);
     });
 
+    async function expectReleaseToOutlive(fault) {
+      const { server, app, limiter } = await start([concurrency(1), '5/day']);
+      const lease = await limiter.tryAcquire('key');
+      await fault.begin(server);
+      lease.release();
+      await remaining(limiter, 'other');
+      await passes(limiter, 1, 'other');
+      await fault.end(server);
+      await app.recovered();
+      expect(await remaining(limiter)).toBe(1);
+    }
+
+    it('gives back a permit whose release finds Redis full', () =>
+      expectReleaseToOutlive(FAULTS['out of memory']));
+
+    // Known fault: the script's ledger.remove swallows the refusal of its ZREM.
+    it.failing('gives back a permit whose release finds Redis read-only', () =>
+      expectReleaseToOutlive(FAULTS['read-only']),
+    );
+
     it('puts held permits back into a Redis that lost them', async () => {
       const { server, app, limiter } = await start(concurrency(2));
       const lease = await limiter.tryAcquire('key');

@@ -185,6 +185,15 @@ describeWithRedis('RedisStore', () => {
       'a ledger with a wrong sum': (key) => ['zadd', key, 7, 'sum', 1, 'junk:x'],
     };
 
+    // Known fault: the script's ledger.total trusts the sum, and ZINCRBY then fails on NaN.
+    it.failing('a ledger with an infinite sum fails nobody', async () => {
+      const app = await start(concurrency(2));
+      const key = 'sluice:v1:{test:ip:192.0.2.1}:c0u';
+      await server.cli('zadd', key, '-inf', 'sum', 1, `a:${'9'.repeat(400)}`);
+      await passes(app.limiter(), 1, '192.0.2.1');
+      expect(app.storeLog()).toEqual([]);
+    });
+
     describe.each([
       ['a record', /\}$/],
       ['a log’s ledger', /\}:l/],
@@ -277,6 +286,16 @@ describeWithRedis('RedisStore', () => {
     const app = await start(concurrency(1));
     await Promise.all([app.limiter().tryAcquire('key'), app.app.close()]);
     expect(await keysOf(server)).toEqual([]);
+  });
+
+  it('works as an ACL user with only the documented rights', async () => {
+    const guarded = await startRedis([
+      'user app on >word ~sluice:* +@connection +@scripting +@read +@write +info +time',
+    ]);
+    const url = `redis://app:word@127.0.0.1:${guarded.port}`;
+    const app = await startOn(patientStore({ url }), { test: EVERY_ALGORITHM });
+    expect(await passes(app.limiter(), 2)).toEqual([true, false]);
+    expect(app.storeLog()).toEqual([]);
   });
 
   it('logs a wrong password as the cause, and never the password', async () => {

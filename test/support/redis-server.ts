@@ -133,7 +133,10 @@ export async function startCluster({ replicas = 0, nodeTimeoutMs = 15_000 } = {}
 export async function startSentinel({ downAfterMs = 1000 } = {}) {
   const master = await RedisServer.start();
   const replica = await RedisServer.start([`replicaof 127.0.0.1 ${master.port}`]);
+  // For up to a second after its first sync, a replica is sent no writes.
   await replica.inSync();
+  await master.cli('set', 'replicated', 'yes');
+  await until(() => replica.cli('get', 'replicated'));
   const sentinel = await RedisServer.start(
     [
       `sentinel monitor main 127.0.0.1 ${master.port} 1`,
@@ -149,6 +152,11 @@ export async function startSentinel({ downAfterMs = 1000 } = {}) {
     master,
     replica,
     sentinel,
+    /** Waits until the Sentinel has announced the replica as the master. */
+    switched: () =>
+      until(async () =>
+        (await sentinel.cli('sentinel', 'master', 'main')).includes(`port\n${replica.port}`),
+      ),
     options: { name: 'main', sentinels: [{ host: '127.0.0.1', port: sentinel.port }] },
     stop: () => Promise.all([sentinel, replica, master].map((server) => server.stop())),
   };
