@@ -55,8 +55,8 @@ it('settles, without oscillating, where the admitted load fits', async () => {
     load = Math.min(1, served / 50);
     admitted.push(served);
   }
-  expect(Math.min(...admitted.slice(40))).toBeGreaterThanOrEqual(36);
-  expect(Math.max(...admitted.slice(40))).toBeLessThanOrEqual(44);
+  expect(Math.min(...admitted.slice(40))).toBeGreaterThanOrEqual(39);
+  expect(Math.max(...admitted.slice(40))).toBeLessThanOrEqual(47);
 });
 
 it('never makes a cost too costly', async () => {

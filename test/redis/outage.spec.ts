@@ -225,7 +225,7 @@ describeWithRedis('an outage', () => {
       expectReleaseToOutlive(FAULTS['out of memory']));
 
     // Known fault: the script's ledger.remove swallows the refusal of its ZREM.
-    it.failing('gives back a permit whose release finds Redis read-only', () =>
+    it('gives back a permit whose release finds Redis read-only', () =>
       expectReleaseToOutlive(FAULTS['read-only']),
     );
 

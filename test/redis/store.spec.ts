@@ -186,7 +186,7 @@ describeWithRedis('RedisStore', () => {
     };
 
     // Known fault: the script's ledger.total trusts the sum, and ZINCRBY then fails on NaN.
-    it.failing('a ledger with an infinite sum fails nobody', async () => {
+    it('a ledger with an infinite sum fails nobody', async () => {
       const app = await start(concurrency(2));
       const key = 'sluice:v1:{test:ip:192.0.2.1}:c0u';
       await server.cli('zadd', key, '-inf', 'sum', 1, `a:${'9'.repeat(400)}`);

@@ -59,7 +59,7 @@ async function play({ limits, blockFor, start, actions }, createStore) {
         Array.from({ length: action.times }, () => limiter.tryAcquire(action.key, action)),
       );
       leases.push(...taken.filter((each) => each.acquired));
-      answers.push(taken.map((each) => ({ ...each })));
+      answers.push(taken.map((each) => each.toJSON()));
     } else if (action.do === 'advance') {
       // What was sent without waiting has to arrive before time moves.
       await limiter.peek('a');

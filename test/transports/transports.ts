@@ -54,7 +54,7 @@ function graphql(name, driver, adapter) {
       const started = await startApp(options, {
         ...setup,
         adapter,
-        imports: [GraphQLModule.forRoot({ driver, typeDefs, stopOnApplicationShutdown: true })],
+        imports: [GraphQLModule.forRoot({ driver, typeDefs })],
         providers: [host, ...providers],
       });
       return { ...started, connect: (init?) => connectGraphql(started.url, init) };

@@ -22,12 +22,13 @@ export const HOST = Symbol.for('nestjs-sluice:host');
 type Hosted = { [HOST]?: { clock: Clock; place: string } };
 
 const SAMPLE_MS = 100;
-const TARGET_LOAD = 0.8;
+const TARGET_LOAD = 0.86;
 /** Load this near the target changes nothing, so noise doesn't move the limit. */
-const TOLERANCE = 0.05;
+const TOLERANCE = 0.04;
 /** Each sample closes half the gap to the target, which settles without overshoot. */
 const GAIN = 0.5;
 const MAX_GROWTH = 1.1;
+const SATURATED = 0.98;
 
 /** How `adaptive` scales. */
 export interface AdaptiveOptions {
@@ -71,6 +72,7 @@ class LoadController {
   private readonly floor: number;
   private readonly signal: () => unknown;
   private scale = 1;
+  private saturatedSamples = 0;
   private sampledAt: number | undefined;
 
   constructor(settings: unknown) {
@@ -90,11 +92,13 @@ class LoadController {
     if (typeof load !== 'number' || !(load >= 0)) {
       throw expected("a load from 0 to 1 from adaptive's signal", load);
     }
+    this.saturatedSamples = load >= SATURATED ? this.saturatedSamples + 1 : 0;
     if (Math.abs(load - TARGET_LOAD) <= TOLERANCE) return this.scale;
     const correction = TARGET_LOAD / Math.min(1, load);
-    const step = Math.min(MAX_GROWTH, correction ** GAIN) ** samples;
-    // Samples are far apart when the loop is swamped or traffic is thin. Growth then stops at the
-    // target; a cut may go further, as a load of 1 hides how much too high the scale is.
+    // Full load hides how much too high the scale is, so cuts deepen for as long as it lasts.
+    const gain = GAIN * Math.max(1, this.saturatedSamples ** 2);
+    const step = Math.min(MAX_GROWTH, correction ** gain) ** samples;
+    // Samples are far apart when traffic is thin. Growth then stops at the target.
     const factor = correction > 1 ? Math.min(step, correction) : Math.max(step, 0.5);
     this.scale = Math.min(1, Math.max(this.floor, this.scale * factor));
     return this.scale;

@@ -1,6 +1,6 @@
 import { chargeFor, isConcurrency, isLeakyBucket } from '../limits/limit.js';
 import { ClaimBuilder, type PolicyClaim } from './claims.js';
-import { isPromise, type MaybePromise } from './maybe-promise.js';
+import { andThen, isPromise, type MaybePromise } from './maybe-promise.js';
 import { holdsPermits, isCharged, PolicyLease, type Caller, type Issuer } from './policy-lease.js';
 
 import { refusalOf, refusalOfStage, type Decision, type Refusal } from './refusal.js';
@@ -64,6 +64,43 @@ export class Engine implements Issuer {
   /** Answers every waiter. */
   stopWaiting(): void {
     this.room.close();
+  }
+
+  /** Like `admit`, for a stage of one claim. An answer that needs no waiting skips the lists. */
+  admitAlone(claim: PolicyClaim, caller: Caller): MaybePromise<PolicyLease> {
+    const { policy } = claim;
+    if (policy.queue || policy.shadow) return andThen(this.admit([claim], caller), first);
+    const verdicts = this.store.acquire([claim]);
+    return isPromise(verdicts)
+      ? verdicts.then((answer) => this.concludeAlone(claim, answer, caller))
+      : this.concludeAlone(claim, verdicts, caller);
+  }
+
+  private concludeAlone(
+    claim: PolicyClaim,
+    verdicts: Verdict[],
+    caller: Caller,
+  ): MaybePromise<PolicyLease> {
+    const verdict = verdicts[0]!;
+    if (verdict.delayMs > 0) return andThen(this.takeTurn([claim], verdicts, caller), first);
+    return this.lease(
+      claim,
+      verdict,
+      caller,
+      verdict.granted ? undefined : refusalOf(claim, verdict, 0),
+    );
+  }
+
+  private lease(
+    claim: PolicyClaim,
+    verdict: Verdict,
+    caller: Caller,
+    refusal: Refusal | undefined,
+  ) {
+    const lease = new PolicyLease(this, claim, verdict, caller, refusal);
+    if (refusal) this.reporter.rejected(claim.policy, refusal);
+    else this.reporter.acquired(claim.policy);
+    return lease;
   }
 
   private conclude(
@@ -162,4 +199,8 @@ export class Engine implements Issuer {
       this.room.wake(claim);
     }
   }
+}
+
+function first(leases: PolicyLease[]): PolicyLease {
+  return leases[0]!;
 }

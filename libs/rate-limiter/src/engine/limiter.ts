@@ -7,7 +7,7 @@ import type { Subject } from './context.js';
 import type { Engine } from './engine.js';
 import { readKey, scopesOf, storedKey, type Key, type Scopes } from './keys.js';
 import type { Lease } from './lease.js';
-import { andThen, isPromise, type MaybePromise } from './maybe-promise.js';
+import { andThen, type MaybePromise } from './maybe-promise.js';
 import {
   harmlessLease,
   leastRemaining,
@@ -141,9 +141,7 @@ export class Limiter implements RateLimiter {
   }
 
   private admit(claim: PolicyClaim | undefined, caller: Caller): MaybePromise<PolicyLease> {
-    if (!claim) return harmlessLease(this.policy.name, caller);
-    const leases = this.engine.admit([claim], caller);
-    return isPromise(leases) ? leases.then(first) : first(leases);
+    return claim ? this.engine.admitAlone(claim, caller) : harmlessLease(this.policy.name, caller);
   }
 
   private readCost(cost: unknown): number {
@@ -185,10 +183,6 @@ export class Limiter implements RateLimiter {
     if (!this.settings.enabled) return [];
     return this.allScopes.map((scopes) => ({ scope: scopes[scope.kind], key: storedKey(key) }));
   }
-}
-
-function first(leases: PolicyLease[]): PolicyLease {
-  return leases[0]!;
 }
 
 function subjectOf({ scope, key }: Identity, user: unknown): Subject {

@@ -29,6 +29,8 @@ interface Aftermath {
   holds: number;
   releaseAsked?: true;
   settlement?: Promise<{ extra: number; verdict: Verdict }>;
+  /** The store's answer to the settlement. */
+  latest?: Verdict;
   refunded?: true;
   signal?: AbortSignal;
 }
@@ -40,8 +42,6 @@ export class PolicyLease implements Lease {
   readonly reason: RejectionReason | undefined;
   readonly rejectedBy: string | undefined;
   readonly retryAfterMs: number | undefined;
-  remaining: number;
-  quotas: Quota[];
   readonly #issuer: Issuer;
   readonly #claim: PolicyClaim;
   readonly #verdict: Verdict;
@@ -60,8 +60,7 @@ export class PolicyLease implements Lease {
     this.reason = refusal?.reason;
     this.rejectedBy = refusal?.rejectedBy;
     this.retryAfterMs = refusal?.retryAfterMs;
-    this.quotas = quotasOf(claim.limits, verdict);
-    this.remaining = leastRemaining(this.quotas);
+
     this.#issuer = issuer;
     this.#claim = claim;
     this.#verdict = verdict;
@@ -70,6 +69,14 @@ export class PolicyLease implements Lease {
       claim.policy.statistics.held++;
       this.#aftermath = { heldSince: issuer.now(), holds: 0 };
     }
+  }
+
+  get quotas(): Quota[] {
+    return quotasOf(this.#claim.limits, this.#aftermath?.latest ?? this.#verdict);
+  }
+
+  get remaining(): number {
+    return leastRemaining(this.quotas);
   }
 
   get claim(): PolicyClaim {
@@ -114,6 +121,11 @@ export class PolicyLease implements Lease {
     this.#issuer.release(this.#claim, this.#verdict, heldSince);
   }
 
+  toJSON() {
+    const { acquired, policy, reason, rejectedBy, retryAfterMs, remaining, quotas } = this;
+    return { acquired, policy, reason, rejectedBy, retryAfterMs, remaining, quotas };
+  }
+
   /** Gives back all that the lease took from windows and buckets, settled or not. */
   async refund(): Promise<void> {
     const aftermath = this.#after();
@@ -131,8 +143,7 @@ export class PolicyLease implements Lease {
   async #correct(extra: number) {
     if (extra === 0) return { extra, verdict: this.#verdict };
     const verdict = await this.#adjust(this.#verdict, (limit) => (limit.weighted ? extra : 0));
-    this.quotas = quotasOf(this.#claim.limits, verdict);
-    this.remaining = leastRemaining(this.quotas);
+    this.#after().latest = verdict;
     return { extra, verdict };
   }
 

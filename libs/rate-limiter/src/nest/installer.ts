@@ -39,6 +39,7 @@ export class Installer implements OnModuleInit {
     // Nest adds every APP_GUARD after it has built the providers, so this one comes first.
     this.guard = new BeforeAuthGuard(this.index, enforcer);
     if (settings.enabled) config.addGlobalGuard(this.guard);
+    this.answerWaitersFirstOnClose();
 
     for (const [name, definition] of Object.entries(settings.policies)) {
       registry.declare(name);
@@ -99,6 +100,16 @@ export class Installer implements OnModuleInit {
       this.index.add(plan);
       enhance(plan, this.guard);
     }
+  }
+
+  /**
+   * Nest destroys the root module first and global ones, like ours, last. By then a module that
+   * drains requests or workers, as Apollo's does, would have sat out every waiter's `maxWait`.
+   */
+  private answerWaitersFirstOnClose(): void {
+    const root = [...this.container.values()].reduce((a, b) => (b.distance < a.distance ? b : a));
+    const onModuleDestroy = () => this.runtime.engine.stopWaiting();
+    root.addProvider({ provide: Symbol('nestjs-sluice:shutdown'), useValue: { onModuleDestroy } });
   }
 
   /** Nest runs guards and interceptors on nested GraphQL fields only when told to. */

@@ -3,7 +3,6 @@ import {
   Injectable,
   Logger,
   type OnApplicationShutdown,
-  type OnModuleDestroy,
   type OnModuleInit,
 } from '@nestjs/common';
 import { HttpAdapterHost } from '@nestjs/core';
@@ -20,13 +19,13 @@ import { OPTIONS, OVERRIDES } from './tokens.js';
 
 /** Puts one app's limiter together, and starts and stops it with the app. */
 @Injectable()
-export class Runtime implements OnModuleInit, OnModuleDestroy, OnApplicationShutdown {
+export class Runtime implements OnModuleInit, OnApplicationShutdown {
   readonly settings: Settings;
   readonly store: MemoryStore | FailoverStore;
   readonly reporter: Reporter;
   readonly registry: PolicyRegistry;
   readonly enforcer: Enforcer;
-  private readonly engine: Engine;
+  readonly engine: Engine;
   private readonly stopCountingEvictions: () => void;
 
   constructor(
@@ -62,11 +61,6 @@ export class Runtime implements OnModuleInit, OnModuleDestroy, OnApplicationShut
 
   async onModuleInit(): Promise<void> {
     if (this.store instanceof FailoverStore && this.settings.enabled) await this.store.open();
-  }
-
-  /** This comes before the server's close, which would wait for the waiting requests. */
-  onModuleDestroy(): void {
-    this.engine.stopWaiting();
   }
 
   async onApplicationShutdown(): Promise<void> {

@@ -1,78 +1,46 @@
 import type { Clock } from '../../engine/clock.js';
 import { Channel } from '../../engine/events.js';
 import type { Scope } from '../../engine/store.js';
-import type { Limit } from '../../limits/limit.js';
+import { ScopeTables } from './scope-tables.js';
 import { Rank, type Shard } from './shard.js';
-import { Table } from './table.js';
+import type { TableHost } from './table.js';
 
 const SWEEP_GAP_MS = 1000;
 /** Rows dropped in one go, by the sweep or to make room: about a millisecond's work. */
 const SLICE = 2000;
-const BLOCKS = { id: 'block', algorithm: 'fixedWindow', segments: 0, calendar: false } as const;
-
-/** The tables of one scope. */
-export class ScopeTables {
-  blocks: Table | undefined;
-  readonly byLimit = new Map<string, Table>();
-
-  constructor(private readonly shardCount: number) {}
-
-  of(limit: Limit): Table {
-    let table = this.byLimit.get(limit.id);
-    if (!table) this.byLimit.set(limit.id, (table = new Table(limit, this.shardCount)));
-    return table;
-  }
-
-  ofBlocks(): Table {
-    return (this.blocks ??= new Table(BLOCKS, this.shardCount));
-  }
-
-  all(): Table[] {
-    return [...this.byLimit.values(), ...(this.blocks ? [this.blocks] : [])];
-  }
-}
 
 /** All rows of a memory store. It keeps their number bounded: by a sweep, and by eviction. */
-export class KeySpace {
+export class KeySpace implements TableHost {
   size = 0;
+  readonly shardCount: number;
   /** How many live rows each eviction dropped. */
   readonly evictions = new Channel<number>();
   private readonly scopes = new Map<string, ScopeTables>();
+  private lastScope: ScopeTables | undefined;
   private sweepAt = Infinity;
   private cancelSweep: (() => void) | undefined;
 
   constructor(
-    private readonly clock: Clock,
+    readonly clock: Clock,
     private readonly maxKeys: number,
-  ) {}
+  ) {
+    // A Map stalls the process while it rehashes, for tens of milliseconds at a million keys.
+    this.shardCount = maxKeys > 50_000 ? 64 : 1;
+  }
 
-  of(scope: Scope): ScopeTables {
-    let tables = this.scopes.get(scope.id);
-    // A Map stalls the process while it rehashes, for some 40 ms at a million keys.
-    if (!tables)
-      this.scopes.set(scope.id, (tables = new ScopeTables(this.maxKeys > 50_000 ? 32 : 1)));
-    return tables;
+  of({ id }: Scope): ScopeTables {
+    if (this.lastScope?.id === id) return this.lastScope;
+    let tables = this.scopes.get(id);
+    if (!tables) this.scopes.set(id, (tables = new ScopeTables(this, id)));
+    return (this.lastScope = tables);
   }
 
   hasRoomFor(rows: number): boolean {
     return this.size + rows <= this.maxKeys;
   }
 
-  insert(shard: Shard, key: string): void {
-    shard.insert(key);
-    this.size++;
-  }
-
-  remove(shard: Shard): void {
-    shard.remove();
-    this.size--;
-  }
-
-  /** Sees to it that the shard's current row is swept once it has expired. */
-  track(shard: Shard, now: number): void {
-    if (shard.expiresAt >= shard.earliestExpiry) return;
-    shard.earliestExpiry = shard.expiresAt;
-    this.sweepIn(Math.max(SWEEP_GAP_MS, shard.expiresAt - now));
+  sweepSoonAfter(delayMs: number): void {
+    this.sweepIn(Math.max(SWEEP_GAP_MS, delayMs));
   }
 
   /**
@@ -99,6 +67,7 @@ export class KeySpace {
 
   clear(): void {
     this.scopes.clear();
+    this.lastScope = undefined;
     this.size = 0;
     this.cancelSweep?.();
     this.sweepAt = Infinity;
@@ -127,16 +96,8 @@ export class KeySpace {
       }
       nextInMs = Math.min(nextInMs, shard.earliestExpiry - now);
     }
-    this.dropEmptyTables();
-    this.sweepIn(Math.max(SWEEP_GAP_MS, nextInMs));
-  }
-
-  private dropEmptyTables(): void {
-    const isEmpty = (table: Table) => table.shards.every((shard) => !shard?.size);
-    for (const tables of this.scopes.values()) {
-      if (tables.blocks && isEmpty(tables.blocks)) tables.blocks = undefined;
-      for (const [id, table] of tables.byLimit) if (isEmpty(table)) tables.byLimit.delete(id);
-    }
+    for (const tables of this.scopes.values()) tables.dropEmpty();
+    this.sweepSoonAfter(nextInMs);
   }
 
   /** Every shard, with the time on its table's clock. */

@@ -1,10 +1,9 @@
 import { systemClock, type Clock } from '../../engine/clock.js';
-import type { Claim, Owner, RateLimitStore, Reading, Verdict } from '../../engine/store.js';
-import { chargeFor, isConcurrency, isLeakyBucket, type Limit } from '../../limits/limit.js';
+import type { Claim, Owner, RateLimitStore, Verdict } from '../../engine/store.js';
+import { chargeFor, isConcurrency } from '../../limits/limit.js';
 import type { Count } from '../../limits/rate.js';
 import { optional, readCount, readOptions, within } from '../../limits/setting.js';
 import { KeySpace } from './key-space.js';
-import { Rank, type Shard } from './shard.js';
 import type { Table } from './table.js';
 
 /** Options of `MemoryStore`. */
@@ -20,10 +19,6 @@ export class MemoryStore implements RateLimitStore {
   readonly clock: Clock;
   /** @internal */
   readonly space: KeySpace;
-  // What the decision under way has looked up, one entry for each limit of each claim.
-  private readonly tables: Table[] = [];
-  private readonly cursors: Shard[] = [];
-  private readonly times: number[] = [];
 
   constructor(options: MemoryStoreOptions = {}) {
     const maxKeys = within('MemoryStore', () =>
@@ -47,240 +42,142 @@ export class MemoryStore implements RateLimitStore {
 
   acquire(claims: readonly Claim[]): Verdict[] {
     const now = this.clock.now();
-    const verdicts = this.read(claims, now);
-    let admitted = true;
-    let limits = 0;
-    for (let index = 0; index < claims.length; index++) {
-      admitted &&= verdicts[index]!.granted || claims[index]!.policy.shadow;
-      limits += claims[index]!.limits.length;
-    }
-    if (
-      admitted &&
-      !this.space.hasRoomFor(limits) &&
-      !this.space.hasRoomFor(this.missing(limits))
-    ) {
-      return this.space.makeRoomFor(this.missing(limits))
-        ? this.acquire(claims)
-        : refuseAll(verdicts);
-    }
-
-    let slot = 0;
-    let mayBlock = false;
-    for (let index = 0; index < claims.length; index++) {
-      const claim = claims[index]!;
-      const verdict = verdicts[index]!;
-      if (!verdict.granted) {
-        this.markRejected(claim, slot);
-        mayBlock ||= claim.policy.blockMs > 0;
-      } else if (admitted) this.charge(claim, verdict, slot);
-      verdict.granted &&= admitted;
-      slot = this.timeResets(claim, verdict, slot);
-    }
-    if (mayBlock) claims.forEach((claim, index) => this.startBlock(claim, verdicts[index]!));
-    return verdicts;
+    const claim = claims.length === 1 ? claims[0] : undefined;
+    if (!claim || !this.space.hasRoomFor(claim.limits.length)) return this.acquireAll(claims, now);
+    // The usual call: one claim, and room to spare.
+    const verdict = this.read(claim, now);
+    this.finish(claim, verdict, true);
+    if (!verdict.granted) this.startBlock(claim, verdict);
+    return [verdict];
   }
 
   peek(claims: readonly Claim[]): Verdict[] {
-    const verdicts = this.read(claims, this.clock.now());
-    let slot = 0;
-    for (const [index, verdict] of verdicts.entries()) {
+    const now = this.clock.now();
+    return claims.map((claim) => {
+      const verdict = this.read(claim, now);
+      this.tablesOf(claim).forEach((table, at) => {
+        const reading = verdict.readings[at]!;
+        reading.resetMs = table.timeToReset(claim.limits[at]!, reading.used);
+      });
       verdict.granted = false;
-      slot = this.timeResets(claims[index]!, verdict, slot);
-    }
-    return verdicts;
+      return verdict;
+    });
   }
 
   adjust(claim: Claim, grant: Verdict, amounts: readonly number[]): Verdict {
-    const lapses = claim.limits.map((limit, at) => {
-      const amount = amounts[at]!;
-      const { lapsesAt } = grant.readings[at]!;
-      const table = this.space.of(claim.scope).of(limit);
-      const now = table.calendar ? this.clock.wallTime() : this.clock.now();
-      if (amount > 0 && this.reserveRow(table, claim.key)) {
-        const shard = table.seek(claim.key);
-        return this.add(
-          table,
-          shard,
-          claim.key,
-          limit,
-          now,
-          inUse(table, shard, limit, now),
-          amount,
-        );
-      }
-      if (amount < 0 && lapsesAt > now)
-        this.subtract(table, claim.key, limit, now, -amount, lapsesAt);
-      return 0;
+    const { key, limits } = claim;
+    const now = this.clock.now();
+    const lapses = this.tablesOf(claim).map((table, at) => {
+      const [limit, amount] = [limits[at]!, amounts[at]!];
+      if (amount < 0) table.seek(key, now).refund(limit, -amount, grant.readings[at]!.lapsesAt);
+      if (amount <= 0 || !this.seekWithRoom(table, key, now)) return 0;
+      return table.charge(limit, table.inUse(limit), amount);
     });
     const verdict = this.peek([claim])[0]!;
-    verdict.readings.forEach((reading, at) =>
-      Object.assign(reading, { waitMs: 0, lapsesAt: lapses[at] }),
-    );
-    return { ...verdict, granted: true };
+    const readings = verdict.readings.map((reading, at) => ({
+      ...reading,
+      waitMs: 0,
+      lapsesAt: lapses[at]!,
+    }));
+    return { ...verdict, granted: true, readings };
   }
 
   release(claim: Claim): void {
-    for (const limit of claim.limits) {
-      if (!isConcurrency(limit)) continue;
-      const table = this.space.of(claim.scope).of(limit);
-      // Time 0 is long past on any clock, so the last release leaves the row to the sweep.
-      this.subtract(table, claim.key, limit, 0, chargeFor(limit, claim.cost), 0);
+    const tables = this.tablesOf(claim);
+    for (let at = 0; at < tables.length; at++) {
+      const limit = claim.limits[at]!;
+      // Permits don't depend on time. As of time 0, the last release leaves a row long expired.
+      if (isConcurrency(limit))
+        tables[at]!.seek(claim.key, 0).refund(limit, chargeFor(limit, claim.cost), Infinity);
     }
   }
 
   block({ scope, key }: Owner, durationMs: number): void {
     const table = this.space.of(scope).ofBlocks();
-    if (!this.reserveRow(table, key)) return;
-    const shard = table.seek(key);
-    const now = this.clock.now();
-    if (!shard.found) this.space.insert(shard, key);
-    shard.expiresAt = now + durationMs;
-    shard.rank = Rank.blocked;
-    this.space.track(shard, now);
+    if (this.seekWithRoom(table, key, this.clock.now())) table.block(durationMs);
   }
 
   reset({ scope, key }: Owner): void {
-    for (const table of this.space.of(scope).all()) {
-      const shard = table.seek(key);
-      if (shard.found && shard.rank !== Rank.held) this.space.remove(shard);
-    }
+    for (const table of this.space.of(scope).all()) table.seek(key, 0).forget();
   }
 
-  /** Looks up every limit of every claim. A verdict is `granted` if its own claim fits. */
-  private read(claims: readonly Claim[], steadyNow: number): Verdict[] {
-    const verdicts = new Array<Verdict>(claims.length);
-    let slot = 0;
-    for (let index = 0; index < claims.length; index++) {
-      const claim = claims[index]!;
-      const tables = this.space.of(claim.scope);
-      const blockedMs = tables.blocks
-        ? Math.max(0, tables.blocks.seek(claim.key).expiresAt - steadyNow)
-        : 0;
-      const readings = new Array<Reading>(claim.limits.length);
-      let granted = blockedMs === 0;
-      for (let at = 0; at < readings.length; at++, slot++) {
-        const limit = claim.limits[at]!;
-        const table = (this.tables[slot] = tables.of(limit));
-        const shard = (this.cursors[slot] = table.seek(claim.key));
-        const now = (this.times[slot] = table.calendar ? this.clock.wallTime() : steadyNow);
-        const used = inUse(table, shard, limit, now);
-        const amount = chargeFor(limit, claim.cost);
-        const room = !claim.mayWait && isLeakyBucket(limit) ? 0 : limit.capacity - amount;
-        let waitMs = 0;
-        if (amount > limit.maxCharge) waitMs = Infinity;
-        else if (used > room) waitMs = table.algorithm.timeUntil(shard, limit, now, room);
-        granted &&= waitMs === 0;
-        readings[at] = { used, resetMs: 0, waitMs, lapsesAt: 0 };
-      }
-      verdicts[index] = { granted, blockedMs, delayMs: 0, readings };
+  private acquireAll(claims: readonly Claim[], now: number): Verdict[] {
+    const verdicts = claims.map((claim) => this.read(claim, now));
+    const admitted = claims.every((claim, at) => verdicts[at]!.granted || claim.policy.shadow);
+    let newRows = 0;
+    for (const claim of claims)
+      for (const table of this.tablesOf(claim)) if (!table.found) newRows++;
+    if (admitted && !this.space.hasRoomFor(newRows)) {
+      return this.space.makeRoomFor(newRows)
+        ? this.acquireAll(claims, now)
+        : verdicts.map(refusedForRoom);
     }
+    claims.forEach((claim, at) => this.finish(claim, verdicts[at]!, admitted));
+    // A block may need room, and making room moves the cursors, so blocks come last.
+    claims.forEach((claim, at) => this.startBlock(claim, verdicts[at]!));
     return verdicts;
   }
 
-  private charge(claim: Claim, verdict: Verdict, slot: number): void {
-    for (let at = 0; at < claim.limits.length; at++, slot++) {
+  /** Puts the claim's tables on its key. The verdict is `granted` if the claim by itself fits. */
+  private read(claim: Claim, now: number): Verdict {
+    const { key, limits } = claim;
+    const scope = this.space.of(claim.scope);
+    const tables = scope.of(limits);
+    const blockedMs = scope.blocks ? scope.blocks.seek(key, now).timeLeft : 0;
+    const readings =
+      tables.length === 1
+        ? [tables[0]!.seek(key, now).read(limits[0]!, claim)]
+        : tables.map((table, at) => table.seek(key, now).read(limits[at]!, claim));
+    let granted = blockedMs === 0;
+    for (let at = 0; at < readings.length; at++) granted &&= readings[at]!.waitMs === 0;
+    return { granted, blockedMs, delayMs: 0, readings };
+  }
+
+  /** Charges a claim that was read, if it fits and its stage is admitted, and completes its verdict. */
+  private finish(claim: Claim, verdict: Verdict, admitted: boolean): void {
+    const tables = this.tablesOf(claim);
+    for (let at = 0; at < tables.length; at++) {
+      const table = tables[at]!;
       const limit = claim.limits[at]!;
       const reading = verdict.readings[at]!;
-      const table = this.tables[slot]!;
-      const shard = this.cursors[slot]!;
-      const now = this.times[slot]!;
       const amount = chargeFor(limit, claim.cost);
-      if (amount === 0) continue;
-      if (reading.used > 0 && isLeakyBucket(limit)) {
-        verdict.delayMs = Math.max(
-          verdict.delayMs,
-          table.algorithm.timeUntil(shard, limit, now, 0),
-        );
+      if (!verdict.granted) table.markRejected();
+      else if (admitted && amount > 0) {
+        verdict.delayMs = Math.max(verdict.delayMs, table.delay(limit, reading.used));
+        reading.lapsesAt = table.charge(limit, reading.used, amount);
+        reading.used += amount;
       }
-      reading.lapsesAt = this.add(table, shard, claim.key, limit, now, reading.used, amount);
-      reading.used += amount;
+      reading.resetMs = table.timeToReset(limit, reading.used);
     }
-  }
-
-  /** Fills in `resetMs`, and returns the slot of the next claim. */
-  private timeResets({ limits }: Claim, { readings }: Verdict, slot: number): number {
-    for (let at = 0; at < limits.length; at++, slot++) {
-      const limit = limits[at]!;
-      const reading = readings[at]!;
-      const target = Math.min(reading.used, limit.capacity) - 1;
-      if (target < 0 || isConcurrency(limit)) continue;
-      reading.resetMs = this.tables[slot]!.algorithm.timeUntil(
-        this.cursors[slot]!,
-        limit,
-        this.times[slot]!,
-        target,
-      );
-    }
-    return slot;
-  }
-
-  private markRejected({ limits }: Claim, slot: number): void {
-    for (let at = 0; at < limits.length; at++) {
-      const shard = this.cursors[slot + at]!;
-      if (shard.found && shard.rank === Rank.ordinary) shard.rank = Rank.rejected;
-    }
+    verdict.granted &&= admitted;
   }
 
   private startBlock(claim: Claim, { blockedMs, readings }: Verdict): void {
+    const { policy, limits, cost } = claim;
+    if (policy.blockMs === 0 || blockedMs > 0) return;
     const timed = readings.filter(({ waitMs }) => waitMs > 0 && waitMs < Infinity);
-    const isTooCostly = claim.limits.some(
-      (limit) => chargeFor(limit, claim.cost) > limit.maxCharge,
-    );
-    if (claim.policy.blockMs === 0 || blockedMs > 0 || timed.length === 0 || isTooCostly) return;
+    if (timed.length === 0 || limits.some((limit) => chargeFor(limit, cost) > limit.maxCharge))
+      return;
     const longest = timed.reduce((a, b) => (b.waitMs > a.waitMs ? b : a));
-    longest.waitMs = Math.max(longest.waitMs, claim.policy.blockMs);
+    longest.waitMs = Math.max(longest.waitMs, policy.blockMs);
     this.block(claim, longest.waitMs);
   }
 
-  private add(
-    table: Table,
-    shard: Shard,
-    key: string,
-    limit: Limit,
-    now: number,
-    used: number,
-    amount: number,
-  ): number {
-    if (!shard.found) this.space.insert(shard, key);
-    if (used === 0) shard.rank = isConcurrency(limit) ? Rank.held : Rank.ordinary;
-    const lapsesAt = table.algorithm.charge(shard, limit, now, used, amount);
-    this.space.track(shard, now);
-    return lapsesAt;
+  private tablesOf({ scope, limits }: Claim): Table[] {
+    return this.space.of(scope).of(limits);
   }
 
-  private subtract(
-    table: Table,
-    key: string,
-    limit: Limit,
-    now: number,
-    amount: number,
-    lapsesAt: number,
-  ): void {
-    const shard = table.seek(key);
-    if (shard.expiresAt <= now) return;
-    table.algorithm.refund(shard, limit, now, amount, lapsesAt);
-    if (shard.expiresAt <= now) shard.rank = Rank.ordinary;
-    this.space.track(shard, now);
+  /** Puts a table on a key, and says whether the key has a row or can have one. */
+  private seekWithRoom(table: Table, key: string, now: number): boolean {
+    const hasRoom =
+      this.space.hasRoomFor(1) || table.seek(key, now).found || this.space.makeRoomFor(1);
+    table.seek(key, now);
+    return hasRoom;
   }
-
-  private reserveRow(table: Table, key: string): boolean {
-    return this.space.hasRoomFor(1) || table.seek(key).found || this.space.makeRoomFor(1);
-  }
-
-  private missing(slots: number): number {
-    return this.cursors.slice(0, slots).filter((shard) => !shard.found).length;
-  }
-}
-
-function inUse(table: Table, shard: Shard, limit: Limit, now: number): number {
-  return shard.expiresAt > now ? table.algorithm.inUse(shard, limit, now) : 0;
 }
 
 /** The store is full of held permits. What can't be counted can't be admitted. */
-function refuseAll(verdicts: Verdict[]): Verdict[] {
-  for (const verdict of verdicts) {
-    verdict.granted = false;
-    for (const reading of verdict.readings) reading.waitMs = Infinity;
-  }
-  return verdicts;
+function refusedForRoom(verdict: Verdict): Verdict {
+  const readings = verdict.readings.map((reading) => ({ ...reading, waitMs: Infinity }));
+  return { ...verdict, granted: false, readings };
 }

@@ -1,4 +1,5 @@
 import type { Usage } from '../../limits/algorithm.js';
+import { unpinned, type RowKey } from './row-key.js';
 
 /** Why a row should outlast others in a full store. A row that holds permits is never dropped. */
 export const Rank = { ordinary: 0, rejected: 1, blocked: 2, held: 3 } as const;
@@ -24,8 +25,8 @@ export class Shard implements Usage {
   earliestExpiry = Infinity;
   /** How many rows have each rank. */
   readonly ranks = [0, 0, 0, 0];
-  private readonly rows = new Map<string, number>();
-  private readonly keys = [''];
+  private readonly rows = new Map<RowKey, number>();
+  private readonly keys: RowKey[] = [''];
   private readonly logs: number[][] | undefined;
   private readonly width: number;
   private cells: Float64Array;
@@ -98,17 +99,16 @@ export class Shard implements Usage {
     this.cells[this.at + SEGMENTS + age] = permits;
   }
 
-  seek(key: string): this {
+  seek(key: RowKey): this {
     this.moveTo(this.rows.get(key) ?? 0);
     return this;
   }
 
   /** Adds a blank row, and moves to it. */
-  insert(key: string): void {
+  insert(key: RowKey): void {
     const row = this.keys.length;
     if ((row + 1) * this.width > this.cells.length) this.resize(Math.ceil(row * 1.25) + MIN_ROWS);
-    // V8 keeps a substring of 13 characters or more as a view that pins the whole of its source.
-    const own = key.length < 13 ? key : [key[0], key.slice(1)].join('');
+    const own = unpinned(key);
     this.rows.set(own, row);
     this.keys.push(own);
     this.logs?.push([]);

@@ -1,39 +1,139 @@
+import type { Clock } from '../../engine/clock.js';
+import type { Claim, Reading } from '../../engine/store.js';
 import type { Algorithm } from '../../limits/algorithm.js';
 import { algorithms } from '../../limits/algorithms/index.js';
-import type { Limit } from '../../limits/limit.js';
-import { Shard } from './shard.js';
+import { chargeFor, type Limit } from '../../limits/limit.js';
+import { rowKey, spread, type RowKey } from './row-key.js';
+import { Rank, Shard } from './shard.js';
 
-/** The usage of one limit, or the blocks, for all keys of a scope. */
-export class Table {
-  readonly algorithm: Algorithm;
-  /** Whether its times are wall-clock times. */
-  readonly calendar: boolean;
-  readonly shards: (Shard | undefined)[];
-  private readonly fields: number;
-
-  /** `shardCount` is a power of two. */
-  constructor(
-    readonly limit: Pick<Limit, 'id' | 'algorithm' | 'segments' | 'calendar'>,
-    shardCount: number,
-  ) {
-    this.algorithm = algorithms[limit.algorithm];
-    this.calendar = limit.calendar;
-    this.fields = this.algorithm.fields + limit.segments;
-    this.shards = Array.from({ length: shardCount }, () => undefined);
-  }
-
-  /** The shard for a key, with its cursor on the key's row. */
-  seek(key: string): Shard {
-    const index = spread(key) & (this.shards.length - 1);
-    this.shards[index] ??= new Shard(this.fields, this.limit.algorithm === 'slidingLog');
-    return this.shards[index].seek(key);
-  }
+/** What a table needs of the store that it is part of. */
+export interface TableHost {
+  readonly clock: Clock;
+  /** A power of two. */
+  readonly shardCount: number;
+  /** Rows in all tables. */
+  size: number;
+  sweepSoonAfter(delayMs: number): void;
 }
 
-/** A cheap hash of four characters. An uneven spread costs only time, when a big shard grows. */
-function spread(key: string): number {
-  const { length } = key;
-  if (length < 4) return 0;
-  const middle = key.charCodeAt(length >> 2) * 5 + key.charCodeAt(length - 4) * 3;
-  return middle + key.charCodeAt(length - 2) * 10 + key.charCodeAt(length - 1);
+/**
+ * The usage of one limit, or the blocks, for all keys of a scope. `seek` picks the key and the time
+ * that the other methods then act on.
+ */
+export class Table {
+  readonly shards: (Shard | undefined)[];
+  /** Whether its times are wall-clock times. */
+  readonly calendar: boolean;
+  private readonly algorithm: Algorithm;
+  private readonly isPaced: boolean;
+  private readonly isHeld: boolean;
+  private readonly newShard: () => Shard;
+  private row: Shard;
+  private key: RowKey = 0;
+  private now = 0;
+
+  constructor(
+    private readonly host: TableHost,
+    { algorithm, segments, calendar }: Pick<Limit, 'algorithm' | 'segments' | 'calendar'>,
+  ) {
+    this.algorithm = algorithms[algorithm];
+    this.calendar = calendar;
+    this.isPaced = algorithm === 'leakyBucket';
+    this.isHeld = algorithm === 'concurrency';
+    this.newShard = () => new Shard(this.algorithm.fields + segments, algorithm === 'slidingLog');
+    this.shards = Array.from({ length: host.shardCount }, () => undefined);
+    this.row = this.shards[0] = this.newShard();
+  }
+
+  get found(): boolean {
+    return this.row.found;
+  }
+
+  get timeLeft(): number {
+    return Math.max(0, this.row.expiresAt - this.now);
+  }
+
+  seek(text: string, now: number): this {
+    const key = (this.key = rowKey(text));
+    const index = spread(key) & (this.shards.length - 1);
+    this.row = (this.shards[index] ??= this.newShard()).seek(key);
+    this.now = this.calendar ? this.host.clock.wallTime() : now;
+    return this;
+  }
+
+  inUse(limit: Limit): number {
+    return this.row.expiresAt > this.now ? this.algorithm.inUse(this.row, limit, this.now) : 0;
+  }
+
+  read(limit: Limit, { cost, mayWait }: Claim): Reading {
+    const used = this.inUse(limit);
+    const amount = chargeFor(limit, cost);
+    const room = this.isPaced && !mayWait ? 0 : limit.capacity - amount;
+    const waitMs =
+      amount > limit.maxCharge ? Infinity : used > room ? this.timeUntil(limit, room) : 0;
+    return { used, resetMs: 0, waitMs, lapsesAt: 0 };
+  }
+
+  /** How long a charge made now has to wait for its turn. */
+  delay(limit: Limit, used: number): number {
+    return this.isPaced && used > 0 ? this.timeUntil(limit, 0) : 0;
+  }
+
+  timeToReset(limit: Limit, used: number): number {
+    const target = Math.min(used, limit.capacity) - 1;
+    return target < 0 || this.isHeld ? 0 : this.timeUntil(limit, target);
+  }
+
+  /** Returns when the charge lapses. */
+  charge(limit: Limit, used: number, amount: number): number {
+    if (used === 0) this.open(this.isHeld ? Rank.held : Rank.ordinary);
+    const lapsesAt = this.algorithm.charge(this.row, limit, this.now, used, amount);
+    this.track();
+    return lapsesAt;
+  }
+
+  refund(limit: Limit, amount: number, lapsesAt: number): void {
+    const { row, now } = this;
+    if (row.expiresAt <= now || lapsesAt <= now) return;
+    this.algorithm.refund(row, limit, now, amount, lapsesAt);
+    if (row.expiresAt <= now) row.rank = Rank.ordinary;
+    this.track();
+  }
+
+  block(durationMs: number): void {
+    this.open(Rank.blocked);
+    this.row.expiresAt = this.now + durationMs;
+    this.track();
+  }
+
+  markRejected(): void {
+    if (this.row.found && this.row.rank === Rank.ordinary) this.row.rank = Rank.rejected;
+  }
+
+  /** Removes the row, unless it holds permits. */
+  forget(): void {
+    if (!this.row.found || this.row.rank === Rank.held) return;
+    this.row.remove();
+    this.host.size--;
+  }
+
+  private timeUntil(limit: Limit, target: number): number {
+    return this.algorithm.timeUntil(this.row, limit, this.now, target);
+  }
+
+  private open(rank: Rank): void {
+    if (!this.row.found) {
+      this.row.insert(this.key);
+      this.host.size++;
+    }
+    this.row.rank = rank;
+  }
+
+  /** Sees to it that the row is swept once it has expired. */
+  private track(): void {
+    const { row } = this;
+    if (row.expiresAt >= row.earliestExpiry) return;
+    row.earliestExpiry = row.expiresAt;
+    this.host.sweepSoonAfter(row.expiresAt - this.now);
+  }
 }

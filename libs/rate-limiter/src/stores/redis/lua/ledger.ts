@@ -7,24 +7,32 @@ export const ledger = /* lua */ `
 local function ledgerFunctions()
   local ledger = {}
 
-  local function amountOf(member) return tonumber(member:match(':(%d+)$')) or 0 end
+  local function amountOf(member)
+    local amount = tonumber(member:match(':(%d+)$'))
+    return amount and amount < 2^53 and amount or 0
+  end
   ledger.amountOf = amountOf
+
+  -- The stored sum. A ledger of the wrong type, or with a sum that can't be, is deleted.
+  local function sumOf(key)
+    local stored = redis.pcall('ZSCORE', key, 'sum')
+    if not stored then return nil end
+    local sum = tonumber(stored)
+    if sum and sum % 1 == 0 and sum <= 0 and sum > -2^53 then return sum end
+    redis.call('DEL', key)
+  end
 
   -- Drops what has returned, and gives the total of the rest.
   function ledger.total(key)
-    local sum = redis.pcall('ZSCORE', key, 'sum')
+    local sum = sumOf(key)
     if not sum then return 0 end
-    if type(sum) == 'table' then
-      redis.call('DEL', key)
-      return 0
-    end
     local returned = redis.call('ZRANGEBYSCORE', key, '(0', now)
     if #returned == 0 then return -sum end
     local freed = 0
     for _, member in ipairs(returned) do freed = freed + amountOf(member) end
     redis.call('ZINCRBY', key, freed, 'sum')
     redis.call('ZREMRANGEBYSCORE', key, '(0', now)
-    return -sum - freed
+    return max(0, -sum - freed)
   end
 
   -- Adds a member, or moves its time if it is there.
@@ -38,7 +46,7 @@ local function ledgerFunctions()
   end
 
   function ledger.remove(key, member)
-    if redis.pcall('ZREM', key, member) ~= 1 then return end
+    if not sumOf(key) or redis.call('ZREM', key, member) == 0 then return end
     if tonumber(redis.call('ZINCRBY', key, amountOf(member), 'sum')) >= 0 then redis.call('DEL', key) end
   end
 
