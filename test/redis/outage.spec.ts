@@ -224,10 +224,8 @@ describeWithRedis('an outage', () => {
     it('gives back a permit whose release finds Redis full', () =>
       expectReleaseToOutlive(FAULTS['out of memory']));
 
-    // Known fault: the script's ledger.remove swallows the refusal of its ZREM.
     it('gives back a permit whose release finds Redis read-only', () =>
-      expectReleaseToOutlive(FAULTS['read-only']),
-    );
+      expectReleaseToOutlive(FAULTS['read-only']));
 
     it('puts held permits back into a Redis that lost them', async () => {
       const { server, app, limiter } = await start(concurrency(2));

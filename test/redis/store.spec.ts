@@ -185,7 +185,6 @@ describeWithRedis('RedisStore', () => {
       'a ledger with a wrong sum': (key) => ['zadd', key, 7, 'sum', 1, 'junk:x'],
     };
 
-    // Known fault: the script's ledger.total trusts the sum, and ZINCRBY then fails on NaN.
     it('a ledger with an infinite sum fails nobody', async () => {
       const app = await start(concurrency(2));
       const key = 'sluice:v1:{test:ip:192.0.2.1}:c0u';

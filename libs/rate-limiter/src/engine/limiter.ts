@@ -61,8 +61,14 @@ export class Limiter implements RateLimiter {
     return { policy, scopes, cost, beforeAuth: policy.stage === 'beforeAuth' };
   }
 
-  async tryAcquire(key?: Key, options = NO_OPTIONS): Promise<Lease> {
-    return this.take(key, options, false, NOBODY);
+  // Not `async`, which would add two turns of the microtask queue to a shared store's answer.
+  tryAcquire(key?: Key, options = NO_OPTIONS): Promise<Lease> {
+    try {
+      return Promise.resolve(this.take(key, options, false, NOBODY));
+    } catch (error) {
+      // eslint-disable-next-line @typescript-eslint/prefer-promise-reject-errors -- as it was thrown
+      return Promise.reject(error);
+    }
   }
 
   async acquire(key?: Key, options = NO_OPTIONS): Promise<Lease> {

@@ -69,7 +69,8 @@ export class MemoryStore implements RateLimitStore {
     const now = this.clock.now();
     const lapses = this.tablesOf(claim).map((table, at) => {
       const [limit, amount] = [limits[at]!, amounts[at]!];
-      if (amount < 0) table.seek(key, now).refund(limit, -amount, grant.readings[at]!.lapsesAt);
+      if (amount < 0 && table.seek(key, now).inUse(limit) > 0)
+        table.refund(limit, -amount, grant.readings[at]!.lapsesAt);
       if (amount <= 0 || !this.seekWithRoom(table, key, now)) return 0;
       return table.charge(limit, table.inUse(limit), amount);
     });

@@ -1,6 +1,7 @@
 import { detached } from '../../engine/clock.js';
 import type { Verdict } from '../../engine/store.js';
-import { Batch, type Operand, type OperationName } from './batch.js';
+import { Batch } from './batch.js';
+import type { Operand, OperationName } from './operation.js';
 
 /** Gathers the operations of one turn of the event loop into batches, in order. */
 export class Batcher {
@@ -46,7 +47,7 @@ export class Batcher {
         this.inFlight.delete(done);
         batch.resolve(reply);
       },
-      (error) => {
+      (error: Error) => {
         this.inFlight.delete(done);
         batch.reject(error);
       },

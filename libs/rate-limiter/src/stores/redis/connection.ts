@@ -1,7 +1,8 @@
 import { Redis, type Cluster, type RedisOptions } from 'ioredis';
 import { StoreUnreachableError } from '../../engine/store.js';
-import { withDeadline } from './deadline.js';
+
 import { SCRIPT } from './lua/index.js';
+import { Watchdog } from './watchdog.js';
 
 const CONNECT_MS = 2000;
 const SILENCE_MS = 5000;
@@ -20,13 +21,12 @@ export class Connection {
   /** Settles when the first attempt to connect has ended, one way or the other. */
   readonly firstAttempt: Promise<void>;
   private readonly client: Client;
+  private readonly watchdog: Watchdog;
   private isFirstAttempt = true;
   private lastError = 'not connected';
 
-  constructor(
-    source: string | Redis | Cluster,
-    private readonly timeoutMs: number,
-  ) {
+  constructor(source: string | Redis | Cluster, timeoutMs: number) {
+    this.watchdog = new Watchdog(timeoutMs);
     const client = (this.client = connect(source, timeoutMs) as Client);
     client.defineCommand('sluice', { lua: SCRIPT });
     client.on('error', (error: Error & { code?: string }) => {
@@ -39,17 +39,17 @@ export class Connection {
       for (const event of ['ready', 'error', 'close']) client.once(event, resolve);
     });
     const end = () => void (this.isFirstAttempt = false);
-    this.firstAttempt = withDeadline(attempt, Math.max(timeoutMs, CONNECT_MS)).then(end, end);
+    this.firstAttempt = new Watchdog(Math.max(timeoutMs, CONNECT_MS)).watch(attempt).then(end, end);
   }
 
   /** Runs the script. After a `StoreUnreachableError` it is certain that nothing was written. */
   run(keys: string[], argument: string): Promise<number[]> {
-    const { client, timeoutMs } = this;
+    const { client, watchdog } = this;
     if (client.status === 'ready') {
-      return withDeadline(client.sluice(keys.length, keys, argument), timeoutMs).catch(explain);
+      return watchdog.watch(client.sluice(keys.length, keys, argument)).catch(explain);
     }
     if (!this.isFirstAttempt) return Promise.reject(new StoreUnreachableError(this.lastError));
-    return withDeadline(this.firstAttempt, timeoutMs).then(
+    return watchdog.watch(this.firstAttempt).then(
       () => this.run(keys, argument),
       () => Promise.reject(new StoreUnreachableError('still connecting')),
     );

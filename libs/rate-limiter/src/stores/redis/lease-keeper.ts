@@ -1,7 +1,7 @@
 import { randomBytes } from 'node:crypto';
 import type { Clock } from '../../engine/clock.js';
 import type { Verdict } from '../../engine/store.js';
-import type { Operand } from './batch.js';
+import type { Operand } from './operation.js';
 
 /** Keeps this process's concurrency leases alive in Redis, and sees that they are given back. */
 export class LeaseKeeper {

@@ -7,11 +7,12 @@ import {
   type Verdict,
 } from '../../engine/store.js';
 import { chargeFor, isConcurrency } from '../../limits/limit.js';
-import type { Batch, Operand } from './batch.js';
+import type { Batch } from './batch.js';
 import { Batcher } from './batcher.js';
 import { Connection, isCluster } from './connection.js';
 import { probeKey, recordKey } from './key-names.js';
 import { LeaseKeeper } from './lease-keeper.js';
+import type { Operand } from './operation.js';
 import { readRedisOptions, type RedisStoreOptions } from './options.js';
 
 const PROBE_TTL_MS = 1000;
@@ -22,6 +23,7 @@ export class RedisStore implements RateLimitStore {
   // Private at run time, so that logging the module's options can't print a password.
   readonly #options: ReturnType<typeof readRedisOptions>;
   #connection: Connection | undefined;
+  #named: { owner: Owner; name: string } | undefined;
   private readonly isCluster: boolean;
   private readonly batcher: Batcher;
   /** Probes travel apart: a full Redis lets a script write on once a release has begun it. */
@@ -72,13 +74,11 @@ export class RedisStore implements RateLimitStore {
   }
 
   async block(owner: Owner, durationMs: number): Promise<void> {
-    await this.batcher.add('block', [
-      { key: recordKey(this.#options.prefix, owner), detail: durationMs },
-    ]);
+    await this.batcher.add('block', [{ key: this.nameOf(owner), detail: durationMs }]);
   }
 
   async reset(owner: Owner): Promise<void> {
-    await this.batcher.add('reset', [{ key: recordKey(this.#options.prefix, owner) }]);
+    await this.batcher.add('reset', [{ key: this.nameOf(owner) }]);
   }
 
   /** Writes by the script, as calls do. `PING` would pass on a full or read-only server. */
@@ -121,7 +121,15 @@ export class RedisStore implements RateLimitStore {
   }
 
   private operand(claim: Claim, detail?: Operand['detail']): Operand {
-    return { key: recordKey(this.#options.prefix, claim), claim, detail };
+    return { key: this.nameOf(claim), claim, detail };
+  }
+
+  /** A flood, or a shared key, asks for the same name again and again, and it may take a digest. */
+  private nameOf(owner: Owner): string {
+    if (this.#named?.owner.key !== owner.key || this.#named.owner.scope !== owner.scope) {
+      this.#named = { owner, name: recordKey(this.#options.prefix, owner) };
+    }
+    return this.#named.name;
   }
 
   private async keepLeases(operands: Operand[], answer: Promise<Verdict[]>): Promise<Verdict[]> {

@@ -1,5 +1,6 @@
 import { arithmetic } from './arithmetic.js';
 import { concurrency } from './concurrency.js';
+import { decisions } from './decisions.js';
 import { fixedWindow } from './fixed-window.js';
 import { leakyBucket } from './leaky-bucket.js';
 import { ledger } from './ledger.js';
@@ -34,24 +35,31 @@ local algorithms = {}
 for n, packed in ipairs(allTerms) do
   local terms = { blockMs = packed[1], shadow = packed[2], mayWait = packed[3] }
   for at = 4, #packed do
-    local name, id, count, window, capacity, maxCharge, weighted, segments, stepped, calendar, months, suffix = unpack(packed[at])
+    local name, id, count, window, capacity, maxCharge, weighted, segments, months, calendar, stepped, suffix = unpack(packed[at])
     local algorithm = algorithms[name] or makers[name]()
     algorithms[name] = algorithm
     terms[at - 3] = {
-      algorithm = algorithm, paced = algorithm.paced, leased = algorithm.leased,
-      fields = (algorithm.fields or 0) + segments, suffix = suffix,
       id = id, count = count, window = window, capacity = capacity, maxCharge = maxCharge,
-      weighted = weighted, segments = segments, stepped = stepped, calendar = calendar, months = months,
+      weighted = weighted, segments = segments, months = months or 0, calendar = calendar,
+      stepped = stepped, suffix = suffix, fields = (algorithm.fields or 0) + segments,
+      algorithm = algorithm, paced = algorithm.paced, leased = algorithm.leased, inUse = algorithm.inUse,
+      timeUntil = algorithm.timeUntil, charge = algorithm.charge, refund = algorithm.refund,
     }
   end
   allTerms[n] = terms
 end
 
-local at, last = 4, #input
+local at, last, operations = 4, #input, nil
 while at < last do
-  local claims = input[at + 1]
-  operations[input[at]](at + 2, claims)
-  at = at + 2 + claims * 4
+  local name, count = input[at], input[at + 1]
+  if name == 0 then
+    acquireAlone(input[at + 2], allTerms[input[at + 3]], input[at + 4], input[at + 5], count)
+    at = at + 6
+  else
+    operations = operations or makeOperations()
+    operations[name](at + 2, count)
+    at = at + 2 + count * 4
+  end
 end
 saveRecords()
 return reply
@@ -68,6 +76,7 @@ const pieces = [
   leakyBucket,
   concurrency,
   records,
+  decisions,
   operations,
   run,
 ];

@@ -4,7 +4,7 @@
  * as a negative score, out of the way of any time.
  */
 export const ledger = /* lua */ `
-local function ledgerFunctions()
+local function makeLedger()
   local ledger = {}
 
   local function amountOf(member)

@@ -4,42 +4,40 @@
  */
 export const records = /* lua */ `
 local stored = redis.call('MGET', unpack(KEYS))
-local loaded, changed = {}, {}
+local records, storedExpiry, changed = {}, {}, {}
 
-local function isSound(usage)
-  if type(usage) ~= 'table' or not usage[EXPIRES_AT] then return false end
-  for at = 1, #usage do
-    local field = usage[at]
-    if type(field) ~= 'number' or field % 1 ~= 0 or field < 0 or field > 2^53 then return false end
+-- Raises an error on anything but a sound record. Drops what has expired.
+local function decode(value)
+  local record, latest = cmsgpack.unpack(value), 0
+  for id, usage in next, record do
+    for at = 1, #usage do
+      local field = usage[at]
+      if not (field >= 0 and field <= 2^53 and field % 1 == 0) then error() end
+    end
+    local expiresAt = usage[EXPIRES_AT]
+    if expiresAt <= now then record[id] = nil elseif expiresAt > latest then latest = expiresAt end
   end
-  return true
+  return record, latest
 end
 
--- The record of a key, less what has expired or is corrupt.
-local function recordAt(index)
-  local record = loaded[index]
-  if record then return record end
-  local ok = false
-  if stored[index] then ok, record = pcall(cmsgpack.unpack, stored[index]) end
-  if not ok or type(record) ~= 'table' then record = {} end
-  for id, usage in pairs(record) do
-    if not isSound(usage) or usage[EXPIRES_AT] <= now then record[id] = nil end
-  end
-  loaded[index] = record
+local function load(index)
+  local isSound, record, latest
+  if stored[index] then isSound, record, latest = pcall(decode, stored[index]) end
+  if not isSound then record, latest = {}, 0 end
+  records[index], storedExpiry[index] = record, latest
   return record
 end
 
 local function saveRecords()
-  for index in pairs(changed) do
-    local record, expiresAt = loaded[index], 0
-    for _, usage in pairs(record) do
-      if usage[EXPIRES_AT] > expiresAt then expiresAt = usage[EXPIRES_AT] end
+  local call, pack = redis.call, cmsgpack.pack
+  for index in next, changed do
+    local record, latest = records[index], 0
+    for _, usage in next, record do
+      if usage[EXPIRES_AT] > latest then latest = usage[EXPIRES_AT] end
     end
-    if expiresAt > now then
-      redis.call('SET', KEYS[index], cmsgpack.pack(record), 'PX', string.format('%d', expiresAt - now + slack))
-    else
-      redis.call('DEL', KEYS[index])
-    end
+    if latest <= now then call('DEL', KEYS[index])
+    elseif latest == storedExpiry[index] then call('SET', KEYS[index], pack(record), 'KEEPTTL')
+    else call('SET', KEYS[index], pack(record), 'PX', string.format('%d', latest - now + slack)) end
   end
 end
 `;

@@ -1,7 +1,7 @@
 /** The entries are in a ledger, which counts only while the usage lasts: a reset voids it. */
 export const slidingLog = /* lua */ `
 function makers.slidingLog()
-  local ledger = ledgerFunctions()
+  local ledger = makeLedger()
 
   -- Changes the one entry that returns at a time.
   local function change(key, returnsAt, by)
@@ -13,11 +13,11 @@ function makers.slidingLog()
 
   return {
     fields = 1,
-    inUse = function(usage, limit, key) return ledger.total(key) end,
-    timeUntil = function(usage, limit, target, key, inUse)
+    inUse = function(usage, limit) return ledger.total(limit.ledger) end,
+    timeUntil = function(usage, limit, target, inUse)
       local from, page = 1, 2
       repeat
-        local entries = redis.call('ZRANGE', key, from, from + page - 1, 'WITHSCORES')
+        local entries = redis.call('ZRANGE', limit.ledger, from, from + page - 1, 'WITHSCORES')
         for at = 1, #entries, 2 do
           inUse = inUse - ledger.amountOf(entries[at])
           if inUse <= target then return entries[at + 1] - now end
@@ -26,14 +26,14 @@ function makers.slidingLog()
       until #entries == 0
       return usage[EXPIRES_AT] - now
     end,
-    charge = function(usage, limit, inUse, amount, key)
-      if inUse == 0 then redis.call('DEL', key) end
-      change(key, now + limit.window, amount)
+    charge = function(usage, limit, inUse, amount)
+      if inUse == 0 then redis.call('DEL', limit.ledger) end
+      change(limit.ledger, now + limit.window, amount)
       usage[EXPIRES_AT] = max(usage[EXPIRES_AT], now + limit.window)
       return now + limit.window
     end,
-    refund = function(usage, limit, amount, lapsesAt, key)
-      if ledger.total(key) > 0 then change(key, lapsesAt, -amount) end
+    refund = function(usage, limit, amount, lapsesAt)
+      change(limit.ledger, lapsesAt, -amount)
     end,
   }
 end
