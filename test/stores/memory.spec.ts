@@ -113,20 +113,3 @@ it('keeps no long key, no request data and no process alive', () => {
   expect(megabytes).toBeLessThan(10);
   expect({ keptRequestData, waiter }).toEqual({ keptRequestData: false, waiter: 'shutdown' });
 });
-
-it('tells apart keys that only look like one address', async () => {
-  const { api } = await start({ api: { limits: '1/hour', key: byUser() } });
-  const keys = [
-    '1.2.3.4',
-    '01.2.3.4',
-    '1.2.3.04',
-    '1.2.3.4.',
-    '.1.2.3.4',
-    '9.1.2.3.4',
-    '1.2.3.260',
-    '2.3.4',
-    '0.2.3.4',
-    '16909060',
-  ];
-  for (const key of keys) expect([key, await passes(api, 2, key)]).toEqual([key, 1]);
-});

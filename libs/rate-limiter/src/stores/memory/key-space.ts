@@ -24,7 +24,7 @@ export class KeySpace implements TableHost {
     readonly clock: Clock,
     private readonly maxKeys: number,
   ) {
-    // A Map stalls the process while it rehashes, for tens of milliseconds at a million keys.
+    // Growing one table of a million rows would stall the process for tens of milliseconds.
     this.shardCount = maxKeys > 50_000 ? 64 : 1;
   }
 

@@ -1,5 +1,5 @@
 import type { Usage } from '../../limits/algorithm.js';
-import { unpinned, type RowKey } from './row-key.js';
+import { KeyIndex } from './key-index.js';
 
 /** Why a row should outlast others in a full store. A row that holds permits is never dropped. */
 export const Rank = { ordinary: 0, rejected: 1, blocked: 2, held: 3 } as const;
@@ -25,8 +25,7 @@ export class Shard implements Usage {
   earliestExpiry = Infinity;
   /** How many rows have each rank. */
   readonly ranks = [0, 0, 0, 0];
-  private readonly rows = new Map<RowKey, number>();
-  private readonly keys: RowKey[] = [''];
+  private readonly index = new KeyIndex();
   private readonly logs: number[][] | undefined;
   private readonly width: number;
   private cells: Float64Array;
@@ -41,7 +40,7 @@ export class Shard implements Usage {
   }
 
   get size(): number {
-    return this.rows.size;
+    return this.index.size;
   }
 
   get found(): boolean {
@@ -99,37 +98,28 @@ export class Shard implements Usage {
     this.cells[this.at + SEGMENTS + age] = permits;
   }
 
-  seek(key: RowKey): this {
-    this.moveTo(this.rows.get(key) ?? 0);
+  seek(key: string, hash: number): this {
+    this.moveTo(this.index.find(key, hash));
     return this;
   }
 
   /** Adds a blank row, and moves to it. */
-  insert(key: RowKey): void {
-    const row = this.keys.length;
+  insert(key: string, hash: number): void {
+    const row = this.size + 1;
     if ((row + 1) * this.width > this.cells.length) this.resize(Math.ceil(row * 1.25) + MIN_ROWS);
-    const own = unpinned(key);
-    this.rows.set(own, row);
-    this.keys.push(own);
     this.logs?.push([]);
     this.ranks[Rank.ordinary]!++;
-    this.moveTo(row);
+    this.moveTo(this.index.add(key, hash));
   }
 
   /** Removes the current row, by moving the last one into its place. */
   remove(): void {
-    const { row, at, width, keys, logs } = this;
-    const last = keys.length - 1;
+    const { row, at, width, logs, size: last } = this;
     this.ranks[this.rank | 0]!--;
-    this.rows.delete(keys[row]!);
-    const lastKey = keys.pop()!;
-    const lastLog = logs?.pop();
-    if (row !== last) {
-      keys[row] = lastKey;
-      if (logs) logs[row] = lastLog!;
-      this.rows.set(lastKey, row);
-      this.cells.copyWithin(at, last * width, (last + 1) * width);
-    }
+    this.index.remove(row);
+    if (logs) logs[row] = logs[last]!;
+    logs?.pop();
+    this.cells.copyWithin(at, last * width, (last + 1) * width);
     this.cells.fill(0, last * width, (last + 1) * width);
     if ((last + MIN_ROWS) * width * 4 < this.cells.length) this.resize(last * 2 + MIN_ROWS);
     this.moveTo(0);
@@ -139,7 +129,7 @@ export class Shard implements Usage {
   dropExpired(now: number, most: number): number {
     let dropped = 0;
     let earliest = Infinity;
-    for (let row = this.keys.length - 1; row > 0; row--) {
+    for (let row = this.size; row > 0; row--) {
       const expiresAt = this.cells[row * this.width + EXPIRES_AT]!;
       if (expiresAt > now) {
         if (expiresAt < earliest) earliest = expiresAt;
@@ -158,7 +148,7 @@ export class Shard implements Usage {
   evict(rank: Rank, most: number): number {
     const evicted = Math.min(most, this.ranks[rank]!);
     for (let left = evicted; left > 0; this.hand++) {
-      if (this.hand >= this.keys.length) this.hand = 1;
+      if (this.hand > this.size) this.hand = 1;
       this.moveTo(this.hand);
       if (this.rank !== rank) continue;
       this.remove();
@@ -174,7 +164,7 @@ export class Shard implements Usage {
 
   private resize(rows: number): void {
     const cells = new Float64Array(rows * this.width);
-    cells.set(this.cells.subarray(0, this.keys.length * this.width));
+    cells.set(this.cells.subarray(0, (this.size + 1) * this.width));
     this.cells = cells;
   }
 }

@@ -3,13 +3,13 @@ import type { Claim, Reading } from '../../engine/store.js';
 import type { Algorithm } from '../../limits/algorithm.js';
 import { algorithms } from '../../limits/algorithms/index.js';
 import { chargeFor, type Limit } from '../../limits/limit.js';
-import { rowKey, spread, type RowKey } from './row-key.js';
+import { hashOf } from './key-index.js';
 import { Rank, Shard } from './shard.js';
 
 /** What a table needs of the store that it is part of. */
 export interface TableHost {
   readonly clock: Clock;
-  /** A power of two. */
+  /** A power of two, up to 64. */
   readonly shardCount: number;
   /** Rows in all tables. */
   size: number;
@@ -29,7 +29,8 @@ export class Table {
   private readonly isHeld: boolean;
   private readonly newShard: () => Shard;
   private row: Shard;
-  private key: RowKey = 0;
+  private key = '';
+  private hash = 0;
   private now = 0;
 
   constructor(
@@ -53,10 +54,12 @@ export class Table {
     return Math.max(0, this.row.expiresAt - this.now);
   }
 
-  seek(text: string, now: number): this {
-    const key = (this.key = rowKey(text));
-    const index = spread(key) & (this.shards.length - 1);
-    this.row = (this.shards[index] ??= this.newShard()).seek(key);
+  seek(key: string, now: number): this {
+    const hash = (this.hash = hashOf(key));
+    // The low bits choose the slot within the shard.
+    const index = (hash >>> 26) & (this.shards.length - 1);
+    this.key = key;
+    this.row = (this.shards[index] ??= this.newShard()).seek(key, hash);
     this.now = this.calendar ? this.host.clock.wallTime() : now;
     return this;
   }
@@ -123,7 +126,7 @@ export class Table {
 
   private open(rank: Rank): void {
     if (!this.row.found) {
-      this.row.insert(this.key);
+      this.row.insert(this.key, this.hash);
       this.host.size++;
     }
     this.row.rank = rank;
