@@ -1,4 +1,5 @@
 // Type-checks every TypeScript sample of the README and docs/, each as a module of its own.
+// They import the built package, as a user does, so run `npm run build` first.
 import { spawnSync } from 'node:child_process';
 import { mkdirSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { basename } from 'node:path';
@@ -20,7 +21,7 @@ for (const page of pages.filter((name) => name.endsWith('.md'))) {
 
 const config = {
   extends: '../../tsconfig.json',
-  compilerOptions: { noEmit: true },
+  compilerOptions: { noEmit: true, declaration: true, paths: {} },
   include: ['.'],
   exclude: [],
 };

@@ -121,7 +121,7 @@ describe.each(ADAPTERS)('on %s', (adapter) => {
   });
 
   it('finds the user by getUser, and the id in sub, id or userId', async () => {
-    const getUser = (ctx) => ctx.user ?? JSON.parse(ctx.request.headers.user);
+    const getUser = async (ctx) => ctx.user ?? JSON.parse(ctx.request.headers.user);
     const { send, logs } = await start({
       globalPolicy: { key: byUser(), limits: '3/minute' },
       getUser,

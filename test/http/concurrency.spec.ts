@@ -9,11 +9,12 @@ import {
   Sse,
   StreamableFile,
   UseGuards,
+  UseInterceptors,
 } from '@nestjs/common';
-import { concat, NEVER, of } from 'rxjs';
+import { concat, NEVER, of, timeout } from 'rxjs';
 import { concurrency, CurrentLease, EnableRateLimiting, fixedWindow, shared } from 'nestjs-sluice';
 import { ADAPTERS, startApp, tally } from '../support/app.js';
-import { as } from '../support/fixtures.js';
+import { as, limitedRoute } from '../support/fixtures.js';
 import { describeOnBothStores } from '../support/stores.js';
 import { gate, until } from '../support/until.js';
 
@@ -49,6 +50,14 @@ describeOnBothStores('concurrency', (createStore) => {
         @Get('other') @EnableRateLimiting(['slots', { key: shared(), limits: '0/s' }]) other() {}
         @Get('hold') hold(@CurrentLease('slots') lease) {
           lease.hold(work.pass());
+        }
+        @Get('timeout')
+        @UseInterceptors({ intercept: (_, next) => next.handle().pipe(timeout(1)) })
+        timeout() {
+          return work.pass();
+        }
+        @Get('late') late(@CurrentLease() lease) {
+          leases.push(lease);
         }
         @Sse('sse') sse() {
           return concat(of({ data: 'start' }), NEVER);
@@ -160,6 +169,20 @@ describeOnBothStores('concurrency', (createStore) => {
       await reaches('held', 0);
     });
 
+    it('keeps the permit of a handler that runs on behind a timeout', async () => {
+      const { statuses, work, reaches } = await start(concurrency(1));
+      expect(await statuses(2, '/timeout')).toEqual([500, 429]);
+      work.open();
+      await reaches('held', 0);
+    });
+
+    it('reports no departure of a client that got its answer', async () => {
+      const { send, leases, allLeft } = await start(concurrency(1));
+      await send('/late');
+      await allLeft();
+      expect(leases[0].signal.aborted).toBe(false);
+    });
+
     it('charges a waiter nothing until its turn, and never runs one that left', async () => {
       const { send, work, reaches, service } = await start(
         { limits: concurrency(1), queue: { limit: 5 } },
@@ -198,6 +221,28 @@ describeOnBothStores('concurrency', (createStore) => {
       expect(tally((await Promise.all(requests)).map(({ status }) => status))).toEqual({ 200: 7 });
     });
 
+    it('never lets one tenant fill the shared queue', async () => {
+      const tenant = {
+        key: (ctx) => ctx.header('user'),
+        stage: 'afterAuth',
+        limits: concurrency(1),
+        queue: { limit: 1 },
+      };
+      const { send, work, reaches, service } = await start(
+        { key: shared(), limits: concurrency(1), queue: { limit: 2 } },
+        { tenant },
+      );
+      const requests = [1, 2, 3, 4].map(() => send('/work', as('ann')));
+      await until(() => service.policy('tenant').statistics().rejected === 2);
+      requests.push(send('/work', as('bob')));
+      await reaches('queued', 1);
+      work.open();
+      expect(tally((await Promise.all(requests)).map(({ status }) => status))).toEqual({
+        200: 3,
+        429: 2,
+      });
+    });
+
     it('rejects a waiter whose turn comes when a policy with no queue is spent', async () => {
       const { send, work, reaches } = await start(
         { limits: concurrency(1), queue: { limit: 5 } },
@@ -225,4 +270,19 @@ describeOnBothStores('concurrency', (createStore) => {
       });
     });
   });
+});
+
+it('frees a permit under a serverless adapter, whose socket is a plain object', async () => {
+  const configure = (app) =>
+    app.use((request, _response, next) => {
+      Object.defineProperty(request, 'socket', {
+        value: { remoteAddress: '192.0.2.1', destroy() {} },
+      });
+      next();
+    });
+  const { statuses } = await startApp(
+    {},
+    { controllers: [limitedRoute(concurrency(1))], configure },
+  );
+  expect(await statuses(2, '/')).toEqual([200, 200]);
 });

@@ -61,6 +61,16 @@ describe.each(ADAPTERS)('the middleware on %s', (adapter) => {
     expect((await send('/')).headers.ratelimit).toBe('"edge";a=4;w=60, "global";a=8;w=60');
   });
 
+  it('asks skip once', async () => {
+    let asked = 0;
+    const { send } = await start(
+      { limits: '5/minute', skip: () => ++asked },
+      { globalPolicy: 'edge' },
+    );
+    await send('/');
+    expect(asked).toBe(1);
+  });
+
   it('follows trustedProxies, problemDetails and enabled', async () => {
     const { send } = await start('1/minute', { trustedProxies: 1, problemDetails: true });
     await send('/', forwardedFor('192.0.2.1'));

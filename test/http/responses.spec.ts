@@ -1,6 +1,12 @@
-import { Catch, ForbiddenException, HttpException } from '@nestjs/common';
+import { Catch, Controller, ForbiddenException, Get, HttpException } from '@nestjs/common';
 import { parseList } from 'structured-headers';
-import { concurrency, fixedWindow, RateLimitExceededException, tokenBucket } from 'nestjs-sluice';
+import {
+  concurrency,
+  fixedWindow,
+  InjectRateLimiter,
+  RateLimitExceededException,
+  tokenBucket,
+} from 'nestjs-sluice';
 import { ADAPTERS, startApp } from '../support/app.js';
 import { limitedRoute } from '../support/fixtures.js';
 
@@ -140,6 +146,25 @@ describe.each(ADAPTERS)('on %s', (adapter) => {
       status: 403,
       body: { message: 'Upgrade your plan.' },
       headers: { 'retry-after': '30' },
+    });
+  });
+
+  it("answers a limiter's exception from inside a handler like any other rejection", async () => {
+    @Controller()
+    class Routes {
+      constructor(@InjectRateLimiter('sms') readonly sms) {}
+      @Get() send() {
+        return this.sms.run('provider', () => 'sent');
+      }
+    }
+    const { send } = await startApp(
+      { policies: { sms: '1/minute' }, problemDetails: true },
+      { adapter, controllers: [Routes] },
+    );
+    await send('/');
+    expect(await send('/')).toMatchObject({
+      status: 429,
+      headers: { 'retry-after': '60', 'content-type': expect.stringContaining('problem+json') },
     });
   });
 

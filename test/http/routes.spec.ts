@@ -166,8 +166,45 @@ describe.each(ADAPTERS)('on %s', (adapter) => {
       expect(await statuses(2, path)).toEqual([200, 429]);
   });
 
+  it('keeps the order of inherited routes', async () => {
+    class Base {
+      @Get('health') @DisableRateLimiting() health() {
+        return 'health';
+      }
+      @Get(':id') one() {
+        return 'one';
+      }
+    }
+    @Controller()
+    class Heir extends Base {}
+    const { send } = await start({ globalPolicy: '9/minute' }, Heir);
+    expect((await send('/health')).body).toBe('health');
+  });
+
+  it('limits mixed-in and hand-decorated handlers, and a controller that is also a provider', async () => {
+    class Mixin {
+      @Get('mixed') @EnableRateLimiting('1/minute') mixed() {}
+    }
+    class Base {
+      @Get('inherited') inherited() {}
+    }
+    @Controller()
+    class Routes extends Base {}
+    Routes.prototype.mixed = Mixin.prototype.mixed;
+    EnableRateLimiting('1/minute')(
+      Routes.prototype,
+      'inherited',
+      Object.getOwnPropertyDescriptor(Base.prototype, 'inherited'),
+    );
+    @Module({ controllers: [Routes] })
+    class Feature {}
+    const { statuses } = await startApp({}, { adapter, imports: [Feature], providers: [Routes] });
+    for (const path of ['/mixed', '/inherited'])
+      expect(await statuses(2, path)).toEqual([200, 429]);
+  });
+
   it('skip leaves a call uncounted, and enabled: "false" leaves all', async () => {
-    const skip = async (ctx) => ctx.request.headers.probe === 'yes';
+    const skip = async (ctx) => ctx.header('Probe') === 'yes';
     const { statuses } = await start({ globalPolicy: { limits: ' 1 / Minute ', skip } }, route());
     expect(await statuses(2, '/', { headers: { probe: 'yes' } })).toEqual([200, 200]);
     expect(await statuses(2, '/')).toEqual([200, 429]);

@@ -1,4 +1,4 @@
-import { Controller, Get, Injectable, Scope } from '@nestjs/common';
+import { Controller, Get, Injectable, Module, Scope, UseGuards } from '@nestjs/common';
 import { ConfigModule, ConfigService } from '@nestjs/config';
 import { Test } from '@nestjs/testing';
 import {
@@ -15,7 +15,6 @@ import {
   MemoryStore,
   RateLimiterModule,
   RateLimiterService,
-  slidingLog,
   slidingWindow,
   tokenBucket,
 } from 'nestjs-sluice';
@@ -50,7 +49,7 @@ describe('a mistake stops the start-up', () => {
     [fixedWindow('1/s', { burst: 2 }), 'fixedWindow: unknown option "burst"'],
     [{ algorithm: 'gcra', rate: '1/s' }, 'algorithm: expected one of "fixedWindow"'],
     [slidingWindow('1/s', { segments: 0 }), 'segments: expected a whole number from 1 to 1,000'],
-    [slidingLog('100001/day'), 'Use slidingWindow'],
+
     [tokenBucket('1/year', { burst: 1000 }), 'over 100 years'],
     [leakyBucket('1/s'), 'leakyBucket: capacity: expected a whole number'],
     [concurrency(''), 'concurrency: count: expected a whole number'],
@@ -145,6 +144,9 @@ describe('a mistake stops the start-up', () => {
       @Get() index() {}
       @DisableRateLimiting() helper() {}
     }
+    await expect(startApp({}, { controllers: [route(UseGuards(Mailer))] })).rejects.toThrow(
+      'no effect on Mailer',
+    );
     await expect(startContext({}, { providers: [Mailer] })).rejects.toThrow('no effect on Mailer');
     await expect(startContext({}, { providers: [Texter] })).rejects.toThrow(
       /no effect on Texter.send.*@InjectRateLimiter/,
@@ -162,6 +164,17 @@ describe('a mistake stops the start-up', () => {
     class PerRequest {
       limits = '1/s';
     }
+    @Module({ providers: [PerRequest], exports: [PerRequest] })
+    class Scoped {}
+    await expect(
+      boot(
+        RateLimiterModule.forRootAsync({
+          imports: [Scoped],
+          inject: [PerRequest],
+          useFactory: () => ({}),
+        }),
+      ),
+    ).rejects.toThrow('depends on a request-scoped provider');
     const policies = { api: '1/s' };
     await expect(
       boot(RateLimiterModule.forRoot({ policies }), RateLimiterModule.forFeature({ policies })),

@@ -67,7 +67,7 @@ describe.each(ADAPTERS)('Swagger on %s', (adapter) => {
       '- 4 at once, shared by all callers',
       '- 9 per month, shared by all callers, by the UTC calendar',
       '- 5 per 15 minutes, per IP address, evenly spaced',
-      '- varying limits, per key',
+      '- varying limits, per caller',
     ]);
     expect(Object.keys(response.headers).join(' ')).toBe(
       'Retry-After RateLimit RateLimit-Policy X-RateLimit-Limit X-RateLimit-Remaining X-RateLimit-Reset',
@@ -161,10 +161,14 @@ describe.each(ADAPTERS)('Swagger on %s', (adapter) => {
     @Controller('tight')
     @EnableRateLimiting('1/day')
     class Tight extends Base {}
+    @Controller('grandchild')
+    @DisableRateLimiting()
+    class Grandchild extends Tight {}
 
     for (const api of ['5 per minute', '7 per hour']) {
-      const paths = await document({ policies: { api } }, Free, Tight, Base);
-      expect(paths['/free']).toEqual({ 200: { description: '' } });
+      const paths = await document({ policies: { api } }, Grandchild, Free, Tight, Base);
+      for (const path of ['/free', '/grandchild'])
+        expect(paths[path]).toEqual({ 200: { description: '' } });
       expect(paths['/tight'][429].description).toMatch(/\n\n- 1 per day, per IP address$/);
       expect(paths['/base'][429].description).toContain(`\n\n- ${api}, per IP address`);
     }

@@ -65,6 +65,16 @@ describeOnBothStores('a limiter', (createStore) => {
     },
   );
 
+  it('logs a bad settlement that nobody awaits, and keeps the reservation', async () => {
+    const { limiter, clock, logs } = await start('10/minute');
+    void (await limiter.acquire('a', { cost: 5 })).settle(1.25);
+    await clock.advance(0);
+    expect([logs, (await limiter.peek('a')).remaining]).toEqual([
+      ['error: Rate limit policy "test" settled nothing.'],
+      5,
+    ]);
+  });
+
   it('lets a late refund lapse with its window', async () => {
     const { limiter, clock } = await start(fixedWindow('2/10s'));
     await limiter.acquire('client');

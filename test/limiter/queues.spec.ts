@@ -58,7 +58,6 @@ describeOnBothStores('queues', (createStore) => {
     it('lets nobody pass the oldest waiter, even with a permit free', async () => {
       const { call, states, limiter, free } = await startWith(2, { limit: 2 });
       call({ cost: 3 });
-      await states();
       call({ cost: 1 });
       call({ cost: 1 });
       expect(await states()).toBe('waiting waiting queueFull');
@@ -155,8 +154,24 @@ describeOnBothStores('queues', (createStore) => {
     call();
     await states();
     call();
-    expect(await states()).toBe('acquired waiting queueFull blocked');
+    expect(await states()).toBe('acquired blocked queueFull blocked');
     expect(calls[2].lease.retryAfterMs).toBe(60_000);
+  });
+
+  it('blocks a key that is rejected without waiting, though its policy has a queue', async () => {
+    const { limiter } = await start('1/second', { limit: 1 }, { blockFor: '1m' });
+    await limiter.acquire('a');
+    expect(await limiter.tryAcquire('a')).toMatchObject({ reason: 'limit', retryAfterMs: 60_000 });
+    expect((await limiter.tryAcquire('a')).reason).toBe('blocked');
+  });
+
+  it('tells a waiter at once that its key is blocked', async () => {
+    const { call, states, limiter } = await start('1/10s', { limit: 1 });
+    call();
+    call();
+    await states();
+    await limiter.block('a', '1h');
+    expect(await states()).toBe('acquired blocked');
   });
 
   it.each([

@@ -183,8 +183,8 @@ describe.each([...GATEWAYS, ...GRAPHQL, ...MICROSERVICES])('on $name', (transpor
     expect((await client.ask()).error).toMatchObject({ reason: 'limit' });
     slow.open();
     await until(() => client.replies.length === 2);
-    expect(await client.outcomes(2)).toEqual(['done', 'limit']);
-    expect(statistics().held).toBe(0);
+    expect(await client.outcomes(3)).toEqual(['done', 'done', 'limit']);
+    expect(statistics()).toMatchObject({ acquired: 3, rejected: 2, held: 0 });
   });
 
   test('a handler whose client leaves keeps its permit to its end', async () => {
@@ -261,7 +261,7 @@ describe.each([...GATEWAYS, ...GRAPHQL, ...MICROSERVICES])('on $name', (transpor
     expect(await client.outcomes(3, { deny: true })).toEqual(['failed', 'failed', 'limit']);
   });
 
-  test('neither a denial nor a rejection passes for a fault of the server', async () => {
+  test('a denial is no fault of the server, and a call that finds no permit pays nothing', async () => {
     const refundIf = ({ status }) => status >= 500;
     const { client, slow, service } = await start({
       limits: ['5/minute', concurrency(1)],
@@ -272,8 +272,14 @@ describe.each([...GATEWAYS, ...GRAPHQL, ...MICROSERVICES])('on $name', (transpor
     client.send({ slow: true });
     await until(() => slow.entered === 1);
     expect(await client.outcomes(1)).toEqual(['limit']);
-    expect((await service.policy('test').peek()).quotas[0].remaining).toBe(2);
+    expect((await service.policy('test').peek()).quotas[0].remaining).toBe(3);
     slow.open();
+  });
+
+  test('limits from a function hold ahead of an interceptor that answers from a cache', async () => {
+    const cache = { intercept: () => of('done') };
+    const { client } = await start({ limits: () => '1/minute' }, { interceptors: [cache] });
+    expect(await client.outcomes(2)).toEqual(['done', 'limit']);
   });
 
   test('a request-scoped handler is limited in both stages', async () => {

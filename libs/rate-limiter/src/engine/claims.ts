@@ -13,6 +13,8 @@ import type { Claim, Scope } from './store.js';
 
 export interface PolicyClaim extends Claim {
   readonly policy: Policy;
+  /** The rest of the policy's limits are claimed later, and the grant is reported then. */
+  readonly isPartial?: boolean;
 }
 
 /** A policy as one handler, or the code that calls a limiter, uses it. */

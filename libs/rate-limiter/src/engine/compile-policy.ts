@@ -17,15 +17,15 @@ import {
 } from '../limits/setting.js';
 import { CHECK } from './adaptive.js';
 import { byIp, byUser, shared, type KeyRule } from './keys.js';
-import type {
-  ContextFunction,
-  HeaderStyle,
-  Policy,
-  PolicyDefaults,
-  Queue,
-  Stage,
+import {
+  MAX_WAITERS,
+  type ContextFunction,
+  type HeaderStyle,
+  type Policy,
+  type PolicyDefaults,
+  type Queue,
+  type Stage,
 } from './policy.js';
-import { MAX_WAITERS } from './waiting-room.js';
 
 export const DEFAULT_FIELDS = ['onStoreFailure', 'statusCode', 'headers', 'onRejected'];
 const FIELDS = [

@@ -25,13 +25,15 @@ export interface Context<User = unknown, Data = unknown> {
   readonly data: Data;
   /** For `limits` and `cost`: the key as text, with the parts of a list joined by `:`. */
   readonly key: string;
+  /** A header of the request or handshake, by its name in any case. */
+  header(name: string): string | undefined;
   /** Sets a header on the HTTP response, on either adapter. Elsewhere it does nothing. */
   setHeader(name: string, value: string): void;
   readonly executionContext: unknown;
 }
 
 /** A call as its transport sees it. */
-export type Subject = Omit<Context, 'key'>;
+export type Subject = Omit<Context, 'key' | 'header'>;
 
 /** One policy's view of a call. */
 export class PolicyContext implements Context {
@@ -74,6 +76,10 @@ export class PolicyContext implements Context {
       );
     }
     return this.#subject.user;
+  }
+
+  header(name: string): string | undefined {
+    return this.request?.headers[name.toLowerCase()]?.toString();
   }
 
   setHeader(name: string, value: string): void {

@@ -2,10 +2,9 @@ import { chargeFor, isConcurrency, isLeakyBucket } from '../limits/limit.js';
 import { ClaimBuilder, type PolicyClaim } from './claims.js';
 import { andThen, isPromise, type MaybePromise } from './maybe-promise.js';
 import { holdsPermits, isCharged, PolicyLease, type Caller, type Issuer } from './policy-lease.js';
-
 import { refusalOf, refusalOfStage, type Decision, type Refusal } from './refusal.js';
 import type { Reporter } from './reporter.js';
-import { UNCOUNTED, type Owner, type RateLimitStore, type Verdict } from './store.js';
+import type { Owner, RateLimitStore, Verdict } from './store.js';
 import { WaitingRoom } from './waiting-room.js';
 
 /**
@@ -61,6 +60,11 @@ export class Engine implements Issuer {
     this.room.wake(owner);
   }
 
+  async block(owner: Owner, durationMs: number): Promise<void> {
+    await this.store.block(owner, durationMs);
+    this.room.wake(owner);
+  }
+
   /** Answers every waiter. */
   stopWaiting(): void {
     this.room.close();
@@ -83,20 +87,7 @@ export class Engine implements Issuer {
   ): MaybePromise<PolicyLease> {
     const verdict = verdicts[0]!;
     if (verdict.delayMs > 0) return andThen(this.takeTurn([claim], verdicts, caller), first);
-    return this.lease(
-      claim,
-      verdict,
-      caller,
-      verdict.granted ? undefined : refusalOf(claim, verdict, 0),
-    );
-  }
-
-  private lease(
-    claim: PolicyClaim,
-    verdict: Verdict,
-    caller: Caller,
-    refusal: Refusal | undefined,
-  ) {
+    const refusal = verdict.granted ? undefined : refusalOf(claim, verdict, 0);
     const lease = new PolicyLease(this, claim, verdict, caller, refusal);
     if (refusal) this.reporter.rejected(claim.policy, refusal);
     else this.reporter.acquired(claim.policy);
@@ -110,11 +101,13 @@ export class Engine implements Issuer {
     onlyPeeked: boolean,
   ): MaybePromise<PolicyLease[]> {
     let refusal = refusalOfStage(claims, verdicts);
-    if (onlyPeeked) {
-      refusal ??= this.room.behindOthers(claims);
-      if (!refusal) return this.admit(claims, caller);
+    if (!refusal) {
+      refusal = this.room.behindOthers(claims);
+      if (!refusal)
+        return onlyPeeked ? this.admit(claims, caller) : this.takeTurn(claims, verdicts, caller);
+      // An earlier call joined the line while this one was on its way to the store.
+      verdicts = this.undo(claims, verdicts);
     }
-    if (!refusal) return this.takeTurn(claims, verdicts, caller);
     if (!claims[0]!.mayWait || !this.room.mayQueue(claims, verdicts)) {
       return this.refuse(claims, verdicts, caller, refusal);
     }
@@ -139,9 +132,7 @@ export class Engine implements Issuer {
     if (delayMs === 0) return this.issue(claims, verdicts, caller);
     const woken = ({ refusal }: Decision) => {
       if (!refusal) return this.issue(claims, verdicts, caller);
-      this.undo(claims, verdicts);
-      const undone = verdicts.map(() => ({ ...UNCOUNTED, granted: false }));
-      return this.refuse(claims, undone, caller, refusal);
+      return this.refuse(claims, this.undo(claims, verdicts), caller, refusal);
     };
     return this.room.sleep(claims, verdicts, delayMs, caller.signal).then(woken, (reason) => {
       this.undo(claims, verdicts);
@@ -161,7 +152,7 @@ export class Engine implements Issuer {
       leases[index] = new PolicyLease(this, claim, verdict, caller);
       const shadowRefusal = refusalOf(claim, verdict, index);
       if (shadowRefusal) this.reporter.rejected(claim.policy, shadowRefusal);
-      else this.reporter.acquired(claim.policy);
+      else if (!claim.isPartial) this.reporter.acquired(claim.policy);
     }
     return leases;
   }
@@ -173,6 +164,7 @@ export class Engine implements Issuer {
     refusal: Refusal,
   ): PolicyLease[] {
     const refused = claims[refusal.index]!;
+    refusal = this.blockAfterQueue(refused, verdicts[refusal.index]!, refusal);
     this.reporter.rejected(refused.policy, refusal);
     const leases = [new PolicyLease(this, refused, verdicts[refusal.index]!, caller, refusal)];
     for (let index = 0; index < claims.length; index++) {
@@ -187,17 +179,37 @@ export class Engine implements Issuer {
   }
 
   /** Takes back a grant that nobody will use. A booked turn is lost, as later ones count on it. */
-  private undo(claims: readonly PolicyClaim[], verdicts: Verdict[]): void {
-    for (const [index, claim] of claims.entries()) {
+  private undo(claims: readonly PolicyClaim[], verdicts: Verdict[]): Verdict[] {
+    return claims.map((claim, index) => {
       const grant = verdicts[index]!;
-      if (!isCharged(grant)) continue;
-      const amounts = claim.limits.map((limit) =>
-        isConcurrency(limit) || isLeakyBucket(limit) ? 0 : -chargeFor(limit, claim.cost),
+      if (!isCharged(grant)) return grant;
+      const returned = claim.limits.map((limit) =>
+        isLeakyBucket(limit) ? 0 : chargeFor(limit, claim.cost),
       );
-      void this.adjust(claim, grant, amounts);
+      void this.adjust(
+        claim,
+        grant,
+        claim.limits.map((limit, at) => (isConcurrency(limit) ? 0 : -returned[at]!)),
+      );
       if (holdsPermits(claim, grant)) void this.store.release(claim, grant);
       this.room.wake(claim);
-    }
+      const readings = grant.readings.map((reading, at) => ({
+        ...reading,
+        used: reading.used - returned[at]!,
+      }));
+      return { ...grant, granted: false, readings };
+    });
+  }
+
+  /** The store can't start the block of a policy with a queue: to it, a wait looks like a rejection. */
+  private blockAfterQueue(claim: PolicyClaim, { readings }: Verdict, refusal: Refusal): Refusal {
+    const blockMs = claim.policy.queue?.blockMs;
+    if (!blockMs || refusal.retryAfterMs === undefined || refusal.reason === 'blocked')
+      return refusal;
+    if (readings.every(({ waitMs }) => waitMs === 0)) return refusal;
+    const retryAfterMs = Math.max(refusal.retryAfterMs, blockMs);
+    void this.block(claim, retryAfterMs);
+    return { ...refusal, retryAfterMs };
   }
 }
 

@@ -40,6 +40,7 @@ export class Limiter implements RateLimiter {
   private readonly allScopes: Scopes[] = [];
 
   constructor(
+    private readonly name: string,
     private readonly engine: Engine,
     private readonly settings: LimiterSettings,
   ) {}
@@ -120,8 +121,8 @@ export class Limiter implements RateLimiter {
   }
 
   async block(key: Key, duration: Duration): Promise<void> {
-    const ms = within(`${placeOf(this.policy.name)}: block`, () => parseDuration(duration));
-    await Promise.all(this.ownersOf(key).map(async (owner) => this.engine.store.block(owner, ms)));
+    const ms = within(`${placeOf(this.name)}: block`, () => parseDuration(duration));
+    await Promise.all(this.ownersOf(key).map((owner) => this.engine.block(owner, ms)));
   }
 
   statistics(): Statistics {
@@ -151,7 +152,7 @@ export class Limiter implements RateLimiter {
   }
 
   private readCost(cost: unknown): number {
-    return within(`${placeOf(this.policy.name)}: cost`, () => readCost(cost));
+    return within(`${placeOf(this.name)}: cost`, () => readCost(cost));
   }
 
   private applies(key: Key, { scope }: Identity): boolean {
@@ -162,6 +163,10 @@ export class Limiter implements RateLimiter {
   }
 
   private identify(value: Key): Identity {
+    if (!this.use)
+      throw new SettingError(
+        `${placeOf(this.name)} is not built yet. Use its limiter from onModuleInit on.`,
+      );
     const { scopes } = this.use;
     if (this.keyedBy === 'shared') return { scope: scopes.shared, key: '' };
     const key = typeof value === 'string' && value !== '' ? value : this.readKey(value);
@@ -175,7 +180,7 @@ export class Limiter implements RateLimiter {
   }
 
   private readKey(value: Key): string | string[] {
-    return within(placeOf(this.policy.name), () => {
+    return within(placeOf(this.name), () => {
       const key = readKey(value);
       if (key !== undefined) return key;
       throw new SettingError(

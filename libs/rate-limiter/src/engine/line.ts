@@ -3,14 +3,12 @@ import { isPromise, type MaybePromise } from './maybe-promise.js';
 import type { Queue } from './policy.js';
 import type { Waiter } from './waiter.js';
 
-/** Nothing tells us when another process frees a permit, so the first waiter asks this often. */
-const POLL_MS = 100;
-
 export interface LineOwner {
   readonly clock: Clock;
   /** Tries a waiter. Afterwards it has left the line, or its refusal is up to date. */
   attempt(waiter: Waiter): MaybePromise<void>;
   timeOut(waiter: Waiter): void;
+  pollDelay(): number;
 }
 
 /** The waiters of one key under one policy. Only the one whose turn it is asks the store. */
@@ -71,7 +69,7 @@ export class Line {
         attempt.then(() => {
           this.timeOutOverdue();
           this.serve();
-        }, undefined);
+        });
         return;
       }
       this.timeOutOverdue();
@@ -91,7 +89,7 @@ export class Line {
     const { clock } = this.owner;
     this.retryAt = retryAfterMs === undefined ? undefined : clock.now() + retryAfterMs;
     this.cancelTimer?.();
-    const delay = retryAfterMs ?? Math.round(POLL_MS * (0.5 + Math.random()));
+    const delay = retryAfterMs ?? this.owner.pollDelay();
     this.cancelTimer = clock.schedule(delay, () => this.wake());
   }
 }

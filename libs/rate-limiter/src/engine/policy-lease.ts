@@ -5,6 +5,7 @@ import { placeOf } from './compile-policy.js';
 import type { Lease, Quota, RejectionReason } from './lease.js';
 import type { MaybePromise } from './maybe-promise.js';
 import type { Refusal } from './refusal.js';
+import type { Reporter } from './reporter.js';
 import { UNCOUNTED, type Verdict } from './store.js';
 
 /** Whoever asked for a lease. */
@@ -17,6 +18,7 @@ export interface Caller {
 
 /** Where a lease takes its corrections and its permits back to. Neither method throws. */
 export interface Issuer {
+  readonly reporter: Reporter;
   now(): number;
   adjust(claim: PolicyClaim, grant: Verdict, amounts: number[]): MaybePromise<Verdict>;
   release(claim: PolicyClaim, grant: Verdict, heldSince: number): void;
@@ -91,7 +93,16 @@ export class PolicyLease implements Lease {
     return (this.#after().signal ??= this.#caller.signal ?? new AbortController().signal);
   }
 
-  async settle(actualCost: number): Promise<void> {
+  settle(actualCost: number): Promise<void> {
+    const settled = this.#settle(actualCost);
+    // A stream settles as it ends, with nobody to await it. A bad cost must not end the process.
+    settled.catch((error) =>
+      this.#issuer?.reporter.problem(`${placeOf(this.policy)} settled nothing`, error),
+    );
+    return settled;
+  }
+
+  async #settle(actualCost: number): Promise<void> {
     const cost = within(`${placeOf(this.policy)}: settle`, () => readCount(actualCost));
     const aftermath = this.#after();
     if (!isCharged(this.#verdict) || aftermath.refunded) return;

@@ -13,12 +13,15 @@ export type HeaderStyle = 'draft-12' | 'draft-8' | 'x-ratelimit';
 export interface Outcome {
   /** A 2xx status, or on other transports a handler that succeeded. */
   ok: boolean;
-  /** The HTTP status. On other transports 200, the status of an `HttpException`, or 500. */
+  /** The HTTP status. On other transports 200, an `HttpException`'s status, 400 or 500. */
   status: number;
 }
 
 /** A user's function: whatever it returns still has to be checked. */
 export type ContextFunction = (context: Context) => unknown;
+
+/** The most calls that wait in one app, over all policies and keys. */
+export const MAX_WAITERS = 100_000;
 
 export interface Queue {
   readonly limit: number;

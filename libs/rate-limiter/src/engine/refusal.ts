@@ -22,9 +22,21 @@ export function refusalOfStage(claims: readonly Claim[], verdicts: Verdict[]): R
   let gravest: Refusal | undefined;
   for (let index = 0; index < claims.length; index++) {
     const claim = claims[index]!;
-    if (!claim.policy.shadow) gravest = graver(gravest, refusalOf(claim, verdicts[index]!, index));
+    if (!claim.policy.shadow)
+      gravest = graverOfStage(claims, gravest, refusalOf(claim, verdicts[index]!, index));
   }
   return gravest;
+}
+
+/** On a tie a caller's own limit wins, so that one tenant can't fill a line that all share. */
+export function graverOfStage(
+  claims: readonly Claim[],
+  first: Refusal | undefined,
+  second: Refusal | undefined,
+): Refusal | undefined {
+  return first && claims[first.index]!.scope.kind === 'shared'
+    ? graver(second, first)
+    : graver(first, second);
 }
 
 export function refusalOf(claim: Claim, verdict: Verdict, index: number): Refusal | undefined {

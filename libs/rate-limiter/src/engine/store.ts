@@ -53,6 +53,8 @@ export interface Reading {
 export interface Verdict {
   /** Whether the claim was charged. */
   granted: boolean;
+  /** The time on the store's clock. */
+  decidedAt: number;
   /** What is left of a block that was in force before the call. */
   blockedMs: number;
   /** Time until the turn that a leaky bucket booked. */
@@ -64,7 +66,13 @@ export interface Verdict {
 }
 
 /** The verdict on a claim that passes without being counted. */
-export const UNCOUNTED: Verdict = { granted: true, blockedMs: 0, delayMs: 0, readings: [] };
+export const UNCOUNTED: Verdict = {
+  granted: true,
+  decidedAt: 0,
+  blockedMs: 0,
+  delayMs: 0,
+  readings: [],
+};
 
 /**
  * Where counts live. A rejection is a value: a method throws only on a fault, and then the

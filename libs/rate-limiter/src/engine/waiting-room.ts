@@ -3,13 +3,19 @@ import type { Clock } from './clock.js';
 import type { RejectionReason } from './lease.js';
 import { Line, type LineOwner } from './line.js';
 import { andThen, orElse, type MaybePromise } from './maybe-promise.js';
-import { refusalOf, refusalOfStage, type Decision, type Refusal } from './refusal.js';
+import { MAX_WAITERS } from './policy.js';
+import {
+  graverOfStage,
+  refusalOf,
+  refusalOfStage,
+  type Decision,
+  type Refusal,
+} from './refusal.js';
 import type { Reporter } from './reporter.js';
 import type { Owner, RateLimitStore, Verdict } from './store.js';
 import { Waiter } from './waiter.js';
 
-/** The most calls that wait in one app, over all policies and keys. */
-export const MAX_WAITERS = 100_000;
+const POLL_MS = 100;
 
 /** Every call that waits. It sits above the store, so it works with any. */
 export class WaitingRoom implements LineOwner {
@@ -30,13 +36,20 @@ export class WaitingRoom implements LineOwner {
   /** The refusal of a stage that may not pass those who came earlier, if there are any. */
   behindOthers(claims: readonly PolicyClaim[], arrival = Infinity): Refusal | undefined {
     if (this.lines.size === 0) return undefined;
+    let refusal: Refusal | undefined;
     for (const [index, claim] of claims.entries()) {
       const line = claim.policy.queue?.order === 'oldestFirst' && this.lines.get(lineId(claim));
       if (!line || line.first!.arrival >= arrival) continue;
       const retryAfterMs = line.retryAt && Math.max(1, line.retryAt - this.clock.now());
-      return { index, reason: 'limit', rejectedBy: line.first!.refusal.rejectedBy, retryAfterMs };
+      const { rejectedBy } = line.first!.refusal;
+      refusal = graverOfStage(claims, refusal, {
+        index,
+        reason: 'limit',
+        rejectedBy,
+        retryAfterMs,
+      });
     }
-    return undefined;
+    return refusal;
   }
 
   /** Whether every policy that refused a stage would let it wait. */
@@ -79,7 +92,8 @@ export class WaitingRoom implements LineOwner {
   /** Answers every waiter, and lets nobody wait from now on. */
   close(): void {
     this.closed = true;
-    for (const waiter of this.waiters) this.turnAway(waiter, 'shutdown');
+    // Newest first, which spares each line shifting all its waiters every time.
+    for (const waiter of [...this.waiters].reverse()) this.turnAway(waiter, 'shutdown');
   }
 
   attempt(waiter: Waiter): MaybePromise<void> {
@@ -93,6 +107,11 @@ export class WaitingRoom implements LineOwner {
       () => andThen(this.store.acquire(waiter.claims), (verdicts) => this.hear(waiter, verdicts)),
       (error) => waiter.fail(error),
     );
+  }
+
+  /** Nothing tells us when another process frees a permit, so lines ask: 1,000 times a second at most. */
+  pollDelay(): number {
+    return Math.round(Math.max(POLL_MS, this.lines.size) * (0.5 + Math.random()));
   }
 
   timeOut(waiter: Waiter): void {
@@ -141,10 +160,6 @@ export class WaitingRoom implements LineOwner {
     if (line?.retryAt && waiter.line === line && line.first !== waiter)
       retryAfterMs = Math.max(1, line.retryAt - this.clock.now());
     if (reason === 'shutdown') retryAfterMs = undefined;
-    if (retryAfterMs !== undefined && claim.policy.queue?.blockMs) {
-      retryAfterMs = Math.max(retryAfterMs, claim.policy.queue.blockMs);
-      void this.store.block(claim, retryAfterMs);
-    }
     waiter.answer({ verdicts, refusal: { ...refusal, reason, retryAfterMs } });
   }
 

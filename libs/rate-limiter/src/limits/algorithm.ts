@@ -7,6 +7,8 @@ export interface Usage {
   used: number;
   since: number;
   position: number;
+  /** Takes the place of the segments. */
+  openedAt: number;
   log: number[];
   segment(age: number): number;
   setSegment(age: number, permits: number): void;
@@ -14,7 +16,7 @@ export interface Usage {
 
 /** The arithmetic of a limit: functions of usage, time and amount, and of nothing else. */
 export interface Algorithm {
-  /** How many of `used`, `since` and `position` it stores, in that order. */
+  /** How many of `used`, `since`, `position` and `openedAt` it stores, in that order. */
   readonly fields: number;
   /** The permits in use at `now`, a time before `usage.expiresAt`. */
   inUse(usage: Usage, limit: Limit, now: number): number;
@@ -23,5 +25,12 @@ export interface Algorithm {
   /** Adds permits to the `inUse` there are, even past the limit. Returns when the charge lapses. */
   charge(usage: Usage, limit: Limit, now: number, inUse: number, amount: number): number;
   /** Takes back permits of a charge that has not lapsed yet. */
-  refund(usage: Usage, limit: Limit, now: number, amount: number, lapsesAt: number): void;
+  refund(
+    usage: Usage,
+    limit: Limit,
+    now: number,
+    amount: number,
+    lapsesAt: number,
+    chargedAt: number,
+  ): void;
 }

@@ -18,7 +18,6 @@ import {
 
 const MAX_LIMITS = 32;
 const MAX_SEGMENTS = 1000;
-const MAX_LOG_COUNT = 100_000;
 
 /** Marks a limit that `adaptive` has scaled down, with the fraction that is left. */
 export const SCALE = Symbol.for('nestjs-sluice:scale');
@@ -119,11 +118,6 @@ function compileLimit(algorithm: AlgorithmName, definition: Definition, cost: nu
 
 function readRoom(algorithm: AlgorithmName, definition: Definition, count: number): number {
   if (algorithm === 'leakyBucket') return required(definition, 'capacity', readCount);
-  if (algorithm === 'slidingLog' && count > MAX_LOG_COUNT) {
-    throw new SettingError(
-      'a log counts to 100,000 at most, as it keeps every use. Use slidingWindow.',
-    );
-  }
   return optional(definition, 'burst', readCount) ?? count;
 }
 

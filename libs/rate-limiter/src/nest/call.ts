@@ -26,10 +26,13 @@ export class Call implements Subject, Caller {
   leases = NO_LEASES;
   plan: RoutePlan | undefined;
   executionContext: ExecutionContext | undefined;
-  /** Concurrency claims from before auth, on a transport where they wait for the interceptor. */
+  /** Set as the later stage begins. */
+  user: unknown;
+  /** Claims that wait for the interceptor, on a transport with no response to watch. */
   postponed: PolicyClaim[] | undefined;
   /** The middleware's leases that a GraphQL field has counted as its own. */
   private spent: PolicyLease[] | undefined;
+  private skipped: Policy[] | undefined;
   private address: string | undefined;
   private departure: AbortSignal | undefined;
   private isWatched = false;
@@ -56,10 +59,6 @@ export class Call implements Subject, Caller {
     return this.transport.data(this.args);
   }
 
-  get user(): unknown {
-    return this.enforcer.userOf(this);
-  }
-
   get ip(): string | undefined {
     const { request } = this;
     return (this.address ??= request && this.enforcer.addresses.of(request));
@@ -82,8 +81,13 @@ export class Call implements Subject, Caller {
     return this.leases.find((lease) => lease.policy === name) ?? harmlessLease(name, this);
   }
 
-  /** Whether the middleware, or a handler that passed the request on, has charged the policy. */
-  hasPaid(policy: Policy): boolean {
+  skip(policy: Policy): void {
+    (this.skipped ??= []).push(policy);
+  }
+
+  /** Whether the middleware, or a handler that passed the request on, has applied the policy. */
+  hasMet(policy: Policy): boolean {
+    if (this.skipped?.includes(policy)) return true;
     for (const lease of this.leases) if (lease.claim.policy === policy) return true;
     if (this.transport.type !== 'graphql') return false;
     const request: (RateLimitRequest & { raw?: object }) | undefined = this.request;

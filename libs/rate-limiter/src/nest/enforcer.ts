@@ -5,7 +5,7 @@ import type { Engine } from '../engine/engine.js';
 import { andThen, isPromise, orElse, type MaybePromise } from '../engine/maybe-promise.js';
 import type { PolicyLease } from '../engine/policy-lease.js';
 import { isConcurrency } from '../limits/limit.js';
-import { SettingError, show } from '../limits/setting.js';
+import { show } from '../limits/setting.js';
 import { ClientLeftException } from '../transports/departure.js';
 import type { ClientAddresses } from '../transports/http/client-addresses.js';
 import { writeHeaders } from '../transports/http/headers.js';
@@ -20,45 +20,32 @@ export class Enforcer {
     private readonly settings: Settings,
   ) {}
 
-  /** Gives true, or throws. */
-  admit(
-    call: Call,
-    uses: readonly PolicyUse[],
-    claims: PolicyClaim[] = [],
-    from = 0,
-  ): MaybePromise<true> {
-    if (from === 0 && this.isExempt(call)) return true;
-    for (let index = from; index < uses.length; index++) {
-      const use = uses[index]!;
-      if (call.hasPaid(use.policy)) continue;
-      const claim = this.claimFor(call, use);
-      if (!isPromise(claim)) addClaim(call, use, claim, claims);
-      else {
-        return claim.then((built) => {
-          addClaim(call, use, built, claims);
-          return this.admit(call, uses, claims, index + 1);
-        });
-      }
-    }
+  // Each stage gives true, or throws.
+
+  beforeAuth(call: Call, uses: readonly PolicyUse[]): MaybePromise<true> {
+    const claims = this.claimsOf(call, uses);
+    if (call.transport.response && !isPromise(claims)) return this.charge(call, claims);
+    return andThen(claims, (all) =>
+      this.charge(call, call.transport.response ? all : postponePermits(call, all)),
+    );
+  }
+
+  afterAuth(call: Call, uses: readonly PolicyUse[]): MaybePromise<true> {
+    const claims = andThen(this.findUser(call), () => this.claimsOf(call, uses));
+    return andThen(claims, (all) => {
+      const mustWait = !call.transport.response && (call.postponed ?? all).some(takesPermits);
+      if (!mustWait) return this.charge(call, all);
+      call.postponed = [...(call.postponed ?? []), ...all];
+      return true;
+    });
+  }
+
+  charge(call: Call, claims: readonly PolicyClaim[]): MaybePromise<true> {
     if (claims.length === 0) return true;
     const leases = this.engine.admit(claims, call);
     return isPromise(leases)
       ? leases.then((issued) => this.conclude(call, issued))
       : this.conclude(call, leases);
-  }
-
-  userOf(call: Call): unknown {
-    const { getUser } = this.settings;
-    if (!getUser) return call.transport.user(call.args);
-    // Inside getUser, ctx.user is the user that would be found without it.
-    const subject = Object.create(call, {
-      user: { get: () => call.transport.user(call.args) },
-    }) as Call;
-    const user = getUser(new PolicyContext(subject, '', false));
-    if (!isPromise(user)) return user;
-    throw new SettingError(
-      'getUser must not be async. Look the user up in an auth guard, or in a key function.',
-    );
   }
 
   /** Refunds a lease if its policy wants that for this outcome. */
@@ -70,6 +57,40 @@ export class Enforcer {
       () => andThen(refundIf(outcome), (isDue) => (isDue ? lease.refund() : undefined)),
       (error) =>
         this.engine.reporter.problem(`${placeOf(name)} refunded nothing, as refundIf threw`, error),
+    );
+  }
+
+  private claimsOf(
+    call: Call,
+    uses: readonly PolicyUse[],
+    claims: PolicyClaim[] = [],
+    from = 0,
+  ): MaybePromise<PolicyClaim[]> {
+    if (from === 0 && this.isExempt(call)) return claims;
+    for (let index = from; index < uses.length; index++) {
+      const use = uses[index]!;
+      if (call.hasMet(use.policy)) continue;
+      const claim = this.claimFor(call, use);
+      if (isPromise(claim)) {
+        return claim.then((built) => {
+          if (built) claims.push(built);
+          else call.skip(use.policy);
+          return this.claimsOf(call, uses, claims, index + 1);
+        });
+      }
+      if (claim) claims.push(claim);
+      else call.skip(use.policy);
+    }
+    return claims;
+  }
+
+  /** Inside `getUser`, `ctx.user` is still the user that would be found without it. */
+  private findUser(call: Call): MaybePromise<void> {
+    call.user = call.transport.user(call.args);
+    const { getUser } = this.settings;
+    return (
+      getUser &&
+      andThen(getUser(new PolicyContext(call, '', false)), (user) => void (call.user = user))
     );
   }
 
@@ -98,6 +119,9 @@ export class Enforcer {
     const { name, onRejected, stage: when } = lease.claim.policy;
     if (transport.response)
       writeHeaders(call.leases.length > 0 ? [...call.leases, ...stage] : stage, lease, call);
+    // A permit that had to wait for the interceptor is still part of the first stage.
+    if (when === 'beforeAuth' && !transport.response)
+      for (const paid of call.leases) void paid.refund();
     if (plan?.handler.isEvent) {
       this.engine.reporter.problem(
         `${plan.handler.label} lost an event, which policy ${show(name)} rejected`,
@@ -111,21 +135,21 @@ export class Enforcer {
   }
 }
 
-function addClaim(
-  call: Call,
-  use: PolicyUse,
-  claim: PolicyClaim | undefined,
-  claims: PolicyClaim[],
-): void {
-  if (!claim) return;
-  if (!use.beforeAuth || call.transport.response || !claim.limits.some(isConcurrency)) {
-    claims.push(claim);
-    return;
-  }
-  // Nothing here would free a permit if a later guard threw, so permits wait for the interceptor.
-  (call.postponed ??= []).push({ ...claim, limits: claim.limits.filter(isConcurrency) });
-  const limits = claim.limits.filter((limit) => !isConcurrency(limit));
-  if (limits.length > 0) claims.push({ ...claim, limits });
+function takesPermits(claim: PolicyClaim): boolean {
+  return claim.limits.some(isConcurrency);
+}
+
+/**
+ * With no response to watch, nothing would free a permit if a later guard threw or an interceptor
+ * answered first. So permits wait for our interceptor, and only the rest is charged now.
+ */
+function postponePermits(call: Call, claims: PolicyClaim[]): PolicyClaim[] {
+  return claims.flatMap((claim) => {
+    if (!takesPermits(claim)) return [claim];
+    (call.postponed ??= []).push({ ...claim, limits: claim.limits.filter(isConcurrency) });
+    const limits = claim.limits.filter((limit) => !isConcurrency(limit));
+    return limits.length > 0 ? [{ ...claim, limits, isPartial: true }] : [];
+  });
 }
 
 function raise(error: Error): never {

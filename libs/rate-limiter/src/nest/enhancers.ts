@@ -16,8 +16,7 @@ export function enhance(plan: RoutePlan, guard: BeforeAuthGuard): void {
   const method = methodOf(component, name);
   Reflect.defineMetadata(METHOD_NAME, name, method);
   if (plan.needsInterceptor) addOnce(INTERCEPTORS, method, workInterceptor, 'last');
-  if (plan.afterAuth.length > 0 && !plan.interceptorAdmits)
-    addOnce(GUARDS, method, afterAuthGuard, 'last');
+  if (plan.afterAuth.length > 0) addOnce(GUARDS, method, afterAuthGuard, 'last');
   if (transport === 'ws') keepHandshakes(component.type.prototype as object);
   if (transport === 'ws' || transport === 'rpc') {
     addOnce(GUARDS, component.type, MessageGuard, 'first');

@@ -20,7 +20,7 @@ export class BeforeAuthGuard implements CanActivate {
     call.plan = plan;
     call.args = args;
     call.executionContext = context;
-    return this.enforcer.admit(call, plan.beforeAuth) as boolean | Promise<boolean>;
+    return this.enforcer.beforeAuth(call, plan.beforeAuth) as boolean | Promise<boolean>;
   }
 }
 
@@ -38,8 +38,7 @@ export class MessageGuard implements CanActivate {
 export const afterAuthGuard: CanActivate = {
   canActivate(context) {
     const call = findCall(context);
-    if (!call?.plan || call.executionContext !== context || call.plan.interceptorAdmits)
-      return true;
-    return call.enforcer.admit(call, call.plan.afterAuth) as boolean | Promise<boolean>;
+    if (!call?.plan || call.executionContext !== context) return true;
+    return call.enforcer.afterAuth(call, call.plan.afterAuth) as boolean | Promise<boolean>;
   },
 };

@@ -1,7 +1,7 @@
 import { RequestMethod, type Type } from '@nestjs/common';
 import { MetadataScanner, type ModulesContainer } from '@nestjs/core';
 import { isObject } from '../limits/setting.js';
-import { declarerOf, type Method, type Prototype } from '../swagger/stand-in.js';
+import type { Method, Prototype } from '../swagger/stand-in.js';
 import type { Transport } from '../transports/transport.js';
 import { methodMarks, type Mark } from './marks.js';
 
@@ -12,7 +12,7 @@ export interface Component {
   readonly type: Type;
   /** Its class's name, made unique. */
   readonly label: string;
-  readonly isController: boolean;
+  isController: boolean;
   readonly modules: NestModule[];
 }
 
@@ -42,7 +42,10 @@ export function findComponents(container: ModulesContainer, built: boolean): Com
   const components = new Map<Type, Component>();
   const namesakes = new Map<string, number>();
   for (const module of container.values()) {
-    for (const wrapper of [...module.controllers.values(), ...module.providers.values()]) {
+    const { controllers, providers, injectables, middlewares } = module;
+    for (const wrapper of [controllers, providers, injectables, middlewares].flatMap((all) => [
+      ...all.values(),
+    ])) {
       const isMade = wrapper.inject !== undefined || !wrapper.metatype;
       const instance: unknown = built || !wrapper.metatype ? wrapper.instance : undefined;
       const type = (
@@ -53,14 +56,11 @@ export function findComponents(container: ModulesContainer, built: boolean): Com
         const count = (namesakes.get(type.name) ?? 0) + 1;
         namesakes.set(type.name, count);
         const label = count === 1 ? type.name : `${type.name}#${count}`;
-        components.set(type, {
-          type,
-          label,
-          isController: module.controllers.has(type),
-          modules: [],
-        });
+        components.set(type, { type, label, isController: false, modules: [] });
       }
-      components.get(type)!.modules.push(module);
+      const component = components.get(type)!;
+      component.isController ||= controllers.has(type);
+      if (!component.modules.includes(module)) component.modules.push(module);
     }
   }
   return [...components.values()];
@@ -75,7 +75,7 @@ export function methodOf({ type }: Component, name: string): Method {
 }
 
 export function marksOf({ type }: Component, name: string): Mark[] {
-  return methodMarks(declarerOf(type.prototype as Prototype, name), name);
+  return methodMarks(type.prototype as Prototype, name);
 }
 
 /** A method is a handler once for each transport that calls it. */
@@ -119,9 +119,9 @@ function isRootField(declarer: object): boolean {
 /** Without the global prefix and the version: an app sets those after the plans are needed. */
 function pathsOf({ type, modules }: Component, method: Method, applicationId: string): string[] {
   const own = (target: object) => [metadata<string | string[]>('path', target) ?? ''].flat();
-  const roots = modules.map(
-    ({ metatype }) => metadata<string>(`__module_path__${applicationId}`, metatype) ?? '',
-  );
+  const roots = modules
+    .filter(({ controllers }) => controllers.has(type))
+    .map(({ metatype }) => metadata<string>(`__module_path__${applicationId}`, metatype) ?? '');
   return roots.flatMap((root) =>
     own(type).flatMap((prefix) =>
       own(method).map(

@@ -1,9 +1,10 @@
 import { Injectable, type OnModuleInit } from '@nestjs/common';
-import { ApplicationConfig, ModulesContainer } from '@nestjs/core';
+import { ApplicationConfig, HttpAdapterHost, ModulesContainer } from '@nestjs/core';
 import { placeOf } from '../engine/compile-policy.js';
 import { SettingError } from '../limits/setting.js';
 import { documentRoutes } from '../swagger/document-routes.js';
 import { enhance } from './enhancers.js';
+import { RejectionFilter } from './exception-filter.js';
 import { BeforeAuthGuard } from './guards.js';
 import { findComponents, type Component } from './handlers.js';
 import { Planner } from './planner.js';
@@ -28,6 +29,7 @@ export class Installer implements OnModuleInit {
     private readonly runtime: Runtime,
     private readonly container: ModulesContainer,
     config: ApplicationConfig,
+    adapterHost: HttpAdapterHost,
   ) {
     const { registry, settings, enforcer } = runtime;
     const tokens = [...container.values()].flatMap((module) => [...module.providers.keys()]);
@@ -39,6 +41,7 @@ export class Installer implements OnModuleInit {
     // Nest adds every APP_GUARD after it has built the providers, so this one comes first.
     this.guard = new BeforeAuthGuard(this.index, enforcer);
     if (settings.enabled) config.addGlobalGuard(this.guard);
+    config.addGlobalFilter(new RejectionFilter(adapterHost));
     this.answerWaitersFirstOnClose();
 
     for (const [name, definition] of Object.entries(settings.policies)) {

@@ -1,5 +1,7 @@
+import { isAsyncFunction } from 'node:util/types';
 import {
   HttpException,
+  StreamableFile,
   type CallHandler,
   type ExecutionContext,
   type NestInterceptor,
@@ -19,19 +21,23 @@ const attempted = new WeakSet<Call>();
 export const workInterceptor: NestInterceptor = {
   intercept(context, next) {
     const call = findCall(context);
-    if (!call) return next.handle();
-    if (call.transport.response) return new Observable((to) => runRequest(call, next, to));
-    if (!call.plan?.interceptorAdmits) return next.handle();
+    if (call?.transport.response)
+      return new Observable((to) => runRequest(call, context, next, to));
+    if (!call?.plan?.needsInterceptor) return next.handle();
     return new Observable((to) => runMessage(attemptOf(call), context, next, to));
   },
 };
 
 /** The response's end is the outcome, so only the handler's end is of interest here. */
-function runRequest(call: Call, next: CallHandler, subscriber: Subscriber<unknown>): void {
+function runRequest(
+  call: Call,
+  context: ExecutionContext,
+  next: CallHandler,
+  subscriber: Subscriber<unknown>,
+): void {
   if (call.hasEnded && call.signal.aborted) return subscriber.error(new ClientLeftException());
   call.startWork();
-  subscriber.add(() => call.endWork());
-  next.handle().subscribe(subscriber);
+  runHandler(call, context, next, subscriber, () => call.endWork());
 }
 
 /** An interceptor ahead of this one may retry, and each attempt needs permits of its own. */
@@ -44,7 +50,7 @@ function attemptOf(call: Call): Call {
   return Object.assign(new Call(enforcer, transport, args), { plan, executionContext, postponed });
 }
 
-/** With no response to watch, the later stage, the work and the outcome are all here. */
+/** With no response to watch, the permits, the work and the outcome are all here. */
 function runMessage(
   call: Call,
   context: ExecutionContext,
@@ -59,27 +65,36 @@ function runMessage(
   const work = () =>
     subscriber.closed || call.signal.aborted
       ? turnAway(new ClientLeftException())
-      : runHandler(call, context, next, subscriber);
-  const admit = () => call.enforcer.admit(call, call.plan!.afterAuth, call.postponed?.slice());
-  void orElse(() => andThen(admit(), work), turnAway);
+      : runHandler(call, context, next, subscriber, (status) =>
+          call.end(call.signal.aborted ? undefined : status),
+        );
+  void orElse(() => andThen(call.enforcer.charge(call, call.postponed ?? []), work), turnAway);
 }
 
+/** Tells `onEnd`, once, how the handler ended: with no status if nobody stayed for its answer. */
 function runHandler(
   call: Call,
   context: ExecutionContext,
   next: CallHandler,
   subscriber: Subscriber<unknown>,
+  onEnd: (status: number | undefined) => void,
 ): void {
   let hasAnswered = false;
+  let hasEnded = false;
   const end = (status: number) => {
-    const isAbandoned = call.signal.aborted || (subscriber.closed && !hasAnswered);
-    call.end(isAbandoned ? undefined : status);
+    if (!hasEnded) onEnd(subscriber.closed && !hasAnswered ? undefined : status);
+    hasEnded = true;
   };
   const running = next.handle().subscribe({
     next(value) {
-      if (subscriber.closed) return stop();
-      hasAnswered = true;
-      subscriber.next(value);
+      if (!subscriber.closed) {
+        hasAnswered = true;
+        return subscriber.next(value);
+      }
+      // Nest closes a file that comes too late, but only if nobody is subscribed.
+      if (value instanceof StreamableFile) value.getStream().destroy();
+      end(200);
+      queueMicrotask(stop);
     },
     error(error) {
       end(statusOf(error));
@@ -94,9 +109,9 @@ function runHandler(
     running.unsubscribe();
     end(200);
   };
-  // Unsubscribing, as Nest does when a socket closes, stops no promise: its permit stays taken.
+  // Unsubscribing, as a timeout or a closing socket does, stops no promise: its permit stays taken.
   subscriber.add(() =>
-    hasAnswered || call.hasEnded || returnsStream(context)
+    hasAnswered || hasEnded || !mayBePending(call, context)
       ? stop()
       : running.add(call.enforcer.engine.store.clock.schedule(MAX_LINGER_MS, stop)),
   );
@@ -108,8 +123,15 @@ function statusOf(error: unknown): number {
   return isObject(error) && (error.getError ?? error.extensions) ? 400 : 500;
 }
 
-function returnsStream(context: ExecutionContext): boolean {
-  const prototype = context.getClass().prototype as object;
-  const { name } = context.getHandler();
-  return Reflect.getMetadata('design:returntype', prototype, name) === Observable;
+/** Whether a handler that has not answered may have returned a promise, rather than a stream. */
+function mayBePending(call: Call, context: ExecutionContext): boolean {
+  const handler = context.getHandler();
+  const declared: unknown = Reflect.getMetadata(
+    'design:returntype',
+    context.getClass().prototype as object,
+    handler.name,
+  );
+  if (declared === Observable || Reflect.getMetadata('__sse__', handler)) return false;
+  // Over HTTP, a client's leaving makes Nest unsubscribe only from streams.
+  return !(call.transport.response && call.signal.aborted) || isAsyncFunction(handler);
 }

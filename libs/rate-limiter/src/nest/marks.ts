@@ -1,3 +1,5 @@
+import { declarerOf, type Prototype } from '../swagger/stand-in.js';
+
 /** What one of our decorators leaves on a class or a method. It is checked at start-up. */
 export type Mark =
   | { kind: 'enable'; policy: unknown; options: unknown }
@@ -10,7 +12,11 @@ const MARKS = 'nestjs-sluice:marks';
 export function addMark(mark: Mark, target: object, method?: string | symbol): void {
   const marks = Reflect.getOwnMetadata(MARKS, target, method!) as Mark[] | undefined;
   // Decorators run from the bottom up.
-  Reflect.defineMetadata(MARKS, [mark, ...(marks ?? [])], target, method!);
+  const all = [mark, ...(marks ?? [])];
+  Reflect.defineMetadata(MARKS, all, target, method!);
+  // A mixin copies the function alone.
+  const declared: unknown = method && Object.getOwnPropertyDescriptor(target, method)?.value;
+  if (typeof declared === 'function') Reflect.defineMetadata(MARKS, all, declared);
 }
 
 /** A class's own marks, or else those it inherits. */
@@ -18,8 +24,13 @@ export function classMarks(type: object): Mark[] {
   return (Reflect.getMetadata(MARKS, type) as Mark[] | undefined) ?? [];
 }
 
-export function methodMarks(declarer: object, method: string): Mark[] {
-  return (Reflect.getOwnMetadata(MARKS, declarer, method) as Mark[] | undefined) ?? [];
+/** The nearest marks, from the class up to the one that wrote the method. An override starts afresh. */
+export function methodMarks(prototype: Prototype, method: string): Mark[] {
+  const marks = Reflect.getOwnMetadata(MARKS, prototype, method) as Mark[] | undefined;
+  if (marks) return marks;
+  if (prototype !== declarerOf(prototype, method))
+    return methodMarks(Object.getPrototypeOf(prototype) as Prototype, method);
+  return (Reflect.getOwnMetadata(MARKS, prototype[method]!) as Mark[] | undefined) ?? [];
 }
 
 export function isSwitch(mark: Mark): boolean {

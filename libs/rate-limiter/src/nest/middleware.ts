@@ -39,7 +39,7 @@ export function createMiddleware(
     const call = callOn(request) ?? new Call(enforcer, http, [request, response]);
     // Passed on as an error, a rejection reaches the app's exception filters.
     const outcome = orElse<unknown>(
-      () => enforcer.admit(call, uses),
+      () => enforcer.beforeAuth(call, uses),
       (error) => error ?? new Error('A rate limit policy failed.'),
     );
     void andThen(outcome, (result) => (result === true ? next() : next(legible(result))));

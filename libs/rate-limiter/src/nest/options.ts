@@ -102,7 +102,7 @@ export interface RateLimiterOptions extends RejectionOptions {
   ipv6Prefix?: Count;
   /** Address ranges that no policy limits. */
   exempt?: readonly string[] | string;
-  /** Finds the signed-in user. Default: `user` on the request, or on the socket or its `data`. */
+  /** Finds the signed-in user, once for each call. Default: `user` on the request, or on the socket or its `data`. */
   getUser?(context: RateLimitContext): unknown;
   rules?: readonly RateLimitRule[];
 }

@@ -38,7 +38,7 @@ export class PolicyRegistry {
       if (this.named.has(name) || this.inline.has(name))
         throw new SettingError('it is defined twice. Rename or remove one.');
     });
-    this.named.set(name, new Limiter(this.engine, this.limiterSettings));
+    this.named.set(name, new Limiter(name, this.engine, this.limiterSettings));
   }
 
   define(name: string, definition: unknown): void {
@@ -82,7 +82,7 @@ export class PolicyRegistry {
   private addInline(base: string, definition: unknown, perRoute: boolean): Limiter {
     let name = base;
     for (let n = 2; this.named.has(name) || this.inline.has(name); n++) name = `${base}#${n}`;
-    const limiter = new Limiter(this.engine, this.limiterSettings).adopt(
+    const limiter = new Limiter(name, this.engine, this.limiterSettings).adopt(
       this.compile(name, definition, perRoute),
     );
     this.inline.set(name, limiter);

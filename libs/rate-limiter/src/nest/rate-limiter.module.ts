@@ -1,4 +1,5 @@
 import { Module, type DynamicModule, type Provider } from '@nestjs/common';
+import { ModulesContainer } from '@nestjs/core';
 import { isClass } from '../engine/compile-policy.js';
 import { isObject, readOptions, required, SettingError, within } from '../limits/setting.js';
 import { RateLimiterHealthIndicator } from './health-indicator.js';
@@ -22,6 +23,18 @@ class RateLimiterFeatureModule {}
 /** Import it once with `forRoot` or `forRootAsync`. It is global. */
 @Module({})
 export class RateLimiterModule {
+  constructor(private readonly container: ModulesContainer) {}
+
+  /** Request-scoped options would never be built, and nothing would be limited. @internal */
+  onModuleInit(): void {
+    const options = [...this.container.values()].map(({ providers }) => providers.get(OPTIONS));
+    if (!options.some((provider) => provider?.isDependencyTreeStatic() === false)) return;
+    throw new SettingError(
+      'RateLimiterModule.forRootAsync depends on a request-scoped provider. Inject only singletons, ' +
+        "and read the request from ctx in a policy's functions.",
+    );
+  }
+
   /** Sets up rate limiting for the app. */
   static forRoot(options: RateLimiterOptions = {}): DynamicModule {
     if (!isObject(options)) return rootModule([{ provide: OPTIONS, useValue: options }], {});

@@ -13,11 +13,6 @@ export class RoutePlan {
   readonly afterAuth: readonly PolicyUse[];
   /** Whether the handler's end has to be seen: for its permits, or where it is the outcome. */
   readonly needsInterceptor: boolean;
-  /**
-   * With no response to watch, only the interceptor can be sure to give back what it takes: an
-   * interceptor ahead of it may answer or throw first. So there it runs the later stage itself.
-   */
-  readonly interceptorAdmits: boolean;
 
   constructor(
     readonly handler: Handler,
@@ -31,7 +26,6 @@ export class RoutePlan {
     this.needsInterceptor = uses.some(
       ({ policy }) => mayHave(policy, isConcurrency) || (policy.refundIf && !hasResponse),
     );
-    this.interceptorAdmits = this.needsInterceptor && !hasResponse;
   }
 }
 

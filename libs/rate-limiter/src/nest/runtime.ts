@@ -60,14 +60,12 @@ export class Runtime implements OnModuleInit, OnApplicationShutdown {
   }
 
   async onModuleInit(): Promise<void> {
-    if (this.store instanceof FailoverStore && this.settings.enabled) await this.store.open();
+    if (this.settings.enabled) await this.store.open();
   }
 
   async onApplicationShutdown(): Promise<void> {
     this.reporter.summarise();
     this.stopCountingEvictions();
-    if (this.store instanceof FailoverStore) {
-      if (this.settings.enabled) await this.store.close();
-    } else if (!this.settings.store) this.store.clear();
+    if (this.settings.enabled) await this.store.close();
   }
 }

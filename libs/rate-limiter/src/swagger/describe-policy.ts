@@ -7,7 +7,7 @@ const WHO = { address: 'per IP address', user: 'per user', shared: 'shared by al
 
 /** One line for each limit, such as "100 per minute, per user". No user's text gets into them. */
 export function describeUse({ policy, cost }: PolicyUse): string[] {
-  const who = typeof policy.key === 'function' ? 'per key' : WHO[policy.key.by];
+  const who = typeof policy.key === 'function' ? 'per caller' : WHO[policy.key.by];
   const price =
     typeof cost === 'function'
       ? '; the cost of a call varies'

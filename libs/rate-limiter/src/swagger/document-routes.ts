@@ -20,36 +20,58 @@ export interface DocumentedRoute {
   readonly uses: readonly PolicyUse[];
 }
 
-/** What the user declared on each handler that we wrote to, so that another app can start afresh. */
-const declaredResponses = new WeakMap<Method, Responses | undefined>();
+/** The responses that we wrote, so that another app can tell them from the user's and start afresh. */
+const ours = new WeakSet<object>();
 
 /** Adds each route's rejections to the metadata that `SwaggerModule.createDocument` reads. */
 export function documentRoutes(routes: readonly DocumentedRoute[], problemDetails: boolean): void {
-  const isOwn = ({ owner, name }: DocumentedRoute) =>
-    Object.hasOwn(owner.prototype as object, name);
-  // Heirs come last: they need a stand-in also to keep clear of what a base controller shows.
-  for (const route of [...routes.filter(isOwn), ...routes.filter((each) => !isOwn(each))]) {
-    const prototype = route.owner.prototype as Prototype;
-    const rejections: Responses = rejectionResponses(route.uses, problemDetails);
-    const original = prototype[route.name]!;
-    if (Object.keys(rejections).length === 0 && !declaredResponses.has(original)) continue;
-
-    const declared = declaredResponses.has(original)
-      ? declaredResponses.get(original)
-      : responsesOn(original);
-    const method = isOwn(route) ? original : addStandIn(prototype, route.name);
-    declaredResponses.set(method, declared);
-    for (const status of Object.keys({ ...responsesOn(route.owner), ...declared }))
-      delete rejections[status];
-
-    let responses = declared;
-    if (Object.keys(rejections).length > 0) {
-      responses = declared
-        ? { ...declared, ...rejections }
-        : lazily(() => ({ ...rejections, ...impliedResponses(prototype, route.name) }));
-    }
-    Reflect.defineMetadata(RESPONSES, responses, method);
+  const owners = [...new Set(routes.map(({ owner }) => owner))];
+  // Heirs come after their bases, as they must also keep clear of what those show.
+  for (const owner of owners.sort((a, b) => depthOf(a) - depthOf(b))) {
+    const prototype = owner.prototype as Prototype;
+    const all = routes
+      .filter((route) => route.owner === owner)
+      .map(({ name, uses }) => ({ name, rejections: rejectionResponses(uses, problemDetails) }));
+    const touched = all.filter(
+      ({ name, rejections }) =>
+        Object.keys(rejections).length > 0 ||
+        Object.values(responsesOn(prototype[name]!) ?? {}).some((each) => ours.has(each)),
+    );
+    const isInherited = ({ name }: { name: string }) => !Object.hasOwn(prototype, name);
+    // Nest registers a class's own routes first, so stand-ins for only some would reorder them.
+    if (touched.some(isInherited))
+      for (const { name } of all.filter(isInherited)) addStandIn(prototype, name);
+    for (const { name, rejections } of touched) write(owner, name, rejections);
   }
+}
+
+function write(owner: Type, name: string, rejections: Responses): void {
+  const prototype = owner.prototype as Prototype;
+  const method = prototype[name]!;
+  const original = declarerOf(prototype, name)[name]!;
+  const snapshot = declaredOn(original);
+  const current = () => {
+    // Swagger's plugin adds to the original function when a document is made.
+    const declared = method === original ? snapshot : declaredOn(original);
+    const taken = { ...responsesOn(owner), ...declared };
+    const added = declared ? {} : impliedResponses(prototype, name);
+    for (const [status, response] of Object.entries(rejections))
+      if (!(status in taken)) added[status] = response;
+    for (const response of Object.values(added)) ours.add(response);
+    return { ...declared, ...added };
+  };
+  Reflect.defineMetadata(RESPONSES, lazily(current), method);
+}
+
+function declaredOn(method: Method): Responses | undefined {
+  const entries = Object.entries(responsesOn(method) ?? {}).filter(
+    ([, response]) => !ours.has(response),
+  );
+  return entries.length > 0 ? Object.fromEntries(entries) : undefined;
+}
+
+function depthOf(type: object | null): number {
+  return type ? 1 + depthOf(Object.getPrototypeOf(type) as object | null) : 0;
 }
 
 function responsesOn(target: object): Responses | undefined {

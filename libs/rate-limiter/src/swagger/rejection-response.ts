@@ -76,13 +76,14 @@ export function rejectionResponses(
   const responses: Record<number, object> = {};
   for (const { policy } of enforced) {
     const status = policy.statusCode;
+    if (status in responses) continue;
     const limits = enforced.filter((use) => use.policy.statusCode === status).flatMap(describeUse);
     const example = bodyOf(
       { policy: policy.name, reason: 'limit', retryAfterMs: 1000 },
       status,
       problemDetails,
     );
-    responses[status] ??= {
+    responses[status] = {
       description: `${STATUS_CODES[status] ?? 'Rejected'}. Rate limits:\n\n${limits.map((line) => `- ${line}`).join('\n')}`,
       headers,
       content: problemDetails

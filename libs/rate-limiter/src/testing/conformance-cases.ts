@@ -167,6 +167,11 @@ export const CASES: Case[] = [
     { limits: [] },
   ] },
   ...[fixedWindow, slidingWindow, slidingLog].flatMap((factory): Case[] => [
+    { name: `${factory.name} is exact for a billion a year`, limits: factory('1000000000/year'), steps: [
+      { cost: 999_999_999, left: 1 },
+      { at: 365 * DAY - 1, cost: 2, wait: 1 },
+      { at: 365 * DAY, cost: 1_000_000_000, left: 0 },
+    ] },
     { name: `${factory.name} keeps its usage when its count changes`, limits: factory('2/minute'), steps: [
       { cost: 2, left: 0 },
       { limits: factory('5/minute'), cost: 3, left: 0 },
@@ -198,6 +203,13 @@ export const CASES: Case[] = [
     { grant: 'a', cost: 5 },
     { at: 3000, cost: 8, left: 0 },
     { do: 'adjust', grant: 'a', by: -5, left: 2 },
+  ] },
+  { name: 'a refund lapses once its bucket has been full', limits: tokenBucket('10/10s'), steps: [
+    { grant: 'a', cost: 5 },
+    { grant: 'b', cost: 5 },
+    { do: 'adjust', grant: 'a', by: -5, left: 5 },
+    { at: 5000, cost: 10, left: 0 },
+    { do: 'adjust', grant: 'b', by: -5, left: 0 },
   ] },
   { name: 'a rejection starts a block that retries do not extend', limits: fixedWindow('5/10s'), blockMs: 30_000, steps: [
     { cost: 6, wait: NEVER },

@@ -18,7 +18,7 @@ interface GraphqlContext {
 type Args = unknown[];
 
 /** GraphQL copies `extensions` from any error. An `HttpException` would lose its code in Apollo. */
-class RateLimitedFieldError extends IntrinsicException {
+export class RateLimitedFieldError extends IntrinsicException {
   readonly extensions: ReturnType<typeof payloadOf>;
 
   constructor(lease: Lease) {
@@ -43,7 +43,8 @@ function requestOf(args: Args): Request | undefined {
 
 export const graphql: Transport<Args> = {
   type: 'graphql',
-  carrier: (args) => args.at(-1) as object,
+  // The references of one batch share their info.
+  carrier: (args) => (args.length > 3 ? args[3] : args[0]) as object,
   request: requestOf,
   data: (args) => (args.length > 3 ? args[1] : args[0]),
 
@@ -54,7 +55,9 @@ export const graphql: Transport<Args> = {
 
   signal(args) {
     const socket = requestOf(args)?.socket as Socket | undefined;
-    return socket ? departureOf(socket, 'close', socket.destroyed) : new AbortController().signal;
+    // Serverless adapters have a plain object for a socket.
+    if (typeof socket?.once !== 'function') return new AbortController().signal;
+    return departureOf(socket, 'close', socket.destroyed);
   },
 
   rejection: (_args, lease) => new RateLimitedFieldError(lease),

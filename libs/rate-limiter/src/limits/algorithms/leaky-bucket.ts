@@ -8,8 +8,9 @@ import { tokenBucket } from './token-bucket.js';
 export const leakyBucket: Algorithm = {
   ...tokenBucket,
 
-  refund(usage, limit, now, amount, lapsesAt) {
+  refund(usage, limit, now, amount, lapsesAt, chargedAt) {
     // Only the last turn can be handed back: later ones already know when they start.
-    if (usage.expiresAt === lapsesAt) tokenBucket.refund(usage, limit, now, amount, lapsesAt);
+    if (usage.expiresAt === lapsesAt)
+      tokenBucket.refund(usage, limit, now, amount, lapsesAt, chargedAt);
   },
 };

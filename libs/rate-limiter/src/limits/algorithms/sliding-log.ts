@@ -1,5 +1,8 @@
 import type { Algorithm } from '../algorithm.js';
 
+/** Past this, the newest entry takes in further uses. They return late then, but never early. */
+export const MAX_LOG_ENTRIES = 100_000;
+
 /**
  * `log` holds pairs of a return time and an amount, oldest first. The pairs before `position`
  * have returned, and `used` is the sum of the rest.
@@ -35,6 +38,9 @@ export const slidingLog: Algorithm = {
     }
     const { log } = usage;
     usage.expiresAt = now + limit.window;
+    const isFull =
+      limit.count > MAX_LOG_ENTRIES && log.length - usage.position >= 2 * MAX_LOG_ENTRIES;
+    if (isFull) log[log.length - 2] = usage.expiresAt;
     if (log.at(-2) === usage.expiresAt) log[log.length - 1]! += amount;
     else log.push(usage.expiresAt, amount);
     usage.used = inUse + amount;

@@ -4,10 +4,10 @@ import type { Limit } from '../limit.js';
 
 /**
  * `used` tokens were missing at the time `since`. With a smooth refill, the next of them had come
- * `position / window` of its way back.
+ * `position / window` of its way back. The bucket was last found full at `openedAt`.
  */
 export const tokenBucket: Algorithm = {
-  fields: 3,
+  fields: 4,
 
   inUse(usage, limit, now) {
     const elapsed = Math.max(0, now - usage.since);
@@ -23,7 +23,7 @@ export const tokenBucket: Algorithm = {
   charge(usage, limit, now, inUse, amount) {
     const elapsed = Math.max(0, now - usage.since);
     if (inUse === 0) {
-      usage.since = now;
+      usage.since = usage.openedAt = now;
       usage.position = 0;
     } else if (limit.stepped) {
       usage.since += elapsed - (elapsed % limit.window);
@@ -36,8 +36,9 @@ export const tokenBucket: Algorithm = {
     return usage.expiresAt;
   },
 
-  refund(usage, limit, now, amount, lapsesAt) {
+  refund(usage, limit, now, amount, lapsesAt, chargedAt) {
     // What the refill has replaced already must not come back a second time.
+    if (chargedAt < usage.openedAt) return;
     const outstanding = limit.stepped
       ? Math.ceil((lapsesAt - now) / limit.window) * limit.count
       : quotient(lapsesAt - now, limit.count, limit.window - 1, limit.window);

@@ -69,6 +69,10 @@ export class KeySpace implements TableHost {
     this.scopes.clear();
     this.lastScope = undefined;
     this.size = 0;
+    this.stopSweeping();
+  }
+
+  stopSweeping(): void {
     this.cancelSweep?.();
     this.sweepAt = Infinity;
   }

@@ -19,6 +19,7 @@ export class MemoryStore implements RateLimitStore {
   readonly clock: Clock;
   /** @internal */
   readonly space: KeySpace;
+  private apps = 0;
 
   constructor(options: MemoryStoreOptions = {}) {
     const maxKeys = within('MemoryStore', () =>
@@ -38,6 +39,17 @@ export class MemoryStore implements RateLimitStore {
   /** Forgets every count and block. */
   clear(): void {
     this.space.clear();
+  }
+
+  open(): void {
+    this.apps++;
+    if (this.size > 0) this.space.sweepSoonAfter(0);
+  }
+
+  /** Keeps the counts, but leaves no timer behind the last app. */
+  close(): void {
+    this.apps = Math.max(0, this.apps - 1);
+    if (this.apps === 0) this.space.stopSweeping();
   }
 
   acquire(claims: readonly Claim[]): Verdict[] {
@@ -70,7 +82,7 @@ export class MemoryStore implements RateLimitStore {
     const lapses = this.tablesOf(claim).map((table, at) => {
       const [limit, amount] = [limits[at]!, amounts[at]!];
       if (amount < 0 && table.seek(key, now).inUse(limit) > 0)
-        table.refund(limit, -amount, grant.readings[at]!.lapsesAt);
+        table.refund(limit, -amount, grant.readings[at]!.lapsesAt, grant.decidedAt);
       if (amount <= 0 || !this.seekWithRoom(table, key, now)) return 0;
       return table.charge(limit, table.inUse(limit), amount);
     });
@@ -89,7 +101,7 @@ export class MemoryStore implements RateLimitStore {
       const limit = claim.limits[at]!;
       // Permits don't depend on time. As of time 0, the last release leaves a row long expired.
       if (isConcurrency(limit))
-        tables[at]!.seek(claim.key, 0).refund(limit, chargeFor(limit, claim.cost), Infinity);
+        tables[at]!.seek(claim.key, 0).refund(limit, chargeFor(limit, claim.cost), Infinity, 0);
     }
   }
 
@@ -131,7 +143,7 @@ export class MemoryStore implements RateLimitStore {
         : tables.map((table, at) => table.seek(key, now).read(limits[at]!, claim));
     let granted = blockedMs === 0;
     for (let at = 0; at < readings.length; at++) granted &&= readings[at]!.waitMs === 0;
-    return { granted, blockedMs, delayMs: 0, readings };
+    return { granted, decidedAt: now, blockedMs, delayMs: 0, readings };
   }
 
   /** Charges a claim that was read, if it fits and its stage is admitted, and completes its verdict. */

@@ -10,6 +10,7 @@ const RANK = 1;
 const USED = 2;
 const SINCE = 3;
 const POSITION = 4;
+const OPENED_AT = 5;
 const SEGMENTS = 5;
 const MIN_ROWS = 4;
 
@@ -70,6 +71,12 @@ export class Shard implements Usage {
   }
   set position(position) {
     this.cells[this.at + POSITION] = position;
+  }
+  get openedAt() {
+    return this.cells[this.at + OPENED_AT]!;
+  }
+  set openedAt(time) {
+    this.cells[this.at + OPENED_AT] = time;
   }
   get log() {
     return this.logs![this.row]!;

@@ -44,6 +44,8 @@ export class Table {
     this.newShard = () => new Shard(this.algorithm.fields + segments, algorithm === 'slidingLog');
     this.shards = Array.from({ length: host.shardCount }, () => undefined);
     this.row = this.shards[0] = this.newShard();
+    // The sweep also drops a table that stays empty.
+    host.sweepSoonAfter(0);
   }
 
   get found(): boolean {
@@ -95,10 +97,10 @@ export class Table {
     return lapsesAt;
   }
 
-  refund(limit: Limit, amount: number, lapsesAt: number): void {
+  refund(limit: Limit, amount: number, lapsesAt: number, chargedAt: number): void {
     const { row, now } = this;
     if (row.expiresAt <= now || lapsesAt <= now) return;
-    this.algorithm.refund(row, limit, now, amount, lapsesAt);
+    this.algorithm.refund(row, limit, now, amount, lapsesAt, chargedAt);
     if (row.expiresAt <= now) row.rank = Rank.ordinary;
     this.track();
   }

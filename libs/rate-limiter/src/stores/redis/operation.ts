@@ -7,7 +7,7 @@ export type OperationName = 'acquire' | 'peek' | 'adjust' | 'release' | 'renew' 
 export interface Operand {
   readonly key: string;
   readonly claim?: Claim;
-  /** A lease's id, a block's length, or the amounts and lapse times of an adjustment. */
+  /** A lease's id, a block's length, or for each limit an amount and its charge's two times. */
   readonly detail?: string | number | number[][];
 }
 
@@ -117,5 +117,11 @@ function verdictAt(
       lapsesAt: granted ? last : 0,
     };
   });
-  return { granted, blockedMs: charged ? 0 : time, delayMs: charged ? time : 0, readings };
+  return {
+    granted,
+    decidedAt: numbers[0]!,
+    blockedMs: charged ? 0 : time,
+    delayMs: charged ? time : 0,
+    readings,
+  };
 }

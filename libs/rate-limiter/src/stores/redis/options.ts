@@ -14,7 +14,7 @@ import {
 /** Options of `RedisStore`. Give either `url` or `client`. */
 export interface RedisStoreOptions {
   /** `redis://…`, or `rediss://…` for TLS. */
-  url?: string;
+  url?: string | undefined;
   /** The app's own client, for Sentinel, Cluster or other settings. The store connects a copy. */
   client?: Redis | Cluster;
   /** Starts every key. Default `'sluice:'`. */

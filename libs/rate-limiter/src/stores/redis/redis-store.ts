@@ -65,7 +65,11 @@ export class RedisStore implements RateLimitStore {
   }
 
   async adjust(claim: Claim, grant: Verdict, amounts: readonly number[]): Promise<Verdict> {
-    const detail = amounts.map((amount, at) => [amount, grant.readings[at]!.lapsesAt]);
+    const detail = amounts.map((amount, at) => [
+      amount,
+      grant.readings[at]!.lapsesAt,
+      grant.decidedAt,
+    ]);
     return (await this.batcher.add('adjust', [this.operand(claim, detail)]))[0]!;
   }
 

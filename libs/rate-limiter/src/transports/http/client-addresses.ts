@@ -34,9 +34,12 @@ export class ClientAddresses {
     const address = normaliseAddress(reported);
     if (address === undefined || !isExempt(address)) return false;
     if (trustedProxies || reported === request.socket?.remoteAddress) return true;
-    // An adapter may trust every hop. Only the last entry is sure to be a proxy's own word.
-    const lastEntry = String(request.headers['x-forwarded-for']).split(',').at(-1);
-    return normaliseAddress(lastEntry) === address && this.expressSetting('trust proxy') !== true;
+    const expressTrust = this.expressSetting('trust proxy');
+    if (expressTrust !== undefined) return expressTrust !== true;
+    // Fastify doesn't tell if it trusts every hop. Only the last entry is sure to be a proxy's word.
+    return (
+      normaliseAddress(String(request.headers['x-forwarded-for']).split(',').at(-1)) === address
+    );
   }
 
   private reported(request: Request): string | undefined {

@@ -1,5 +1,6 @@
 import type { Quota } from '../../engine/lease.js';
 import type { PolicyLease } from '../../engine/policy-lease.js';
+import { quotient } from '../../limits/exact-math.js';
 import { isConcurrency, type Limit } from '../../limits/limit.js';
 import { retryAfterOf } from '../rejection.js';
 
@@ -86,7 +87,7 @@ function parametersOf(limit: Limit): string {
   if (isConcurrency(limit)) return `;q=${count};qu="concurrent-requests"`;
   // The field takes whole seconds, so the count is scaled to match.
   const seconds = Math.ceil(limit.window / 1000);
-  const scaled = Math.floor(count * ((seconds * 1000) / limit.window));
+  const scaled = quotient(count, seconds * 1000, 0, limit.window);
   return `;q=${Math.min(scaled, MAX_INTEGER)};w=${seconds}`;
 }
 

@@ -1,7 +1,8 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import { ClientLeftException, onClose } from '../departure.js';
+import { retryAfterOf } from '../rejection.js';
 import type { Request, Transport } from '../transport.js';
-import { exceptionFor } from './rate-limit-exceeded.exception.js';
+import { exceptionFor, type RateLimitExceededException } from './rate-limit-exceeded.exception.js';
 
 type NodeRequest = IncomingMessage & Request & { raw?: undefined };
 type FastifyRequest = Request & { raw: IncomingMessage & { user?: unknown } };
@@ -9,6 +10,7 @@ type NodeResponse = ServerResponse & { raw?: undefined };
 interface FastifyReply {
   raw: ServerResponse;
   header(name: string, value: string): unknown;
+  hasHeader(name: string): boolean;
 }
 
 type Args = [NodeRequest | FastifyRequest, NodeResponse | FastifyReply, ...rest: unknown[]];
@@ -21,18 +23,20 @@ function setHeader([, response]: Args, name: string, value: string): void {
 function onEnd(args: Args, listener: (status?: number) => void): void {
   const { socket } = args[0].raw ?? args[0];
   const response = args[1].raw ?? args[1];
-  if (socket.destroyed || response.destroyed) return listener();
   if (response.writableEnded) return listener(response.statusCode);
+  if (socket.destroyed || response.destroyed) return listener();
 
   let ended = false;
   const end = (status?: number) => {
     if (ended) return;
     ended = true;
-    stopWatchingSocket();
+    stopWatchingSocket?.();
     listener(status);
   };
   // A pipelined response that is still waiting its turn hears nothing when the socket closes.
-  const stopWatchingSocket = onClose(socket, () => end());
+  // Serverless adapters have a plain object for a socket.
+  const stopWatchingSocket =
+    typeof socket.once === 'function' ? onClose(socket, () => end()) : undefined;
   // HTTP/2 also emits `finish` for a stream that the client has reset.
   response.on('finish', () => end(response.writableEnded ? response.statusCode : undefined));
   response.on('close', () => end());
@@ -54,11 +58,22 @@ export const http: Transport<Args> = {
   },
 
   rejection(args, lease, problemDetails) {
-    if (problemDetails) setHeader(args, 'Content-Type', 'application/problem+json');
-    // A connection kept alive would hold up the server's close.
-    if (lease.reason === 'shutdown' && (args[0].raw ?? args[0]).httpVersionMajor === 1) {
-      setHeader(args, 'Connection', 'close');
-    }
-    return exceptionFor(lease, problemDetails);
+    const exception = exceptionFor(lease, problemDetails);
+    describeRejection(args, exception);
+    return exception;
   },
 };
+
+/** Sets the headers that go with the exception's body, but keeps a `Retry-After` from a hook. */
+export function describeRejection(args: Args, exception: RateLimitExceededException): void {
+  const { lease } = exception;
+  const retryAfter = retryAfterOf(lease);
+  if (retryAfter !== undefined && !args[1].hasHeader('Retry-After'))
+    setHeader(args, 'Retry-After', String(retryAfter));
+  if ('type' in (exception.getResponse() as object))
+    setHeader(args, 'Content-Type', 'application/problem+json');
+  // A connection kept alive would hold up the server's close.
+  if (lease.reason === 'shutdown' && (args[0].raw ?? args[0]).httpVersionMajor === 1) {
+    setHeader(args, 'Connection', 'close');
+  }
+}

@@ -1,10 +1,10 @@
 /**
  * Deciding claims. A claim is four values in `input`: its key's index, its terms' index, its cost
- * and a detail. Its verdict in `reply` is how often it was granted, then the block left or the
+ * and a detail. `reply` starts with the time. A verdict in it is how often it was granted, then the block left or the
  * delay, then for each limit the permits in use, the time to reset, and the wait or the lapse time.
  */
 export const decisions = /* lua */ `
-local reply, length = {}, 0
+local reply, length = { now }, 1
 
 -- Points a limit at a key, and gives the permits in use there.
 local function seek(limit, index, record)

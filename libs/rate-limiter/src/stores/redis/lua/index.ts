@@ -14,7 +14,7 @@ import { tokenBucket } from './token-bucket.js';
 // `Batch` writes the arguments.
 
 const start = /* lua */ `
-local EXPIRES_AT, USED, SINCE, POSITION = 1, 2, 3, 4
+local EXPIRES_AT, USED, SINCE, POSITION, OPENED_AT = 1, 2, 3, 4, 5
 local UNKNOWN = -1
 
 local input = cjson.decode(ARGV[1])

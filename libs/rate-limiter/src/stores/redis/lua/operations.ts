@@ -31,12 +31,12 @@ local function makeOperations()
     local index, terms, _, changes = claimAt(at)
     local record, start, lapses = records[index] or load(index), length, {}
     for n, limit in ipairs(terms) do
-      local amount, lapsesAt = unpack(changes[n])
+      local amount, lapsesAt, chargedAt = unpack(changes[n])
       local used = seek(limit, index, record)
       if amount > 0 then
         lapses[n] = charge(limit, index, used, amount)
       elseif amount < 0 and used > 0 and lapsesAt > now then
-        limit.refund(limit.usage, limit, -amount, lapsesAt)
+        limit.refund(limit.usage, limit, -amount, lapsesAt, chargedAt)
         changed[index] = true
       end
     end

@@ -1,3 +1,5 @@
+import { MAX_LOG_ENTRIES } from '../../../limits/algorithms/sliding-log.js';
+
 /** The entries are in a ledger, which counts only while the usage lasts: a reset voids it. */
 export const slidingLog = /* lua */ `
 function makers.slidingLog()
@@ -28,6 +30,11 @@ function makers.slidingLog()
     end,
     charge = function(usage, limit, inUse, amount)
       if inUse == 0 then redis.call('DEL', limit.ledger) end
+      if limit.count > ${MAX_LOG_ENTRIES} and redis.call('ZCARD', limit.ledger) > ${MAX_LOG_ENTRIES} then
+        local newest = redis.call('ZRANGE', limit.ledger, -1, -1)[1]
+        ledger.remove(limit.ledger, newest)
+        amount = amount + ledger.amountOf(newest)
+      end
       change(limit.ledger, now + limit.window, amount)
       usage[EXPIRES_AT] = max(usage[EXPIRES_AT], now + limit.window)
       return now + limit.window

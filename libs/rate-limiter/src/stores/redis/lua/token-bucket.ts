@@ -8,7 +8,7 @@ function makers.tokenBucket()
   end
 
   return {
-    fields = 4,
+    fields = 5,
     inUse = function(usage, limit)
       local elapsed = max(0, now - usage[SINCE])
       local refilled = limit.stepped and floor(elapsed / limit.window) * limit.count
@@ -21,7 +21,7 @@ function makers.tokenBucket()
     charge = function(usage, limit, inUse, amount)
       local elapsed = max(0, now - usage[SINCE])
       if inUse == 0 then
-        usage[SINCE], usage[POSITION] = now, 0
+        usage[SINCE], usage[POSITION], usage[OPENED_AT] = now, 0, now
       elseif limit.stepped then
         usage[SINCE] = usage[SINCE] + elapsed - elapsed % limit.window
       else
@@ -32,7 +32,8 @@ function makers.tokenBucket()
       usage[EXPIRES_AT] = refillTime(usage, limit, 0)
       return usage[EXPIRES_AT]
     end,
-    refund = function(usage, limit, amount, lapsesAt)
+    refund = function(usage, limit, amount, lapsesAt, chargedAt)
+      if chargedAt < usage[OPENED_AT] then return end
       local outstanding = limit.stepped and ceil((lapsesAt - now) / limit.window) * limit.count
         or divide(lapsesAt - now, limit.count, limit.window - 1, limit.window)
       usage[USED] = max(0, usage[USED] - min(amount, outstanding))
