@@ -4,7 +4,7 @@ import { throwError } from 'rxjs';
 import { RateLimitedFieldError } from '../transports/graphql.js';
 import { describeRejection } from '../transports/http/http.js';
 import { RateLimitExceededException } from '../transports/http/rate-limit-exceeded.exception.js';
-import { payloadOf } from '../transports/rejection.js';
+import { payloadOf, retryAfterOf } from '../transports/rejection.js';
 
 /**
  * Answers properly when `acquire` or `run` throws inside a handler: a limiter doesn't know of the
@@ -17,8 +17,7 @@ export class RejectionFilter implements ExceptionFilter {
   catch(exception: RateLimitExceededException, host: ArgumentsHost): unknown {
     switch (host.getType<string>()) {
       case 'http':
-        describeRejection(host.getArgs(), exception);
-        return new BaseExceptionFilter(this.adapterHost.httpAdapter).catch(exception, host);
+        return this.respond(exception, host);
       case 'graphql':
         return new RateLimitedFieldError(exception.lease);
       case 'rpc':
@@ -26,5 +25,18 @@ export class RejectionFilter implements ExceptionFilter {
       default:
         throw exception;
     }
+  }
+
+  private respond(exception: RateLimitExceededException, host: ArgumentsHost): void {
+    const { httpAdapter } = this.adapterHost;
+    const response = host.getArgByIndex<unknown>(1);
+    const retryAfter = retryAfterOf(exception.lease);
+    // A guard's rejection has its headers already.
+    if (!httpAdapter.isHeadersSent(response) && !httpAdapter.getHeader(response, 'Retry-After')) {
+      if (retryAfter !== undefined)
+        httpAdapter.setHeader(response, 'Retry-After', String(retryAfter));
+      describeRejection(host.getArgs(), exception);
+    }
+    new BaseExceptionFilter(httpAdapter).catch(exception, host);
   }
 }

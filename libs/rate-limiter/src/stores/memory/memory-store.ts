@@ -54,13 +54,9 @@ export class MemoryStore implements RateLimitStore {
 
   acquire(claims: readonly Claim[]): Verdict[] {
     const now = this.clock.now();
-    const claim = claims.length === 1 ? claims[0] : undefined;
-    if (!claim || !this.space.hasRoomFor(claim.limits.length)) return this.acquireAll(claims, now);
-    // The usual call: one claim, and room to spare.
-    const verdict = this.read(claim, now);
-    this.finish(claim, verdict, true);
-    if (!verdict.granted) this.startBlock(claim, verdict);
-    return [verdict];
+    const isPlain = claims.length === 1 && claims[0]!.limits.length === 1;
+    const verdict = isPlain ? this.acquirePlain(claims[0]!, now) : undefined;
+    return verdict ? [verdict] : this.acquireAll(claims, now);
   }
 
   peek(claims: readonly Claim[]): Verdict[] {
@@ -114,6 +110,20 @@ export class MemoryStore implements RateLimitStore {
     for (const table of this.space.of(scope).all()) table.seek(key, 0).forget();
   }
 
+  /** The usual call, without the lists: one limit, room to spare, and no blocks to think of. */
+  private acquirePlain(claim: Claim, now: number): Verdict | undefined {
+    const scope = this.space.of(claim.scope);
+    if (scope.blocks || claim.policy.blockMs > 0 || !this.space.hasRoomFor(1)) return undefined;
+    const limit = claim.limits[0]!;
+    const table = scope.of(claim.limits)[0]!.seek(claim.key, now);
+    const reading = table.read(limit, claim);
+    const granted = reading.waitMs === 0;
+    const delayMs = granted ? table.take(limit, reading, chargeFor(limit, claim.cost)) : 0;
+    if (!granted) table.markRejected();
+    reading.resetMs = table.timeToReset(limit, reading.used);
+    return { granted, decidedAt: now, blockedMs: 0, delayMs, readings: [reading] };
+  }
+
   private acquireAll(claims: readonly Claim[], now: number): Verdict[] {
     const verdicts = claims.map((claim) => this.read(claim, now));
     const admitted = claims.every((claim, at) => verdicts[at]!.granted || claim.policy.shadow);
@@ -137,12 +147,8 @@ export class MemoryStore implements RateLimitStore {
     const scope = this.space.of(claim.scope);
     const tables = scope.of(limits);
     const blockedMs = scope.blocks ? scope.blocks.seek(key, now).timeLeft : 0;
-    const readings =
-      tables.length === 1
-        ? [tables[0]!.seek(key, now).read(limits[0]!, claim)]
-        : tables.map((table, at) => table.seek(key, now).read(limits[at]!, claim));
-    let granted = blockedMs === 0;
-    for (let at = 0; at < readings.length; at++) granted &&= readings[at]!.waitMs === 0;
+    const readings = tables.map((table, at) => table.seek(key, now).read(limits[at]!, claim));
+    const granted = blockedMs === 0 && readings.every(({ waitMs }) => waitMs === 0);
     return { granted, decidedAt: now, blockedMs, delayMs: 0, readings };
   }
 
@@ -153,13 +159,12 @@ export class MemoryStore implements RateLimitStore {
       const table = tables[at]!;
       const limit = claim.limits[at]!;
       const reading = verdict.readings[at]!;
-      const amount = chargeFor(limit, claim.cost);
       if (!verdict.granted) table.markRejected();
-      else if (admitted && amount > 0) {
-        verdict.delayMs = Math.max(verdict.delayMs, table.delay(limit, reading.used));
-        reading.lapsesAt = table.charge(limit, reading.used, amount);
-        reading.used += amount;
-      }
+      else if (admitted)
+        verdict.delayMs = Math.max(
+          verdict.delayMs,
+          table.take(limit, reading, chargeFor(limit, claim.cost)),
+        );
       reading.resetMs = table.timeToReset(limit, reading.used);
     }
     verdict.granted &&= admitted;

@@ -30,7 +30,7 @@ export class Table {
   private readonly newShard: () => Shard;
   private row: Shard;
   private key = '';
-  private hash = 0;
+  private hash = hashOf('');
   private now = 0;
 
   constructor(
@@ -57,7 +57,9 @@ export class Table {
   }
 
   seek(key: string, now: number): this {
-    const hash = (this.hash = hashOf(key));
+    // A release, or a flood, brings the key that was hashed last.
+    if (key !== this.key) this.hash = hashOf(key);
+    const { hash } = this;
     // The low bits choose the slot within the shard.
     const index = (hash >>> 26) & (this.shards.length - 1);
     this.key = key;
@@ -79,9 +81,14 @@ export class Table {
     return { used, resetMs: 0, waitMs, lapsesAt: 0 };
   }
 
-  /** How long a charge made now has to wait for its turn. */
-  delay(limit: Limit, used: number): number {
-    return this.isPaced && used > 0 ? this.timeUntil(limit, 0) : 0;
+  /** Charges what `read` found room for, and gives the wait for its turn. */
+  take(limit: Limit, reading: Reading, amount: number): number {
+    if (amount === 0) return 0;
+    const { used } = reading;
+    const delayMs = this.isPaced && used > 0 ? this.timeUntil(limit, 0) : 0;
+    reading.lapsesAt = this.charge(limit, used, amount);
+    reading.used = used + amount;
+    return delayMs;
   }
 
   timeToReset(limit: Limit, used: number): number {

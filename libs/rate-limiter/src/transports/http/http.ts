@@ -1,6 +1,6 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import { ClientLeftException, onClose } from '../departure.js';
-import { retryAfterOf } from '../rejection.js';
+
 import type { Request, Transport } from '../transport.js';
 import { exceptionFor, type RateLimitExceededException } from './rate-limit-exceeded.exception.js';
 
@@ -10,7 +10,6 @@ type NodeResponse = ServerResponse & { raw?: undefined };
 interface FastifyReply {
   raw: ServerResponse;
   header(name: string, value: string): unknown;
-  hasHeader(name: string): boolean;
 }
 
 type Args = [NodeRequest | FastifyRequest, NodeResponse | FastifyReply, ...rest: unknown[]];
@@ -64,12 +63,9 @@ export const http: Transport<Args> = {
   },
 };
 
-/** Sets the headers that go with the exception's body, but keeps a `Retry-After` from a hook. */
+/** Sets the headers that go with the exception's body. */
 export function describeRejection(args: Args, exception: RateLimitExceededException): void {
   const { lease } = exception;
-  const retryAfter = retryAfterOf(lease);
-  if (retryAfter !== undefined && !args[1].hasHeader('Retry-After'))
-    setHeader(args, 'Retry-After', String(retryAfter));
   if ('type' in (exception.getResponse() as object))
     setHeader(args, 'Content-Type', 'application/problem+json');
   // A connection kept alive would hold up the server's close.
