@@ -6,8 +6,8 @@ import { Rank, type Shard } from './shard.js';
 import type { TableHost } from './table.js';
 
 const SWEEP_GAP_MS = 1000;
-/** Rows dropped in one go, by the sweep or to make room: about a millisecond's work. */
-const SLICE = 2000;
+/** Rows dropped in one go, by the sweep or to make room: well under a millisecond's work. */
+const SLICE = 500;
 
 /** All rows of a memory store. It keeps their number bounded: by a sweep, and by eviction. */
 export class KeySpace implements TableHost {
