@@ -29,7 +29,8 @@ async function start(given: Workload): Promise<void> {
   if (workload.rejecting) for (const key of keys) await exhaust(key);
   // One at a time at first, as a Cluster client connects to each node when it first needs it.
   await time(100, 1);
-  await time(Math.max(keys.length, WARM_UP_CALLS));
+  // In small batches: if requests piled up, V8 would learn to allocate all they hold as long-lived.
+  for (let calls = 0; calls < Math.max(keys.length, WARM_UP_CALLS); calls += 256) await time(256);
 }
 
 async function exhaust(key: string): Promise<void> {
