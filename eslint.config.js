@@ -52,6 +52,7 @@ export default defineConfig(
   { ignores: ['**/dist', 'coverage', 'apps/bench'] },
   js.configs.recommended,
   tseslint.configs.recommended,
+  { rules: { curly: ['error', 'multi-line'] } },
   {
     files: ['**/*.js'],
     languageOptions: { globals: { process: 'readonly', console: 'readonly' } },

@@ -70,8 +70,9 @@ for (const [index, [name, limit]] of Object.entries(ROWS).entries()) {
     );
   }
 }
-for (const at of burst(0, 4, 5000))
+for (const at of burst(0, 4, 5000)) {
   shapes.push(`<text x="${x(at)}" y="325" text-anchor="middle">${at / 1000} s</text>`);
+}
 shapes.push(
   `<text x="280" y="20" fill="${ADMITTED}">above the line: starts</text><text x="480" y="20" fill="#b3621b">below the line: rejected</text>`,
 );

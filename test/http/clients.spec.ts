@@ -12,8 +12,9 @@ describe.each(ADAPTERS)('on %s', (adapter) => {
     );
     const from = async (...addresses) => {
       const statuses = [];
-      for (const address of addresses)
+      for (const address of addresses) {
         statuses.push((await app.send('/', forwardedFor(address))).status);
+      }
       return statuses;
     };
     return { ...app, from };

@@ -109,8 +109,9 @@ describe.each(ADAPTERS)('on %s', (adapter) => {
       { policies: { each: { limits: '1/minute', perRoute: true } } },
       Routes,
     );
-    for (const path of ['/a', '/b', '/c', '/d'])
+    for (const path of ['/a', '/b', '/c', '/d']) {
       expect(await statuses(2, path)).toEqual([200, 429]);
+    }
     await service.policy('each').reset('127.0.0.1');
     expect(await statuses(1, '/c')).toEqual([200]);
     await service.policy('each').block('127.0.0.1', '1m');
@@ -158,12 +159,14 @@ describe.each(ADAPTERS)('on %s', (adapter) => {
     const configure = () => {
       const { late } = Wrapped.prototype;
       Wrapped.prototype.late = function traced() {};
-      for (const key of Reflect.getMetadataKeys(late))
+      for (const key of Reflect.getMetadataKeys(late)) {
         Reflect.defineMetadata(key, Reflect.getMetadata(key, late), Wrapped.prototype.late);
+      }
     };
     const { statuses } = await startApp({}, { adapter, controllers: [Scoped, Wrapped], configure });
-    for (const path of ['/scoped', '/wrapped', '/late'])
+    for (const path of ['/scoped', '/wrapped', '/late']) {
       expect(await statuses(2, path)).toEqual([200, 429]);
+    }
   });
 
   it('keeps the order of inherited routes', async () => {
@@ -199,8 +202,9 @@ describe.each(ADAPTERS)('on %s', (adapter) => {
     @Module({ controllers: [Routes] })
     class Feature {}
     const { statuses } = await startApp({}, { adapter, imports: [Feature], providers: [Routes] });
-    for (const path of ['/mixed', '/inherited'])
+    for (const path of ['/mixed', '/inherited']) {
       expect(await statuses(2, path)).toEqual([200, 429]);
+    }
   });
 
   it('skip leaves a call uncounted, and enabled: "false" leaves all', async () => {

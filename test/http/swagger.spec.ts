@@ -167,8 +167,9 @@ describe.each(ADAPTERS)('Swagger on %s', (adapter) => {
 
     for (const api of ['5 per minute', '7 per hour']) {
       const paths = await document({ policies: { api } }, Grandchild, Free, Tight, Base);
-      for (const path of ['/free', '/grandchild'])
+      for (const path of ['/free', '/grandchild']) {
         expect(paths[path]).toEqual({ 200: { description: '' } });
+      }
       expect(paths['/tight'][429].description).toMatch(/\n\n- 1 per day, per IP address$/);
       expect(paths['/base'][429].description).toContain(`\n\n- ${api}, per IP address`);
     }

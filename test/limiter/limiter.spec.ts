@@ -177,8 +177,9 @@ describeOnBothStores('a limiter', (createStore) => {
     const { limiter } = await start('1/minute');
     await limiter.acquire('192.0.2.1');
     await limiter.acquire('2001:db8:0:100::1');
-    for (const key of ['::ffff:192.0.2.1', '192.0.2.1:80', '2001:DB8:0:1ff::2'])
+    for (const key of ['::ffff:192.0.2.1', '192.0.2.1:80', '2001:DB8:0:1ff::2']) {
       expect(await passes(limiter, 1, key)).toBe(0);
+    }
   });
 
   it("gives the policy's functions the key and the user", async () => {

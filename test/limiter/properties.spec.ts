@@ -22,8 +22,9 @@ function mostWithin(span, { algorithm, rate, segments, burst, refill }) {
   const periods = (length) => Math.floor(span / length) + 1;
   if (algorithm === 'slidingLog') return rate.limit * periods(window);
   if (algorithm === 'fixedWindow') return rate.limit * (Math.ceil(span / window) + 1);
-  if (algorithm === 'slidingWindow')
+  if (algorithm === 'slidingWindow') {
     return rate.limit * periods(window - Math.ceil(window / segments) + 1);
+  }
   if (algorithm === 'leakyBucket') return 4 + (span * rate.limit) / window;
   return (
     burst +
@@ -52,8 +53,9 @@ it('charges nothing for a rejection', () =>
     for (const { gap, cost } of calls) {
       await clock.advance(gap);
       // The second key gets only the calls that pass, and must end up just like the first.
-      if ((await limiter.tryAcquire('a', { cost })).acquired)
+      if ((await limiter.tryAcquire('a', { cost })).acquired) {
         await limiter.tryAcquire('b', { cost });
+      }
       expect(await limiter.peek('a')).toEqual(await limiter.peek('b'));
     }
   }));
@@ -95,8 +97,9 @@ it('never leaks a permit or a waiter, nor lends more permits than it has', () =>
       for (const [action, n] of actions) {
         const call = calls[n % calls.length];
         const abort = new AbortController();
-        if (action === 'acquire')
+        if (action === 'acquire') {
           calls.push(Object.assign(watch(limiter.acquire('a', abort)), { abort }));
+        }
         if (action === 'abort') call?.abort.abort();
         if (action === 'release' && call?.state === 'acquired') {
           call.lease.release();

@@ -75,8 +75,9 @@ describeWithRedis('a Cluster', () => {
       );
       const statusFor = async (user) => (await app.send('/', { headers: { user } })).status;
 
-      for (const user of USERS)
+      for (const user of USERS) {
         expect([await statusFor(user), await statusFor(user)]).toEqual([200, 429]);
+      }
       const { quotas } = await app.limiter('all').peek();
       expect(quotas.map((quota) => quota.remaining)).toEqual([1, 1, 50]);
       expect([await statusFor('last'), await statusFor('too late')]).toEqual([200, 429]);

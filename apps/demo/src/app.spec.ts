@@ -45,8 +45,9 @@ it('limits the catalogue by address and payments by user, and counts both for Pr
 
 it('counts failed logins by account and address, and by address alone', async () => {
   const login = (account, password) => send('/login', { body: { account, password } });
-  for (let n = 0; n < 25; n++)
+  for (let n = 0; n < 25; n++) {
     expect((await login('free', 'demo')).body).toEqual({ token: 'free-token' });
+  }
   expect(await statuses(7, () => login('free', 'guess'))).toEqual({ 401: 5, 429: 2 });
   expect((await login(' FREE', 'demo')).body.reason).toBe('blocked');
   expect((await login({ not: 'text' }, 'guess')).status).toBe(401);

@@ -164,8 +164,9 @@ it('fits 60 calls, ten at a time, into a real limit of 20 a second', async () =>
   let [resetAt, used, rejected] = [0, 0, 0];
   const limited = (response) => {
     if (performance.now() >= resetAt) [resetAt, used] = [performance.now() + 1000, 0];
-    if (++used <= 20)
+    if (++used <= 20) {
       return response.writeHead(200, { RateLimit: `"api";a=${20 - used};w=1` }).end();
+    }
     rejected++;
     return response.writeHead(429, { 'Retry-After': '1' }).end();
   };

@@ -103,8 +103,9 @@ export class Engine implements Issuer {
     let refusal = refusalOfStage(claims, verdicts);
     if (!refusal) {
       refusal = this.room.behindOthers(claims);
-      if (!refusal)
+      if (!refusal) {
         return onlyPeeked ? this.admit(claims, caller) : this.takeTurn(claims, verdicts, caller);
+      }
       // An earlier call joined the line while this one was on its way to the store.
       verdicts = this.undo(claims, verdicts);
     }
@@ -204,8 +205,9 @@ export class Engine implements Issuer {
   /** The store can't start the block of a policy with a queue: to it, a wait looks like a rejection. */
   private blockAfterQueue(claim: PolicyClaim, { readings }: Verdict, refusal: Refusal): Refusal {
     const blockMs = claim.policy.queue?.blockMs;
-    if (!blockMs || refusal.retryAfterMs === undefined || refusal.reason === 'blocked')
+    if (!blockMs || refusal.retryAfterMs === undefined || refusal.reason === 'blocked') {
       return refusal;
+    }
     if (readings.every(({ waitMs }) => waitMs === 0)) return refusal;
     const retryAfterMs = Math.max(refusal.retryAfterMs, blockMs);
     void this.block(claim, retryAfterMs);

@@ -163,10 +163,11 @@ export class Limiter implements RateLimiter {
   }
 
   private identify(value: Key): Identity {
-    if (!this.use)
+    if (!this.use) {
       throw new SettingError(
         `${placeOf(this.name)} is not built yet. Use its limiter from onModuleInit on.`,
       );
+    }
     const { scopes } = this.use;
     if (this.keyedBy === 'shared') return { scope: scopes.shared, key: '' };
     const key = typeof value === 'string' && value !== '' ? value : this.readKey(value);

@@ -81,8 +81,9 @@ export class Line {
   private timeOutOverdue(): void {
     // While waiters are getting through, an overdue one may be next.
     if (this.stale && this.first && this.overdue.includes(this.first)) return;
-    for (const waiter of this.overdue.splice(0))
+    for (const waiter of this.overdue.splice(0)) {
       if (waiter.line === this) this.owner.timeOut(waiter);
+    }
   }
 
   private sleep({ refusal: { retryAfterMs } }: Waiter): void {

@@ -145,8 +145,9 @@ export class PolicyLease implements Lease {
     const settled = aftermath.settlement && (await aftermath.settlement);
     const extra = settled?.extra ?? 0;
     // An extra charge may lie in a later window than the first, so each goes back by itself.
-    if (settled && extra > 0)
+    if (settled && extra > 0) {
       await this.#adjust(settled.verdict, (limit) => (limit.weighted ? -extra : 0));
+    }
     const first = this.#claim.cost + Math.min(0, extra);
     await this.#adjust(this.#verdict, (limit) => -chargeFor(limit, first));
   }

@@ -22,8 +22,9 @@ export function refusalOfStage(claims: readonly Claim[], verdicts: Verdict[]): R
   let gravest: Refusal | undefined;
   for (let index = 0; index < claims.length; index++) {
     const claim = claims[index]!;
-    if (!claim.policy.shadow)
+    if (!claim.policy.shadow) {
       gravest = graverOfStage(claims, gravest, refusalOf(claim, verdicts[index]!, index));
+    }
   }
   return gravest;
 }

@@ -121,8 +121,9 @@ export class WaitingRoom implements LineOwner {
   private hear(waiter: Waiter, verdicts: Verdict[]): void {
     if (waiter.ended) return this.undo(waiter.claims, verdicts);
     const refusal = refusalOfStage(waiter.claims, verdicts);
-    if (!refusal || !this.mayQueue(waiter.claims, verdicts))
+    if (!refusal || !this.mayQueue(waiter.claims, verdicts)) {
       return waiter.answer({ verdicts, refusal });
+    }
     waiter.verdicts = verdicts;
     waiter.refusal = refusal;
     this.join(waiter);
@@ -157,8 +158,9 @@ export class WaitingRoom implements LineOwner {
     const line = this.lines.get(lineId(claim));
     let { retryAfterMs } = refusal;
     // A waiter that stood behind others last asked the store when it came.
-    if (line?.retryAt && waiter.line === line && line.first !== waiter)
+    if (line?.retryAt && waiter.line === line && line.first !== waiter) {
       retryAfterMs = Math.max(1, line.retryAt - this.clock.now());
+    }
     if (reason === 'shutdown') retryAfterMs = undefined;
     waiter.answer({ verdicts, refusal: { ...refusal, reason, retryAfterMs } });
   }

@@ -101,8 +101,9 @@ export class Enforcer {
 
   private claimFor(call: Call, use: PolicyUse) {
     // A closed socket has no address. That is no fault of the app's to log.
-    if (call.ip === undefined && call.transport.response && call.signal.aborted)
+    if (call.ip === undefined && call.transport.response && call.signal.aborted) {
       throw new ClientLeftException();
+    }
     return this.engine.claims.build(use, call, true);
   }
 
@@ -117,11 +118,13 @@ export class Enforcer {
   private reject(call: Call, lease: PolicyLease, stage: PolicyLease[]): MaybePromise<never> {
     const { transport, plan } = call;
     const { name, onRejected, stage: when } = lease.claim.policy;
-    if (transport.response)
+    if (transport.response) {
       writeHeaders(call.leases.length > 0 ? [...call.leases, ...stage] : stage, lease, call);
+    }
     // A permit that had to wait for the interceptor is still part of the first stage.
-    if (when === 'beforeAuth' && !transport.response)
+    if (when === 'beforeAuth' && !transport.response) {
       for (const paid of call.leases) void paid.refund();
+    }
     if (plan?.handler.isEvent) {
       this.engine.reporter.problem(
         `${plan.handler.label} lost an event, which policy ${show(name)} rejected`,

@@ -20,8 +20,9 @@ export function enhance(plan: RoutePlan, guard: BeforeAuthGuard): void {
   if (transport === 'ws') keepHandshakes(component.type.prototype as object);
   if (transport === 'ws' || transport === 'rpc') {
     addOnce(GUARDS, component.type, MessageGuard, 'first');
-    for (const module of component.modules)
+    for (const module of component.modules) {
       module.addInjectable({ provide: MessageGuard, useValue: guard }, 'guard');
+    }
   }
 }
 

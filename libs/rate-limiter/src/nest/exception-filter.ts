@@ -33,8 +33,9 @@ export class RejectionFilter implements ExceptionFilter {
     const retryAfter = retryAfterOf(exception.lease);
     // A guard's rejection has its headers already.
     if (!httpAdapter.isHeadersSent(response) && !httpAdapter.getHeader(response, 'Retry-After')) {
-      if (retryAfter !== undefined)
+      if (retryAfter !== undefined) {
         httpAdapter.setHeader(response, 'Retry-After', String(retryAfter));
+      }
       describeRejection(host.getArgs(), exception);
     }
     new BaseExceptionFilter(httpAdapter).catch(exception, host);

@@ -21,8 +21,9 @@ const attempted = new WeakSet<Call>();
 export const workInterceptor: NestInterceptor = {
   intercept(context, next) {
     const call = findCall(context);
-    if (call?.transport.response)
+    if (call?.transport.response) {
       return new Observable((to) => runRequest(call, context, next, to));
+    }
     if (!call?.plan?.needsInterceptor) return next.handle();
     return new Observable((to) => runMessage(attemptOf(call), context, next, to));
   },

@@ -28,8 +28,9 @@ export function classMarks(type: object): Mark[] {
 export function methodMarks(prototype: Prototype, method: string): Mark[] {
   const marks = Reflect.getOwnMetadata(MARKS, prototype, method) as Mark[] | undefined;
   if (marks) return marks;
-  if (prototype !== declarerOf(prototype, method))
+  if (prototype !== declarerOf(prototype, method)) {
     return methodMarks(Object.getPrototypeOf(prototype) as Prototype, method);
+  }
   return (Reflect.getOwnMetadata(MARKS, prototype[method]!) as Mark[] | undefined) ?? [];
 }
 

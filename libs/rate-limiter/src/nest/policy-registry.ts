@@ -33,10 +33,12 @@ export class PolicyRegistry {
   /** Takes a name, for a policy that `define` will supply. */
   declare(name: string): void {
     within(placeOf(name), () => {
-      if (looksLikeRate(readName(name)))
+      if (looksLikeRate(readName(name))) {
         throw new SettingError('its name reads as a rate. Choose another.');
-      if (this.named.has(name) || this.inline.has(name))
+      }
+      if (this.named.has(name) || this.inline.has(name)) {
         throw new SettingError('it is defined twice. Rename or remove one.');
+      }
     });
     this.named.set(name, new Limiter(name, this.engine, this.limiterSettings));
   }

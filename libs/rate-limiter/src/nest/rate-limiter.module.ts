@@ -104,8 +104,9 @@ function optionsProviders({
   }
   if (!useClass || useFactory) throw new SettingError('give either "useFactory" or "useClass".');
   const create = (factory: RateLimiterOptionsFactory) => {
-    if (typeof factory.createRateLimiterOptions === 'function')
+    if (typeof factory.createRateLimiterOptions === 'function') {
       return factory.createRateLimiterOptions();
+    }
     throw new SettingError(
       `RateLimiterModule.forRootAsync: ${useClass.name} needs a createRateLimiterOptions() method.`,
     );

@@ -68,8 +68,9 @@ export class RateLimiterService {
     if (!settings.enabled) return createMiddleware(enforcer, []);
     // Any handler may now run under a permit, and has to keep it if its client leaves.
     const isIntercepted = this.config.getGlobalInterceptors().includes(requestInterceptor);
-    if (mayHave(use.policy, isConcurrency) && !isIntercepted)
+    if (mayHave(use.policy, isConcurrency) && !isIntercepted) {
       this.config.addGlobalInterceptor(requestInterceptor);
+    }
     return createMiddleware(enforcer, [use]);
   }
 

@@ -39,8 +39,9 @@ function readPath(value: unknown): (path: string) => boolean {
     const segments = segmentsOf(path);
     const takesTheRest = pattern.at(-1) === '*';
     const fixed = takesTheRest ? pattern.slice(0, -1) : pattern;
-    if (takesTheRest ? segments.length < fixed.length : segments.length !== fixed.length)
+    if (takesTheRest ? segments.length < fixed.length : segments.length !== fixed.length) {
       return false;
+    }
     return fixed.every((segment, at) => segment === '*' || segment === segments[at]);
   };
 }

@@ -22,8 +22,9 @@ export function createInstruments(meter: Meter, policies: () => Policy[]) {
       description,
     });
     const observe = (result: ObservableResult) => {
-      for (const { name: policy, statistics } of policies())
+      for (const { name: policy, statistics } of policies()) {
         result.observe(statistics[statistic], { policy });
+      }
     };
     instrument.addCallback(observe);
     return () => instrument.removeCallback(observe);

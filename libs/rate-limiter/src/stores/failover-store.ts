@@ -61,8 +61,9 @@ export class FailoverStore implements RateLimitStore {
   }
 
   adjust(claim: Claim, grant: Verdict, amounts: readonly number[]): MaybePromise<Verdict> {
-    if (this.localGrants.has(grant))
+    if (this.localGrants.has(grant)) {
       return this.markLocal(this.local.adjust(claim, grant, amounts));
+    }
     const make = () => this.shared.adjust(claim, grant, amounts);
     return this.ask(make, (error) => {
       this.postpone({ make, isRepeatable: false }, error);

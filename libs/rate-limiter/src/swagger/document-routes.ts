@@ -39,8 +39,9 @@ export function documentRoutes(routes: readonly DocumentedRoute[], problemDetail
     );
     const isInherited = ({ name }: { name: string }) => !Object.hasOwn(prototype, name);
     // Nest registers a class's own routes first, so stand-ins for only some would reorder them.
-    if (touched.some(isInherited))
+    if (touched.some(isInherited)) {
       for (const { name } of all.filter(isInherited)) addStandIn(prototype, name);
+    }
     for (const { name, rejections } of touched) write(owner, name, rejections);
   }
 }
@@ -55,8 +56,9 @@ function write(owner: Type, name: string, rejections: Responses): void {
     const declared = method === original ? snapshot : declaredOn(original);
     const taken = { ...responsesOn(owner), ...declared };
     const added = declared ? {} : impliedResponses(prototype, name);
-    for (const [status, response] of Object.entries(rejections))
+    for (const [status, response] of Object.entries(rejections)) {
       if (!(status in taken)) added[status] = response;
+    }
     for (const response of Object.values(added)) ours.add(response);
     return { ...declared, ...added };
   };
@@ -89,8 +91,9 @@ function impliedResponses(prototype: Prototype, name: string): Responses {
   };
   const { responses = [], ...inferred } = declarer[PLUGIN_METADATA]?.()[name] ?? {};
   // These describe the operation, not its response.
-  for (const field of ['summary', 'description', 'deprecated', 'tags'])
+  for (const field of ['summary', 'description', 'deprecated', 'tags']) {
     Reflect.deleteProperty(inferred, field);
+  }
   return Object.fromEntries(
     [inferred, ...responses].map(({ status = success, ...response }) => [
       status,

@@ -117,8 +117,9 @@ function checkVerdict(
   type Value = number | number[] | boolean | undefined;
   const check = (what: string, actual: Value, expected: Value) => {
     const [found, wanted] = [String(actual), String(expected)];
-    if (expected !== undefined)
+    if (expected !== undefined) {
       assert.equal(found, wanted, `${place}: ${what} is ${found}, not ${wanted}`);
+    }
   };
   check('granted', granted, step.do !== 'peek' && !step.wait && !step.blocked);
   check('the wait', Math.max(0, ...readings.map(({ waitMs }) => waitMs)), step.wait ?? 0);

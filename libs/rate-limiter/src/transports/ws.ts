@@ -62,8 +62,9 @@ export function keepHandshakes(gateway: { afterInit?: (server: EventEmitter) => 
   const { afterInit } = gateway;
   gateway.afterInit = function (server) {
     // Gateways on one path share a server.
-    if (!server.listeners('connection').includes(keepHandshake))
+    if (!server.listeners('connection').includes(keepHandshake)) {
       server.on('connection', keepHandshake);
+    }
     return afterInit?.call(this, server);
   };
 }

@@ -10,7 +10,8 @@ export const leakyBucket: Algorithm = {
 
   refund(usage, limit, now, amount, lapsesAt, chargedAt) {
     // Only the last turn can be handed back: later ones already know when they start.
-    if (usage.expiresAt === lapsesAt)
+    if (usage.expiresAt === lapsesAt) {
       tokenBucket.refund(usage, limit, now, amount, lapsesAt, chargedAt);
+    }
   },
 };

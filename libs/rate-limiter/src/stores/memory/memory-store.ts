@@ -77,8 +77,9 @@ export class MemoryStore implements RateLimitStore {
     const now = this.clock.now();
     const lapses = this.tablesOf(claim).map((table, at) => {
       const [limit, amount] = [limits[at]!, amounts[at]!];
-      if (amount < 0 && table.seek(key, now).inUse(limit) > 0)
+      if (amount < 0 && table.seek(key, now).inUse(limit) > 0) {
         table.refund(limit, -amount, grant.readings[at]!.lapsesAt, grant.decidedAt);
+      }
       if (amount <= 0 || !this.seekWithRoom(table, key, now)) return 0;
       return table.charge(limit, table.inUse(limit), amount);
     });
@@ -96,8 +97,9 @@ export class MemoryStore implements RateLimitStore {
     for (let at = 0; at < tables.length; at++) {
       const limit = claim.limits[at]!;
       // Permits don't depend on time. As of time 0, the last release leaves a row long expired.
-      if (isConcurrency(limit))
+      if (isConcurrency(limit)) {
         tables[at]!.seek(claim.key, 0).refund(limit, chargeFor(limit, claim.cost), Infinity, 0);
+      }
     }
   }
 
@@ -128,8 +130,9 @@ export class MemoryStore implements RateLimitStore {
     const verdicts = claims.map((claim) => this.read(claim, now));
     const admitted = claims.every((claim, at) => verdicts[at]!.granted || claim.policy.shadow);
     let newRows = 0;
-    for (const claim of claims)
+    for (const claim of claims) {
       for (const table of this.tablesOf(claim)) if (!table.found) newRows++;
+    }
     if (admitted && !this.space.hasRoomFor(newRows)) {
       return this.space.makeRoomFor(newRows)
         ? this.acquireAll(claims, now)
@@ -160,11 +163,12 @@ export class MemoryStore implements RateLimitStore {
       const limit = claim.limits[at]!;
       const reading = verdict.readings[at]!;
       if (!verdict.granted) table.markRejected();
-      else if (admitted)
+      else if (admitted) {
         verdict.delayMs = Math.max(
           verdict.delayMs,
           table.take(limit, reading, chargeFor(limit, claim.cost)),
         );
+      }
       reading.resetMs = table.timeToReset(limit, reading.used);
     }
     verdict.granted &&= admitted;
@@ -174,8 +178,9 @@ export class MemoryStore implements RateLimitStore {
     const { policy, limits, cost } = claim;
     if (policy.blockMs === 0 || blockedMs > 0) return;
     const timed = readings.filter(({ waitMs }) => waitMs > 0 && waitMs < Infinity);
-    if (timed.length === 0 || limits.some((limit) => chargeFor(limit, cost) > limit.maxCharge))
+    if (timed.length === 0 || limits.some((limit) => chargeFor(limit, cost) > limit.maxCharge)) {
       return;
+    }
     const longest = timed.reduce((a, b) => (b.waitMs > a.waitMs ? b : a));
     longest.waitMs = Math.max(longest.waitMs, policy.blockMs);
     this.block(claim, longest.waitMs);

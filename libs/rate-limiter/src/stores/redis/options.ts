@@ -29,8 +29,9 @@ export interface RedisStoreOptions {
 
 export function readRedisOptions(value: RedisStoreOptions) {
   return within('RedisStore', () => {
-    if (!isObject(value))
+    if (!isObject(value)) {
       throw new SettingError("expected options, such as { url: 'redis://localhost:6379' }.");
+    }
     const options = readOptions(value, ['url', 'client', 'prefix', 'timeout', 'leaseTtl', 'clock']);
     if (options.url != null && options.client != null) {
       throw new SettingError('give "url" or "client", not both.');
@@ -69,8 +70,9 @@ function checkUrl(url: string): string {
 }
 
 function readClient(value: unknown): Redis | Cluster {
-  if (isObject(value) && typeof value.defineCommand === 'function')
+  if (isObject(value) && typeof value.defineCommand === 'function') {
     return value as unknown as Redis;
+  }
   throw new SettingError('expected a Redis or Cluster from ioredis. For a URL, use "url".');
 }
 

@@ -45,10 +45,12 @@ export class ClientAddresses {
   private reported(request: Request): string | undefined {
     const { trustedProxies } = this.settings;
     const isForwarded = request.headers['x-forwarded-for'] !== undefined;
-    if (!isForwarded)
+    if (!isForwarded) {
       return (trustedProxies ? undefined : request.ip) ?? request.socket?.remoteAddress;
-    if (trustedProxies)
+    }
+    if (trustedProxies) {
       return request.socket && proxyaddr(request as IncomingMessage, trustedProxies);
+    }
 
     const address = request.ip ?? this.askExpress(request);
     if (address === request.socket?.remoteAddress) {

@@ -66,8 +66,9 @@ export const http: Transport<Args> = {
 /** Sets the headers that go with the exception's body. */
 export function describeRejection(args: Args, exception: RateLimitExceededException): void {
   const { lease } = exception;
-  if ('type' in (exception.getResponse() as object))
+  if ('type' in (exception.getResponse() as object)) {
     setHeader(args, 'Content-Type', 'application/problem+json');
+  }
   // A connection kept alive would hold up the server's close.
   if (lease.reason === 'shutdown' && (args[0].raw ?? args[0]).httpVersionMajor === 1) {
     setHeader(args, 'Connection', 'close');
