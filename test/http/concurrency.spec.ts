@@ -75,12 +75,7 @@ describeOnBothStores('concurrency', (createStore) => {
       );
       const statistics = () => app.service.policy('slots').statistics();
       const reaches = (name, count) => until(() => statistics()[name] === count);
-      const connections = () =>
-        new Promise((resolve) =>
-          app.app.getHttpServer().getConnections((_, count) => resolve(count)),
-        );
-      const allLeft = () => until(async () => (await connections()) === 0);
-      return { ...app, work, slowGuard, stream, leases, statistics, reaches, allLeft };
+      return { ...app, work, slowGuard, stream, leases, statistics, reaches };
     }
 
     it('frees the permit however a request fails', async () => {

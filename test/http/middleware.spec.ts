@@ -84,17 +84,12 @@ describe.each(ADAPTERS)('the middleware on %s', (adapter) => {
   });
 
   it('holds a permit until the handler of a client that left has ended', async () => {
-    const { app, send, work, service } = await start(concurrency(1));
+    const { send, work, service, allLeft } = await start(concurrency(1));
     expect((await send('/nowhere')).status).toBe(404);
     const request = send('/work');
     await until(() => work.entered);
     request.leave();
-    await until(
-      () =>
-        new Promise((resolve) =>
-          app.getHttpServer().getConnections((_, count) => resolve(count === 0)),
-        ),
-    );
+    await allLeft();
     expect((await send('/')).status).toBe(429);
     work.open();
     await until(() => service.policy('edge').statistics().held === 0);

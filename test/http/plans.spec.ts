@@ -177,19 +177,14 @@ describeOnBothStores('policies', (createStore) => {
     });
 
     it('gives no refund to a client that hangs up', async () => {
-      const { login, check, left, limiter, app } = await startLogin(
+      const { login, check, left, limiter, allLeft } = await startLogin(
         () => true,
         [fixedWindow('5/15m'), concurrency(9)],
       );
       const request = login('right');
       await until(() => check.entered);
       request.leave();
-      await until(
-        () =>
-          new Promise((resolve) =>
-            app.getHttpServer().getConnections((_, count) => resolve(count === 0)),
-          ),
-      );
+      await allLeft();
       check.open();
       await until(() => limiter.statistics().held === 0);
       expect(await left()).toBe(4);

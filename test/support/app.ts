@@ -1,8 +1,10 @@
 import { request as httpRequest } from 'node:http';
+import { promisify } from 'node:util';
 import { FastifyAdapter } from '@nestjs/platform-fastify';
 import { Test } from '@nestjs/testing';
 import { MemoryStore, RateLimiterModule, RateLimiterService } from 'nestjs-sluice';
 import { ManualClock } from 'nestjs-sluice/testing';
+import { until } from './until.js';
 
 export const ADAPTERS = ['express', 'fastify'];
 
@@ -79,6 +81,11 @@ export async function startApp(
     logs: logger.lines,
     service: app.get(RateLimiterService),
     send,
+    /** Waits until the server has seen every client hang up. */
+    allLeft() {
+      const server = app.getHttpServer();
+      return until(async () => (await promisify(server.getConnections).call(server)) === 0);
+    },
     /** The statuses of so many requests, sent one after another. */
     async statuses(times, path, init) {
       const statuses = [];

@@ -1,4 +1,4 @@
-import { chargeFor, isConcurrency, isLeakyBucket } from '../limits/limit.js';
+import { adjustments, chargeFor, isLeakyBucket, type Limit } from '../limits/limit.js';
 import { ClaimBuilder, type PolicyClaim } from './claims.js';
 import { andThen, isPromise, type MaybePromise } from './maybe-promise.js';
 import { holdsPermits, isCharged, PolicyLease, type Caller, type Issuer } from './policy-lease.js';
@@ -87,7 +87,7 @@ export class Engine implements Issuer {
   ): MaybePromise<PolicyLease> {
     const verdict = verdicts[0]!;
     if (verdict.delayMs > 0) return andThen(this.takeTurn([claim], verdicts, caller), first);
-    const refusal = verdict.granted ? undefined : refusalOf(claim, verdict, 0);
+    const refusal = refusalOf(claim, verdict, 0);
     const lease = new PolicyLease(this, claim, verdict, caller, refusal);
     if (refusal) this.reporter.rejected(claim.policy, refusal);
     else this.reporter.acquired(claim.policy);
@@ -184,19 +184,13 @@ export class Engine implements Issuer {
     return claims.map((claim, index) => {
       const grant = verdicts[index]!;
       if (!isCharged(grant)) return grant;
-      const returned = claim.limits.map((limit) =>
-        isLeakyBucket(limit) ? 0 : chargeFor(limit, claim.cost),
-      );
-      void this.adjust(
-        claim,
-        grant,
-        claim.limits.map((limit, at) => (isConcurrency(limit) ? 0 : -returned[at]!)),
-      );
+      const change = (limit: Limit) => (isLeakyBucket(limit) ? 0 : -chargeFor(limit, claim.cost));
+      void this.adjust(claim, grant, adjustments(claim.limits, change));
       if (holdsPermits(claim, grant)) void this.store.release(claim, grant);
       this.room.wake(claim);
       const readings = grant.readings.map((reading, at) => ({
         ...reading,
-        used: reading.used - returned[at]!,
+        used: reading.used + change(claim.limits[at]!),
       }));
       return { ...grant, granted: false, readings };
     });

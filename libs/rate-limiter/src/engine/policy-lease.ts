@@ -1,4 +1,4 @@
-import { chargeFor, isConcurrency, type Limit } from '../limits/limit.js';
+import { adjustments, chargeFor, takesPermits, type Limit } from '../limits/limit.js';
 import { readCount, within } from '../limits/setting.js';
 import type { PolicyClaim } from './claims.js';
 import { placeOf } from './compile-policy.js';
@@ -30,7 +30,8 @@ interface Aftermath {
   heldSince?: number;
   holds: number;
   releaseAsked?: true;
-  settlement?: Promise<{ extra: number; verdict: Verdict }>;
+  /** Gives what the settlement added to the cost, or took off it. */
+  settlement?: Promise<number>;
   /** The store's answer to the settlement. */
   latest?: Verdict;
   refunded?: true;
@@ -142,28 +143,25 @@ export class PolicyLease implements Lease {
     const aftermath = this.#after();
     if (!isCharged(this.#verdict) || aftermath.refunded) return;
     aftermath.refunded = true;
-    const settled = aftermath.settlement && (await aftermath.settlement);
-    const extra = settled?.extra ?? 0;
+    const extra = aftermath.settlement ? await aftermath.settlement : 0;
     // An extra charge may lie in a later window than the first, so each goes back by itself.
-    if (settled && extra > 0) {
-      await this.#adjust(settled.verdict, (limit) => (limit.weighted ? -extra : 0));
+    if (extra > 0) {
+      await this.#adjust(aftermath.latest!, (limit) => (limit.weighted ? -extra : 0));
     }
     const first = this.#claim.cost + Math.min(0, extra);
     await this.#adjust(this.#verdict, (limit) => -chargeFor(limit, first));
   }
 
-  async #correct(extra: number) {
-    if (extra === 0) return { extra, verdict: this.#verdict };
-    const verdict = await this.#adjust(this.#verdict, (limit) => (limit.weighted ? extra : 0));
-    this.#after().latest = verdict;
-    return { extra, verdict };
+  async #correct(extra: number): Promise<number> {
+    if (extra === 0) return 0;
+    this.#after().latest = await this.#adjust(this.#verdict, (limit) =>
+      limit.weighted ? extra : 0,
+    );
+    return extra;
   }
 
   #adjust(grant: Verdict, amountFor: (limit: Limit) => number): MaybePromise<Verdict> {
-    const amounts = this.#claim.limits.map((limit) =>
-      isConcurrency(limit) ? 0 : amountFor(limit),
-    );
-    return this.#issuer.adjust(this.#claim, grant, amounts);
+    return this.#issuer.adjust(this.#claim, grant, adjustments(this.#claim.limits, amountFor));
   }
 
   #after(): Aftermath {
@@ -182,7 +180,7 @@ export function isCharged(verdict: Verdict): boolean {
 }
 
 export function holdsPermits(claim: PolicyClaim, verdict: Verdict): boolean {
-  return isCharged(verdict) && claim.limits.some(isConcurrency);
+  return isCharged(verdict) && takesPermits(claim);
 }
 
 export function quotasOf(limits: readonly Limit[], { readings, blockedMs }: Verdict): Quota[] {

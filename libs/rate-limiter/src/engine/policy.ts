@@ -1,4 +1,4 @@
-import type { Limit } from '../limits/limit.js';
+import { takesPermits, type Limit } from '../limits/limit.js';
 import type { Context } from './context.js';
 import type { KeyRule } from './keys.js';
 import type { Lease } from './lease.js';
@@ -53,9 +53,9 @@ export interface Policy extends ClaimTerms, PolicyDefaults {
   readonly statistics: Statistics;
 }
 
-/** Whether the policy has such a limit, or could get one from its function. */
-export function mayHave(policy: Policy, kind: (limit: Limit) => boolean): boolean {
-  return typeof policy.limits === 'function' || policy.limits.some(kind);
+/** Whether the policy has a concurrency limit, or could get one from its function. */
+export function mayTakePermits({ limits }: Policy): boolean {
+  return typeof limits === 'function' || takesPermits({ limits });
 }
 
 export function isKeyedBy({ key }: Policy, by: KeyRule['by']): boolean {

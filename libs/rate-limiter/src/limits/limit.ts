@@ -37,3 +37,15 @@ export function isConcurrency(limit: Limit): boolean {
 export function isLeakyBucket(limit: Limit): boolean {
   return limit.algorithm === 'leakyBucket';
 }
+
+export function takesPermits({ limits }: { readonly limits: readonly Limit[] }): boolean {
+  return limits.some(isConcurrency);
+}
+
+/** The amounts for a store's `adjust`. Concurrency permits are released, never adjusted. */
+export function adjustments(
+  limits: readonly Limit[],
+  amountFor: (limit: Limit) => number,
+): number[] {
+  return limits.map((limit) => (isConcurrency(limit) ? 0 : amountFor(limit)));
+}

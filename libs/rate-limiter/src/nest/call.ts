@@ -60,15 +60,16 @@ export class Call implements Subject, Caller {
   }
 
   get ip(): string | undefined {
+    if (this.address !== undefined) return this.address;
     const { request } = this;
-    return (this.address ??= request && this.enforcer.addresses.of(request));
+    return (this.address = request && this.enforcer.addresses.of(request));
   }
 
   get signal(): AbortSignal {
     return (this.departure ??= this.transport.signal(this.args));
   }
 
-  /** Whether the call ended, and gave its permits back, before its handler could start. */
+  /** Whether the call is over and no handler is running: its permits have been given back. */
   get hasEnded(): boolean {
     return this.isOver && this.workers === 0;
   }

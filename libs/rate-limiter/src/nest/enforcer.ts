@@ -4,7 +4,7 @@ import { PolicyContext } from '../engine/context.js';
 import type { Engine } from '../engine/engine.js';
 import { andThen, isPromise, orElse, type MaybePromise } from '../engine/maybe-promise.js';
 import type { PolicyLease } from '../engine/policy-lease.js';
-import { isConcurrency } from '../limits/limit.js';
+import { isConcurrency, takesPermits } from '../limits/limit.js';
 import { show } from '../limits/setting.js';
 import { ClientLeftException } from '../transports/departure.js';
 import type { ClientAddresses } from '../transports/http/client-addresses.js';
@@ -136,10 +136,6 @@ export class Enforcer {
     );
     return andThen(error, raise);
   }
-}
-
-function takesPermits(claim: PolicyClaim): boolean {
-  return claim.limits.some(isConcurrency);
 }
 
 /**

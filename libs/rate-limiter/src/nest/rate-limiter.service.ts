@@ -3,9 +3,8 @@ import { ApplicationConfig } from '@nestjs/core';
 import type { Observable } from 'rxjs';
 import type { RateLimitRequest } from '../engine/context.js';
 import type { RateLimiterEvent } from '../engine/events.js';
-import { mayHave } from '../engine/policy.js';
+import { mayTakePermits } from '../engine/policy.js';
 import type { RateLimiter } from '../engine/rate-limiter.js';
-import { isConcurrency } from '../limits/limit.js';
 import { within } from '../limits/setting.js';
 import { eventStream } from './event-stream.js';
 import { Installer } from './installer.js';
@@ -68,7 +67,7 @@ export class RateLimiterService {
     if (!settings.enabled) return createMiddleware(enforcer, []);
     // Any handler may now run under a permit, and has to keep it if its client leaves.
     const isIntercepted = this.config.getGlobalInterceptors().includes(requestInterceptor);
-    if (mayHave(use.policy, isConcurrency) && !isIntercepted) {
+    if (mayTakePermits(use.policy) && !isIntercepted) {
       this.config.addGlobalInterceptor(requestInterceptor);
     }
     return createMiddleware(enforcer, [use]);

@@ -1,7 +1,6 @@
 import type { ExecutionContext } from '@nestjs/common';
 import type { PolicyUse } from '../engine/claims.js';
-import { mayHave } from '../engine/policy.js';
-import { isConcurrency } from '../limits/limit.js';
+import { mayTakePermits } from '../engine/policy.js';
 import { transportFor } from '../transports/index.js';
 import type { Transport } from '../transports/transport.js';
 import { methodNames, methodOf, type Handler } from './handlers.js';
@@ -24,7 +23,7 @@ export class RoutePlan {
     this.afterAuth = uses.filter((use) => !use.beforeAuth);
     const hasResponse = this.transport.response !== undefined;
     this.needsInterceptor = uses.some(
-      ({ policy }) => mayHave(policy, isConcurrency) || (policy.refundIf && !hasResponse),
+      ({ policy }) => mayTakePermits(policy) || (policy.refundIf && !hasResponse),
     );
   }
 }

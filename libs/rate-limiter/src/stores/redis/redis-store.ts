@@ -6,7 +6,7 @@ import {
   type RateLimitStore,
   type Verdict,
 } from '../../engine/store.js';
-import { chargeFor, isConcurrency } from '../../limits/limit.js';
+import { adjustments, chargeFor, takesPermits } from '../../limits/limit.js';
 import type { Batch } from './batch.js';
 import { Batcher } from './batcher.js';
 import { Connection, isCluster } from './connection.js';
@@ -53,7 +53,7 @@ export class RedisStore implements RateLimitStore {
   acquire(claims: readonly Claim[]): Promise<Verdict[]> {
     if (this.isCluster && claims.length > 1) return this.acquireAcrossSlots(claims);
     const operands = claims.map((claim) =>
-      this.operand(claim, claim.limits.some(isConcurrency) ? this.leases.nextId() : undefined),
+      this.operand(claim, takesPermits(claim) ? this.leases.nextId() : undefined),
     );
     const verdicts = this.batcher.add('acquire', operands);
     return operands.some(isLease) ? this.keepLeases(operands, verdicts) : verdicts;
@@ -172,9 +172,7 @@ export class RedisStore implements RateLimitStore {
   }
 
   private async undo(claim: Claim, grant: Verdict): Promise<Verdict> {
-    const amounts = claim.limits.map((limit) =>
-      isConcurrency(limit) ? 0 : -chargeFor(limit, claim.cost),
-    );
+    const amounts = adjustments(claim.limits, (limit) => -chargeFor(limit, claim.cost));
     const [, undone] = await Promise.allSettled([
       this.release(claim, grant),
       this.adjust(claim, grant, amounts),

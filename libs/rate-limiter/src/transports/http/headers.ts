@@ -21,9 +21,11 @@ export function writeHeaders(
   let states = '';
   let tightest: Quota | undefined;
 
-  for (const { claim, quotas } of leases) {
+  for (const lease of leases) {
+    const { claim } = lease;
     const { headers, shadow } = claim.policy;
-    if (shadow) continue;
+    if (shadow || headers.length === 0) continue;
+    const { quotas } = lease;
     for (const style of headers) {
       for (let at = 0; at < quotas.length; at++) {
         const quota = quotas[at]!;
