@@ -12,7 +12,7 @@ const layers = {
   ],
   stores: [
     ['options', 'limits', 'engine'],
-    ['node:', 'ioredis'],
+    ['node:', 'ioredis', 'cluster-key-slot'],
   ],
   transports: [
     ['options', 'limits', 'engine'],

@@ -107,7 +107,7 @@ describeWithRedis('a Cluster', () => {
 
     for (const app of apps) {
       await app.recovered();
-      expect(await remaining(app.limiter())).toBe(2);
+      expect(await app.limiter().peek('key')).toMatchObject({ remaining: 0, degraded: false });
     }
   });
 });

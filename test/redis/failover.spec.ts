@@ -44,8 +44,9 @@ async function startUnderTraffic(client) {
 
     expect(new Set(leases.map((lease) => lease.reason))).toEqual(new Set([undefined, 'storeDown']));
     expect(leases.slice(-KEYS.length).every((lease) => lease.acquired)).toBe(true);
+    // Replication may lag, so a failover can lose charges. It can't make any up.
     expect(charged).toBeGreaterThan(75);
-    expect(charged).toBeLessThan(leases.length);
+    expect(charged).toBeLessThanOrEqual(leases.filter((lease) => lease.acquired).length);
     expect(app.events.at(-1).type).toBe('storeUp');
     expect(await remaining(app.limiter('permit'))).toBe(0);
     permit.release();

@@ -5,7 +5,15 @@ import { EnableRateLimiting, RateLimiterHealthIndicator } from 'nestjs-sluice';
 import { RateLimiterMetricsModule } from 'nestjs-sluice/otel';
 import { describeWithRedis } from '../support/redis-server.js';
 import { FAULTS } from './faults.js';
-import { passes, patientStore, remaining, serveOn, startOn, startRedis } from './support.js';
+import {
+  passes,
+  patientStore,
+  remaining,
+  serveOn,
+  SHORT_TIMEOUT,
+  startOn,
+  startRedis,
+} from './support.js';
 
 const policies = {
   local: '2/day',
@@ -39,7 +47,7 @@ class Health {
 describeWithRedis('onStoreFailure', () => {
   async function startWithoutRedis(adapter?) {
     const server = await startRedis();
-    const app = await serveOn(patientStore({ url: server.url }), policies, {
+    const app = await serveOn(patientStore({ url: server.url, timeout: SHORT_TIMEOUT }), policies, {
       controllers: [Routes],
       adapter,
     });
@@ -92,7 +100,7 @@ describeWithRedis('the health indicator, under Terminus', () => {
   async function start(policy) {
     const server = await startRedis();
     const app = await serveOn(
-      patientStore({ url: server.url }),
+      patientStore({ url: server.url, timeout: SHORT_TIMEOUT }),
       { test: policy },
       { imports: [TerminusModule], controllers: [Health] },
     );
@@ -130,7 +138,7 @@ describeWithRedis('the store’s metrics', () => {
     const reader = new Reader();
     const meterProvider = new MeterProvider({ readers: [reader] });
     const app = await startOn(
-      patientStore({ url: server.url }),
+      patientStore({ url: server.url, timeout: SHORT_TIMEOUT }),
       { test: '5/day' },
       { imports: [RateLimiterMetricsModule.forRoot({ meterProvider })] },
     );

@@ -29,7 +29,7 @@ const SOURCES = {
 /** What a killed server had counted is there again after its restart. */
 const PERSISTENT = ['appendonly yes'];
 
-async function start(policy, { config, timeout = '20s' } = {}) {
+async function start(policy, { config, timeout = SHORT_TIMEOUT } = {}) {
   const server = await startRedis(config);
   const app = await startOn(new RedisStore({ url: server.url, timeout }), { test: policy });
   return { server, app, limiter: app.limiter() };
@@ -45,22 +45,21 @@ describeWithRedis('an outage', () => {
     it.each(Object.keys(FAULTS))('is survived when Redis is %s', async (name) => {
       const fault = FAULTS[name];
       const server = await startRedis(PERSISTENT);
-      const timeout = name === 'frozen' ? SHORT_TIMEOUT : '20s';
-      const store = new RedisStore({ ...SOURCES[source](server.url), timeout });
-      const app = await startOn(store, { test: fixedWindow('5/day') });
+      const store = new RedisStore({ ...SOURCES[source](server.url), timeout: SHORT_TIMEOUT });
+      const app = await startOn(store, { test: [fixedWindow('5/day'), fixedWindow('9/week')] });
       const limiter = app.limiter();
       await passes(limiter, 2);
 
       await fault.begin(server);
       expect(await passes(limiter, 1)).toEqual([true]);
-      const during = passes(limiter, 6);
+      const during = passes(limiter, 4);
       expect(await isImmediate(during)).toBe(true);
-      expect(await during).toEqual([true, true, true, true, false, false]);
+      expect(await during).toEqual([true, true, false, false]);
       await fault.end(server);
       await app.recovered();
 
-      // A frozen server still runs the one call that it had been sent.
-      expect(await remaining(limiter)).toBe(name === 'frozen' ? 2 : 3);
+      // A frozen server still runs the one call that it had been sent, which counts once.
+      expect((await limiter.peek('key')).quotas.map((quota) => quota.remaining)).toEqual([0, 4]);
       expect(app.storeLog()).toEqual([
         expect.stringMatching(fault.cause),
         expect.stringMatching(/^log: The store is back after \d+ ms/),
@@ -71,7 +70,7 @@ describeWithRedis('an outage', () => {
       ]);
     });
 
-    it('charges once when a reply is lost, and takes back its permit', async () => {
+    it('does not begin when a reply is lost, and the call is charged once', async () => {
       const relay = await startRelay(await startRedis());
       const app = await startOn(patientStore(SOURCES[source](relay.url)), {
         test: [fixedWindow('5/day'), concurrency(1)],
@@ -80,11 +79,10 @@ describeWithRedis('an outage', () => {
 
       relay.loseNextReply();
       expect(await passes(app.limiter(), 1)).toEqual([true]);
-      await app.recovered();
 
       const { quotas } = await app.limiter().peek('key');
-      expect(quotas.map((quota) => quota.remaining)).toEqual([4, 1]);
-      expect(app.storeLog()[0]).toMatch(FAULTS.killed.cause);
+      expect(quotas.map((quota) => quota.remaining)).toEqual([4, 0]);
+      expect(app.events).toEqual([]);
     });
   });
 
@@ -128,7 +126,6 @@ describeWithRedis('an outage', () => {
     // A connection lost with a call under way leaves a timer running in ioredis 5.
     cut.loseNextReply();
     await passes(sound.limiter(), 1);
-    await sound.recovered();
     const before = await soundConnection();
 
     await passes(app.limiter(), 1);
@@ -136,12 +133,12 @@ describeWithRedis('an outage', () => {
     await passes(app.limiter(), 1);
     await app.recovered();
 
-    expect(await remaining(app.limiter())).toBe(4);
+    expect(await remaining(app.limiter())).toBe(3);
     expect(await soundConnection()).toBe(before);
   });
 
   it('is not what a blocked event loop is taken for', async () => {
-    const { server, app, limiter } = await start('5/day', { timeout: SHORT_TIMEOUT });
+    const { server, app, limiter } = await start('5/day');
     server.freeze();
     const pending = limiter.tryAcquire('key');
     await setImmediate();
@@ -155,7 +152,7 @@ describeWithRedis('an outage', () => {
   });
 
   describe('at start-up', () => {
-    it('lets the app start, and counts in Redis once that is up', async () => {
+    it('lets the app start, and charges Redis once that is up', async () => {
       const server = await startRedis();
       await server.kill();
       const app = await startOn(patientStore({ url: server.url }), { test: '2/day' });
@@ -164,7 +161,7 @@ describeWithRedis('an outage', () => {
 
       await server.restart();
       await app.recovered();
-      expect((await app.limiter().tryAcquire('key')).remaining).toBe(1);
+      expect(await app.limiter().peek('key')).toMatchObject({ remaining: 0, degraded: false });
       expect(await keysOf(server)).toHaveLength(1);
     });
 
@@ -176,34 +173,36 @@ describeWithRedis('an outage', () => {
       expect(await isImmediate(app.limiter().tryAcquire('key'))).toBe(true);
       server.thaw();
       await app.recovered();
-      expect(await remaining(app.limiter())).toBe(2);
+      expect(await remaining(app.limiter())).toBe(1);
     });
   });
 
   describe('and concurrency permits', () => {
-    it('gives back a permit that was granted too late', async () => {
-      const { server, app, limiter } = await start(concurrency(1), { timeout: SHORT_TIMEOUT });
+    it('holds one permit for a call that was granted one too late', async () => {
+      const { server, app, limiter } = await start(concurrency(1));
       server.freeze();
       const local = await limiter.tryAcquire('key');
       server.thaw();
       await app.recovered();
-      expect(local.acquired).toBe(true);
+      expect([local.acquired, await remaining(limiter)]).toEqual([true, 0]);
+      local.release();
       expect(await remaining(limiter)).toBe(1);
     });
 
-    it('releases each lease to the store that granted it', async () => {
+    it('counts a permit for as long as it is held, whoever granted it', async () => {
       const { server, app, limiter } = await start(concurrency(1), { config: PERSISTENT });
       const fromRedis = await limiter.tryAcquire('key');
       await killAndNotice(server, limiter);
-      const local = await limiter.tryAcquire('key');
+      expect(await passes(limiter, 1)).toEqual([false]);
       fromRedis.release();
+      const local = await limiter.tryAcquire('key');
       expect([local.acquired, await remaining(limiter)]).toEqual([true, 0]);
 
       await server.restart();
       await app.recovered();
-      const second = await limiter.tryAcquire('key');
+      expect(await passes(limiter, 1)).toEqual([false]);
       local.release();
-      expect([second.acquired, await remaining(limiter)]).toEqual([true, 0]);
+      expect(await remaining(limiter)).toBe(1);
 
       await killAndNotice(server, limiter);
       expect(await remaining(limiter)).toBe(1);
@@ -245,8 +244,7 @@ describeWithRedis('an outage', () => {
     it.each(['frozen', 'out of memory', 'read-only'])(
       'makes a settlement once if it is the call that finds Redis %s',
       async (name) => {
-        const timeout = name === 'frozen' ? SHORT_TIMEOUT : '20s';
-        const { server, app, limiter } = await start(budget, { timeout });
+        const { server, app, limiter } = await start(budget);
         const lease = await limiter.tryAcquire('key', { cost: 100 });
         await FAULTS[name].begin(server);
         await lease.settle(250);
@@ -262,7 +260,6 @@ describeWithRedis('an outage', () => {
       const lease = await app.limiter().tryAcquire('key', { cost: 100 });
       relay.loseNextReply();
       await lease.settle(250);
-      await app.recovered();
       expect(await remaining(app.limiter())).toBe(750);
     });
 
@@ -289,12 +286,12 @@ describeWithRedis('an outage', () => {
       const other = await startOn(patientStore({ url: server.url }), { test: budget });
       const keys = ['more', 'less', 'wiped', 'blocked', 'briefly', 'local'];
       const left = await Promise.all(keys.map((key) => remaining(other.limiter(), key)));
-      expect(left).toEqual([700, 990, 1000, 0, 1000, 1000]);
+      expect(left).toEqual([700, 990, 1000, 0, 1000, 600]);
       expect((await other.limiter().tryAcquire('blocked')).retryAfterMs).toBeLessThan(3_600_000);
     });
 
-    it('keeps 10,000 of them, and says so when it drops more', async () => {
-      const { server, app, limiter } = await start(fixedWindow('100000/day'));
+    it('keeps any number of them for one key', async () => {
+      const { server, app, limiter } = await start(fixedWindow('100000/day'), { timeout: '20s' });
       const leases = await Promise.all(
         Array.from({ length: 10_005 }, () => limiter.tryAcquire('key')),
       );
@@ -304,11 +301,10 @@ describeWithRedis('an outage', () => {
       await FAULTS['out of memory'].end(server);
       await app.recovered();
 
-      expect(await remaining(limiter)).toBe(100_000 - 10_005 - 10_000);
-      expect(app.logs.filter((line) => line.includes('dropped'))).toHaveLength(1);
+      expect(await remaining(limiter)).toBe(100_000 - 2 * 10_005);
     });
 
-    it('says how many are lost if the app closes first', async () => {
+    it('says for how many keys they are lost if the app closes first', async () => {
       const { server, app, limiter } = await start(budget);
       await killAndNotice(server, limiter);
       await limiter.reset('a');

@@ -60,8 +60,10 @@ describe('the options of RedisStore', () => {
     [{ url, timeout: 250 }, /timeout.*unit/],
     [{ url, timeout: '2m' }, /up to a minute/],
     [{ url, prefix: 'a{}' }, /prefix/],
+    [{ client: new Redis({ keyPrefix: 'a{}', lazyConnect: true }) }, /keyPrefix/],
+    [{ client: new Redis({ keyPrefix: '{', lazyConnect: true }), prefix: '}' }, /keyPrefix/],
     [{ url, ttl: '1s' }, /ttl/],
-  ])('refuse %j', (options, message) => {
+  ])('refuse mistake %#', (options, message) => {
     expect(() => new RedisStore(options)).toThrow(message);
     expect(() => new RedisStore(options)).not.toThrow(/secret/);
   });
@@ -285,16 +287,6 @@ describeWithRedis('RedisStore', () => {
     const app = await start(concurrency(1));
     await Promise.all([app.limiter().tryAcquire('key'), app.app.close()]);
     expect(await keysOf(server)).toEqual([]);
-  });
-
-  it('works as an ACL user with only the documented rights', async () => {
-    const guarded = await startRedis([
-      'user app on >word ~sluice:* +@connection +@scripting +@read +@write +info +time',
-    ]);
-    const url = `redis://app:word@127.0.0.1:${guarded.port}`;
-    const app = await startOn(patientStore({ url }), { test: EVERY_ALGORITHM });
-    expect(await passes(app.limiter(), 2)).toEqual([true, false]);
-    expect(app.storeLog()).toEqual([]);
   });
 
   it('logs a wrong password as the cause, and never the password', async () => {

@@ -1,11 +1,11 @@
 import { randomUUID } from 'node:crypto';
-import { once } from 'node:events';
-import { connect, createServer } from 'node:net';
 import { setImmediate, setTimeout } from 'node:timers/promises';
 import { RedisStore } from 'nestjs-sluice/redis';
+import { ManualClock } from 'nestjs-sluice/testing';
 import { startApp, startContext } from '../support/app.js';
 import { RedisServer } from '../support/redis-server.js';
 import { until } from '../support/until.js';
+import { Relay } from '../support/relay.js';
 
 /** For tests that wait for the deadline: long enough that a busy machine doesn't miss it. */
 export const SHORT_TIMEOUT = '1s';
@@ -89,7 +89,7 @@ export function isImmediate(promise) {
 
 export async function keysOf(server, ...flags) {
   const keys = (await server.cli(...flags, 'keys', '*')).split('\n');
-  return keys.filter((key) => key && !key.includes('probe')).sort();
+  return keys.filter((key) => key && !/:(marker|reply:.*)$/.test(key)).sort();
 }
 
 export async function scriptCalls(server) {
@@ -125,33 +125,59 @@ export function traffic(call, everyMs = 5) {
   };
 }
 
-/** A TCP relay in front of a server, which can fail as a network does. */
-export async function startRelay(server) {
-  const links = new Set();
-  let losesReply = false;
-  const relay = createServer((near) => {
-    const far = connect(server.port, '127.0.0.1');
-    const cut = () => (near.destroy(), far.destroy(), links.delete(link));
-    const link = { cut, isSilent: false };
-    links.add(link);
-    for (const socket of [near, far]) socket.on('error', cut).on('close', cut);
-    near.on('data', (data) => link.isSilent || far.write(data));
-    far.on('data', (data) => {
-      if (losesReply) cut();
-      else near.write(data);
-      losesReply = false;
-    });
-  }).listen(0, '127.0.0.1');
-  await once(relay, 'listening');
-  afterTest(() => {
-    relay.close();
-    for (const link of links) link.cut();
-  });
+export function startRelay(server) {
+  return forThisTest(Relay.start(server));
+}
+
+/**
+ * Apps on one server and one manual clock. `outage` runs some steps while the server refuses all
+ * scripts, which no app has to wait to notice, and then waits for every app to recover.
+ */
+export async function startFleet(count, policy, { config, ...options } = {}) {
+  const server = await startRedis(config);
+  const clock = new ManualClock('2027-03-01T12:00:00Z');
+  const start = () =>
+    watch(
+      startContext({
+        store: patientStore({ url: server.url, clock, leaseTtl: '10 years' }),
+        policies: { test: policy },
+        ...options,
+      }),
+    );
+  const apps = [];
+  while (apps.length < count) apps.push(await start());
+  const notice = () => Promise.all(apps.map((app) => app.limiter().peek('unused')));
+  const recover = () => Promise.all(apps.map((app) => app.recovered()));
   return {
-    url: `redis://127.0.0.1:${relay.address().port}`,
-    /** Cuts the connection in place of passing on the next reply. */
-    loseNextReply: () => (losesReply = true),
-    /** The open connections carry nothing more, but stay open. New ones work. */
-    silence: () => links.forEach((link) => (link.isSilent = true)),
+    server,
+    clock,
+    apps,
+    limiters: apps.map((app) => app.limiter()),
+    /** The limiter of a new app, which remembers nothing. */
+    stranger: async () => (await start()).limiter(),
+    async outage(steps) {
+      await server.cli('acl', 'setuser', 'default', '-@scripting');
+      await notice();
+      const result = await steps();
+      await server.cli('acl', 'setuser', 'default', '+@all');
+      await recover();
+      return result;
+    },
+    /** Likewise, but the server comes back empty, unless its config keeps its data. */
+    async restart(steps) {
+      await server.cli('acl', 'setuser', 'default', '-@scripting');
+      await notice();
+      await server.kill();
+      await steps?.();
+      await server.restart();
+      await recover();
+    },
   };
+}
+
+/** How many calls pass, made one after another until one doesn't. */
+export async function exhaust(limiter, key = 'key', options = undefined) {
+  let passed = 0;
+  while (passed < 5000 && (await limiter.tryAcquire(key, options)).acquired) passed++;
+  return passed;
 }

@@ -11,14 +11,17 @@ export type {
   Answer,
   Charged,
   Claim,
+  DataLoss,
   Fits,
   Owner,
+  PastUse,
   Place,
   RateLimitStore,
   Reading,
   Refused,
   Stay,
 } from './engine/store.js';
+export { StoreFault } from './engine/store.js';
 export {
   concurrency,
   fixedWindow,

@@ -13,11 +13,13 @@ export interface Unanswered {
   readonly readings: readonly Reading[];
 }
 
-export type Decision = Answer | Unanswered;
+/** `isDegraded` if the answer is this process's own, as the store is down. */
+export type Decision = (Answer | Unanswered) & { readonly isDegraded?: true };
 
 /** A store that never throws: the memory store, or any other inside the fail-over. */
 export interface SafeStore {
   readonly clock: Clock;
+  readonly isShared?: true;
   acquire(claims: readonly PolicyClaim[]): MaybePromise<Decision[]>;
   peek(claims: readonly PolicyClaim[]): MaybePromise<Decision[]>;
   /** Undefined if the correction has to wait for the store to come back. */

@@ -115,9 +115,26 @@ export interface Adjusted<Receipt = unknown> {
   readonly receipt: Receipt;
 }
 
+/** Use of one window or bucket, which was made some time ago. */
+export interface PastUse {
+  /** It has an amount for that limit alone. */
+  readonly claim: Claim;
+  /** Time until all of it has come back. */
+  readonly lapsesInMs: number;
+}
+
+/**
+ * Counts that a store has lost: `restarted` without its data, or `flushed` on somebody's wish at a
+ * time on its clock.
+ */
+export type DataLoss =
+  | { readonly kind: 'restarted'; readonly covers: (owner: Owner) => boolean }
+  | { readonly kind: 'flushed'; readonly at: number };
+
 /**
  * Where counts live. A rejection is a value: a method throws only on a fault, and then the
- * policy's `onStoreFailure` applies. Calls take effect in the order they were made.
+ * policy's `onStoreFailure` applies. A call that throws counts as not made, and may be made again,
+ * unless its `StoreFault` says more. Calls take effect in the order they were made.
  */
 export interface RateLimitStore<Receipt = unknown> {
   /** Times the waiters of this process. */
@@ -136,6 +153,11 @@ export interface RateLimitStore<Receipt = unknown> {
     receipt: Receipt,
     amounts: readonly number[],
   ): MaybePromise<Adjusted<Receipt>>;
+  /**
+   * Charges a claim whatever its limits and its key's block say: as of now, or as a `PastUse` if
+   * `lapsesInMs` is given. Without it, what is admitted in an outage is never charged.
+   */
+  record?(claim: Claim, lapsesInMs?: number): MaybePromise<Adjusted<Receipt>>;
   /** Frees the concurrency permits of a charge. Called once. */
   release(claim: Claim, receipt: Receipt): MaybePromise<void>;
   /** Makes a pending charge final. A store without it has no pending charges. */
@@ -149,6 +171,13 @@ export interface RateLimitStore<Receipt = unknown> {
   block(owner: Owner, durationMs: number): MaybePromise<void>;
   /** Forgets the owner's block, windows and buckets. Held permits stay held. */
   reset(owner: Owner): MaybePromise<void>;
+  /** Tells of each loss, before any later call takes effect. Returns a function that stops it. */
+  watch?(listener: (loss: DataLoss) => void): () => void;
+  /**
+   * Puts back one process's memory of an owner after a restart, oldest use first. What another has
+   * put back already is not added again, and nothing is if the owner has been reset since.
+   */
+  restore?(owner: Owner, blockedMs: number, uses: readonly PastUse[]): MaybePromise<void>;
   /** Proves with a write that the store works, or throws. */
   probe?(): MaybePromise<void>;
   /** Called as each app that uses the store starts. */
@@ -157,9 +186,35 @@ export interface RateLimitStore<Receipt = unknown> {
   close?(): MaybePromise<void>;
 }
 
-/** Thrown by a store for a call that never left the process, and so is safe to make again. */
-export class StoreUnreachableError extends Error {
-  override readonly name = 'StoreUnreachableError';
+/** A fault that will pass, such as a lost connection. What it held up is tried again without end. */
+export class StoreFault extends Error {
+  override readonly name = 'StoreFault';
+  // Private at run time, as a fault is given to event listeners and an answer may hold keys.
+  readonly #late: Promise<unknown> | undefined;
+  /** Whether the store still serves other keys. */
+  readonly isOfKey: boolean;
+
+  /** `late` is for a call that may have been made: it gives the call's result, or else rejects. */
+  constructor(message: string, { late, isOfKey = false }: StoreFaultOptions = {}) {
+    super(message);
+    this.isOfKey = isOfKey;
+    this.#late = late;
+    late?.catch(() => {});
+  }
+
+  get late(): Promise<unknown> | undefined {
+    return this.#late;
+  }
+}
+
+interface StoreFaultOptions {
+  late?: Promise<unknown> | undefined;
+  isOfKey?: boolean;
+}
+
+/** The result that a failed call may yet have. */
+export function lateResultOf<T>(error: unknown): Promise<T> | undefined {
+  return error instanceof StoreFault ? (error.late as Promise<T> | undefined) : undefined;
 }
 
 /** Text that is unique to an owner. */

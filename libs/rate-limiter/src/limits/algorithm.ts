@@ -53,12 +53,27 @@ export interface Usage {
 export interface TimedAlgorithm extends Algorithm {
   /** How many of `used`, `since`, `position` and `openedAt` it stores, in that order. */
   readonly fields: number;
+  /** Whether each charge returns at a time of its own, and not with all the others. */
+  readonly slides?: true;
   /** The permits in use at `now`, a time before `usage.expiresAt`. */
   inUse(usage: Usage, limit: Limit, now: number): number;
   /** Milliseconds until at most `target` permits are in use, given that more are in use now. */
   timeUntil(usage: Usage, limit: Limit, now: number, target: number): number;
   /** Adds permits to the `inUse` there are, even past the limit. Returns when the charge lapses. */
   charge(usage: Usage, limit: Limit, now: number, inUse: number, amount: number): number;
+  /** Like `charge`, for use that was made earlier and lapses at about `lapsesAt`, after `now`. */
+  chargeLate(
+    usage: Usage,
+    limit: Limit,
+    now: number,
+    inUse: number,
+    amount: number,
+    lapsesAt: number,
+  ): number;
+  /** Time until the latest charge lapses, from what a store's reading shows right after it. */
+  timeToLapse(limit: Limit, used: number, resetMs: number): number;
+  /** For a bucket: what is left of `used`, so long before all of it has lapsed. */
+  draining?(limit: Limit, used: number, lapsesInMs: number): number;
   /** Takes back permits of a charge that has not lapsed yet. */
   refund(
     usage: Usage,

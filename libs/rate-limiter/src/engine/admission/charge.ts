@@ -11,6 +11,8 @@ export interface Issuer {
   readonly reporter: Reporter;
   /** Tells the owner's waiters that something has changed. */
   wake(owner: Owner): void;
+  /** A ticket has freed its permits. */
+  onRelease(ticket: object): void;
 }
 
 /** What a store took for a claim. Whatever the reason, it goes back through here. */

@@ -25,11 +25,11 @@ export interface RateLimiter {
   tryAcquire(key?: Key, options?: Omit<AcquireOptions, 'signal'>): Promise<Lease>;
   /** Acquires, does the work, and releases. */
   run<T>(key: Key, work: (lease: Lease) => T, options?: AcquireOptions): Promise<Awaited<T>>;
-  /** What is left, without using any. */
+  /** What is left, without using any. It is `degraded` if the store is down and this is a guess. */
   peek(
     key?: Key,
     options?: Pick<AcquireOptions, 'user'>,
-  ): Promise<{ remaining: number; quotas: Quota[] }>;
+  ): Promise<{ remaining: number; quotas: Quota[]; degraded: boolean }>;
   /** Forgets what the key has used, and lifts its block. */
   reset(key?: Key): Promise<void>;
   /** Rejects the key under this policy for so long. It never shortens a block. */

@@ -271,6 +271,7 @@ export class Ticket {
     this.isReleaseDue = this.holds > 0;
     if (this.isReleaseDue) return;
     this.permits = this.heldSince = undefined;
+    this.issuer.onRelease(this);
     this.issuer.reporter.released(this.policy, heldSince);
     permits.releasePermits();
   }

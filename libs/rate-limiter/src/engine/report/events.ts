@@ -14,7 +14,8 @@ export type RateLimiterEvent =
   | { type: 'queued'; policy: string }
   | { type: 'released'; policy: string; heldMs: number }
   | { type: 'storeDown'; policy?: undefined; error: unknown }
-  | { type: 'storeUp'; policy?: undefined; downMs: number };
+  | { type: 'storeUp'; policy?: undefined; downMs: number }
+  | { type: 'storeReset'; policy?: undefined };
 
 /** Finer events, which only metrics have a use for. */
 export type Measurement =

@@ -27,6 +27,14 @@ export const fixedWindow: TimedAlgorithm = {
     return usage.expiresAt;
   },
 
+  chargeLate(usage, _limit, now, inUse, amount, lapsesAt) {
+    if (usage.expiresAt <= now) usage.expiresAt = lapsesAt;
+    usage.used = inUse + amount;
+    return usage.expiresAt;
+  },
+
+  timeToLapse: (_limit, _used, resetMs) => resetMs,
+
   refund(usage, _limit, _now, amount, lapsesAt) {
     if (usage.expiresAt === lapsesAt) usage.used = Math.max(0, usage.used - amount);
   },

@@ -1,5 +1,5 @@
-import type { Algorithm } from '../algorithm.js';
-import type { AlgorithmName } from '../limit.js';
+import type { Algorithm, TimedAlgorithm } from '../algorithm.js';
+import type { AlgorithmName, Limit } from '../limit.js';
 import { concurrency } from './concurrency.js';
 import { fixedWindow } from './fixed-window.js';
 import { leakyBucket } from './leaky-bucket.js';
@@ -15,3 +15,8 @@ export const algorithms: Record<AlgorithmName, Algorithm> = {
   leakyBucket,
   concurrency,
 };
+
+/** The algorithm of a window or bucket. */
+export function timedAlgorithmOf({ algorithm }: Limit): TimedAlgorithm {
+  return algorithms[algorithm] as TimedAlgorithm;
+}

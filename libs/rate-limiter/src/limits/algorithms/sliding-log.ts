@@ -12,6 +12,7 @@ export const slidingLog: TimedAlgorithm = {
   code: 'l',
   logged: true,
   mergeable: true,
+  slides: true,
   fields: 3,
 
   read(definition) {
@@ -59,6 +60,21 @@ export const slidingLog: TimedAlgorithm = {
     usage.used = inUse + amount;
     return usage.expiresAt;
   },
+
+  chargeLate(usage, limit, _now, inUse, amount, lapsesAt) {
+    if (inUse === 0 || lapsesAt >= usage.expiresAt) {
+      return slidingLog.charge(usage, limit, lapsesAt - limit.window, inUse, amount);
+    }
+    const { log } = usage;
+    let at = log.length;
+    while (at > usage.position && log[at - 2]! >= lapsesAt) at -= 2;
+    if (log[at] === lapsesAt) log[at + 1]! += amount;
+    else log.splice(at, 0, lapsesAt, amount);
+    usage.used = inUse + amount;
+    return lapsesAt;
+  },
+
+  timeToLapse: ({ window }) => window,
 
   refund(usage, _limit, _now, amount, lapsesAt) {
     const { log } = usage;

@@ -11,6 +11,7 @@ const OPTIONS = { ...RATE_OPTIONS, segments: (value: unknown) => readCount(value
 export const slidingWindow: TimedAlgorithm = {
   code: 's',
   mergeable: true,
+  slides: true,
   fields: 3,
 
   read(definition) {
@@ -47,6 +48,24 @@ export const slidingWindow: TimedAlgorithm = {
     usage.setSegment(0, usage.segment(0) + amount);
     usage.used = inUse + amount;
     return usage.expiresAt;
+  },
+
+  chargeLate(usage, limit, now, inUse, amount, lapsesAt) {
+    const chargedAt = Math.min(now, lapsesAt - limit.window);
+    if (inUse === 0) return slidingWindow.charge(usage, limit, chargedAt, 0, amount);
+    slidingWindow.charge(usage, limit, now, inUse, 0);
+    // Its segment may have begun at another time than any here, and goes to the nearest.
+    const segment = segmentAt(usage, limit, chargedAt + limit.window / limit.segments / 2);
+    const age = Math.max(0, Math.min(usage.position - segment, limit.segments - 1));
+    usage.setSegment(age, usage.segment(age) + amount);
+    usage.used += amount;
+    return returnTime(usage, limit, age);
+  },
+
+  timeToLapse({ window, segments }, _used, resetMs) {
+    // The reset's time is rounded up, by less than a millisecond.
+    const later = Math.floor(((window - resetMs + 0.999) * segments) / window);
+    return Math.min(window, resetMs + Math.ceil((later * window) / segments));
   },
 
   refund(usage, limit, _now, amount, lapsesAt) {

@@ -45,6 +45,27 @@ export const tokenBucket: TimedAlgorithm = {
     return usage.expiresAt;
   },
 
+  chargeLate(usage, limit, now, inUse, amount, lapsesAt) {
+    const chargedAt = inUse > 0 ? now : Math.min(now, lapsesAt - timeToRefill(limit, amount));
+    return tokenBucket.charge(usage, limit, chargedAt, inUse, amount);
+  },
+
+  timeToLapse(limit, used, resetMs) {
+    const staying = Math.min(used, limit.capacity) - 1;
+    const rest = limit.stepped
+      ? timeToRefill(limit, used) - timeToRefill(limit, used - staying)
+      : timeToRefill(limit, staying);
+    return resetMs + rest;
+  },
+
+  draining({ count, window, stepped }, used, lapsesInMs) {
+    const steps = Math.ceil(used / count) - Math.ceil(lapsesInMs / window);
+    return Math.min(
+      used,
+      stepped ? used - steps * count : Math.ceil((lapsesInMs * count) / window),
+    );
+  },
+
   refund(usage, limit, now, amount, lapsesAt, chargedAt) {
     // What the refill has replaced already must not come back a second time.
     if (chargedAt < usage.openedAt) return;
@@ -64,4 +85,11 @@ function refillTime(usage: Usage, { count, window, stepped }: Limit, target: num
     ? Math.ceil(tokens / count) * window
     : quotient(tokens - 1, window, window - usage.position + count - 1, count);
   return usage.since + Math.min(time, MAX_WAIT);
+}
+
+function timeToRefill({ count, window, stepped }: Limit, tokens: number): number {
+  const time = stepped
+    ? Math.ceil(tokens / count) * window
+    : quotient(tokens, window, count - 1, count);
+  return Math.min(time, MAX_WAIT);
 }

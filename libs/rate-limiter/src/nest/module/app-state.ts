@@ -40,7 +40,7 @@ export class AppState implements OnModuleInit, OnApplicationShutdown {
     const reporter = (this.reporter = new Reporter(new Logger('RateLimiter'), store.clock));
     // A subclass may fail as any store of the app's own may.
     const isSafe = store.constructor === MemoryStore;
-    this.store = isSafe ? store : new FailoverStore(store, reporter);
+    this.store = isSafe ? store : new FailoverStore(store, reporter, settings.rememberedKeys);
     this.admission = new Admission(this.store, reporter, randomBytes(6).toString('base64url'));
     this.registry = new PolicyRegistry(this.admission, settings);
     this.adapter = new Adapter(adapterHost);
@@ -60,6 +60,7 @@ export class AppState implements OnModuleInit, OnApplicationShutdown {
   }
 
   async onApplicationShutdown(): Promise<void> {
+    this.admission.close();
     this.reporter.summarise();
     this.stopCountingEvictions();
     if (this.settings.enabled) await this.store.close();

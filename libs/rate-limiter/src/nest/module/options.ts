@@ -90,6 +90,8 @@ export interface RateLimiterOptions extends RejectionOptions {
   imports?: ModuleMetadata['imports'];
   /** Default: a `MemoryStore`. */
   store?: RateLimitStore;
+  /** How many keys a process remembers of a shared store, for an outage. Default 100,000. */
+  rememberedKeys?: Count;
   /** `false` checks the settings but limits nothing. */
   enabled?: Flag;
   /** Answer with RFC 9457 problem details. */

@@ -1,25 +1,36 @@
+import { setImmediate } from 'node:timers/promises';
 import { systemClock } from '../../engine/clock.js';
 import { andThen, isPromise, type MaybePromise } from '../../engine/maybe-promise.js';
 import type { Reporter } from '../../engine/report/reporter.js';
-import type { Backlog } from './backlog.js';
+import { StoreFault } from '../../engine/store.js';
 
 const PROBE_MS = 250;
 
-/** Knows whether a store is down: from its first fault until a probe and the backlog have passed. */
+/** What has to be done before an outage is over. */
+export interface Recovery {
+  probe(): MaybePromise<unknown>;
+  /** Whether the store has yet to be told of something. */
+  readonly isBehind: boolean;
+  /** Tells it all once, or until the breaker opens again. */
+  catchUp(): Promise<void>;
+}
+
+/** Knows whether a store is down: from its first fault until a probe and the catch-up have passed. */
 export class Breaker {
+  /** Whether calls are kept from the store. They go to it again during the catch-up. */
+  isOpen = false;
   private downSince: number | undefined;
-  private cancelProbe: (() => void) | undefined;
+  private recovering: Promise<void> | undefined;
+  private cancelRetry: (() => void) | undefined;
   private isStopped = false;
 
   constructor(
-    private readonly probe: () => MaybePromise<unknown>,
-    private readonly backlog: Backlog,
+    private readonly recovery: Recovery,
     private readonly reporter: Reporter,
   ) {}
 
-  /** Whether calls are kept from the store. */
-  get isOpen(): boolean {
-    return this.isStopped || this.downSince !== undefined;
+  get isDown(): boolean {
+    return this.downSince !== undefined;
   }
 
   /** Makes a call on the store, whatever its state. If that fails, `instead` gives the answer. */
@@ -28,10 +39,10 @@ export class Breaker {
     instead: (error: unknown) => R,
     check: (answer: T) => R = (answer) => answer as unknown as R,
   ): MaybePromise<R> {
-    const wasDown = this.downSince !== undefined;
+    const wasOpen = this.isOpen;
     const fail = (error: unknown) => {
       // A call made in one outage may fail after its end, and must not start another.
-      if (wasDown) this.reporter.measurements.emit({ type: 'storeFailed' });
+      if (wasOpen) this.reporter.measurements.emit({ type: 'storeFailed' });
       else this.trip(error);
       return instead(error);
     };
@@ -53,7 +64,7 @@ export class Breaker {
   /** Whether the store answers a probe now. */
   async isReachable(): Promise<boolean> {
     return this.call(
-      this.probe,
+      () => this.recovery.probe(),
       () => false,
       () => true,
     );
@@ -62,20 +73,41 @@ export class Breaker {
   trip(error: unknown): void {
     if (this.isStopped) return;
     const { events, measurements, log } = this.reporter;
-    measurements.emit({ type: 'storeFailed' });
-    if (this.downSince !== undefined) return;
-    this.downSince = systemClock.now();
     const cause = error instanceof Error ? error.message : String(error);
+    measurements.emit({ type: 'storeFailed' });
+    this.retrySoon();
+    if (error instanceof StoreFault && error.isOfKey) {
+      return this.reporter.problem(`A call followed its onStoreFailure for one key (${cause})`);
+    }
+    this.isOpen = true;
+    if (this.isDown) return;
+    this.downSince = systemClock.now();
     log.error(
       `The store is down (${cause}). Each policy follows its onStoreFailure until it is back.`,
     );
     events.emit({ type: 'storeDown', error });
-    this.probeSoon();
+  }
+
+  /** Tries to end the outage now, unless a try is under way. */
+  recover(): Promise<void> {
+    if (this.isStopped) return Promise.resolve();
+    return (this.recovering ??= this.tryToRecover().finally(() => {
+      this.recovering = undefined;
+      if (this.isDown || this.recovery.isBehind) this.retrySoon();
+    }));
+  }
+
+  retrySoon(): void {
+    if (this.isStopped) return;
+    this.cancelRetry ??= systemClock.schedule(PROBE_MS, () => {
+      this.cancelRetry = undefined;
+      void this.recover();
+    });
   }
 
   stop(): void {
     this.isStopped = true;
-    this.cancelProbe?.();
+    this.cancelRetry?.();
   }
 
   private timed<T>(request: () => MaybePromise<T>): MaybePromise<T> {
@@ -87,20 +119,18 @@ export class Breaker {
     });
   }
 
-  private probeSoon(): void {
-    this.cancelProbe = systemClock.schedule(PROBE_MS, () => void this.tryToRecover());
-  }
-
-  /** The breaker closes only after the last correction, so that no new call overtakes one. */
   private async tryToRecover(): Promise<void> {
-    const { backlog, reporter } = this;
-    let isUp = await this.isReachable();
-    while (isUp && backlog.size > 0) isUp = await backlog.makeNext(() => this.isReachable());
-    if (this.isStopped) return;
-    if (!isUp) return this.probeSoon();
-    const downMs = systemClock.now() - this.downSince!;
+    if (this.isOpen) {
+      if (!(await this.isReachable())) return;
+      // The results of calls that went unanswered have come with the probe's, and are heard first.
+      await setImmediate();
+      this.isOpen = false;
+    }
+    await this.recovery.catchUp();
+    if (this.isOpen || this.downSince === undefined) return;
+    const downMs = systemClock.now() - this.downSince;
     this.downSince = undefined;
-    reporter.log.log(`The store is back after ${downMs} ms.`);
-    reporter.events.emit({ type: 'storeUp', downMs });
+    this.reporter.log.log(`The store is back after ${downMs} ms.`);
+    this.reporter.events.emit({ type: 'storeUp', downMs });
   }
 }

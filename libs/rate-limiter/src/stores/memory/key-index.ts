@@ -14,6 +14,11 @@ export function hashOf(key: string): number {
   return Math.imul(hash ^ (hash >>> 11), 32_769);
 }
 
+/** V8 keeps a substring of 13 characters or more as a view that pins the whole of its source. */
+export function ownCopy(key: string): string {
+  return key.length < 13 ? key : [key[0], key.slice(1)].join('');
+}
+
 /**
  * Numbers keys from 1, with no gaps. It does a `Map`'s job with about half the cache misses, which
  * are most of a decision's cost once there are many keys.
@@ -34,8 +39,7 @@ export class KeyIndex {
 
   add(key: string, hash: number): number {
     if (this.keys.length * 3 > this.slots.length) this.resize(this.slots.length * 2);
-    // V8 keeps a substring of 13 characters or more as a view that pins the whole of its source.
-    const number = this.keys.push(key.length < 13 ? key : [key[0], key.slice(1)].join('')) - 1;
+    const number = this.keys.push(ownCopy(key)) - 1;
     this.place(hash, number);
     return number;
   }

@@ -67,16 +67,14 @@ export class MemoryStore implements RateLimitStore {
   }
 
   adjust(claim: Claim, receipt: unknown, amounts: readonly number[]): Adjusted {
-    const { space } = this;
-    const scope = space.of(claim.scope);
-    const look = { ...claim, amounts: amounts.map(() => null), place: undefined };
-    const now = this.clock.now();
-    scope.read(look, now);
-    if (amounts.some((amount) => amount > 0) && !space.hasRoomFor(scope.missing)) {
-      if (!space.makeRoomFor(scope.missing)) amounts = amounts.map((amount) => Math.min(0, amount));
-      scope.read(look, now);
-    }
-    return scope.adjust(claim, receipt as Receipt, amounts);
+    const { scope, kept } = this.readToChange(claim, amounts);
+    return scope.adjust(claim, receipt as Receipt, kept);
+  }
+
+  record(claim: Claim, lapsesInMs?: number): Adjusted {
+    const amounts = claim.amounts.map((amount) => amount ?? 0);
+    const { scope, kept } = this.readToChange(claim, amounts);
+    return scope.record(claim, kept, lapsesInMs);
   }
 
   release({ scope, key, limits, amounts }: Claim, receipt: unknown): void {
@@ -106,6 +104,31 @@ export class MemoryStore implements RateLimitStore {
     const { rows, blocks } = this.space.of(scope);
     rows.remove(key);
     blocks?.remove(key, rows.hash);
+  }
+
+  /** Lengthens a block, and the quiet time in which no other starts. @internal */
+  extendBlock({ scope, key }: Owner, blockMs: number, quietMs: number): void {
+    const { space } = this;
+    const counts = space.of(scope);
+    const { hash } = counts.rows.point(key);
+    const blocks = (counts.blocks ??= new Blocks(space));
+    if (space.hasRoomFor(1) || blocks.table.find(key, hash) || space.makeRoomFor(1)) {
+      blocks.extend(key, hash, this.clock.now(), blockMs, quietMs);
+    }
+  }
+
+  /** Gives the amounts that are kept: a store that is full of held permits can't add to a new key. */
+  private readToChange(claim: Claim, amounts: readonly number[]) {
+    const { space } = this;
+    const scope = space.of(claim.scope);
+    const look = { ...claim, amounts: amounts.map(() => null), place: undefined };
+    const now = this.clock.now();
+    scope.read(look, now);
+    if (amounts.some((amount) => amount > 0) && !space.hasRoomFor(scope.missing)) {
+      if (!space.makeRoomFor(scope.missing)) amounts = amounts.map((amount) => Math.min(0, amount));
+      scope.read(look, now);
+    }
+    return { scope, kept: amounts };
   }
 
   private decide(claims: readonly Claim[], now: number, mayCharge: boolean): Answer[] {
@@ -143,16 +166,6 @@ export class MemoryStore implements RateLimitStore {
     const due = this.space.of(claim.scope).blockDue(claim);
     if (due) this.extendBlock(claim, due.blockMs, due.quietMs);
     return due?.blockMs ? { ...answer, blockedMs: due.blockMs, startedBlock: true } : answer;
-  }
-
-  private extendBlock({ scope, key }: Owner, blockMs: number, quietMs: number): void {
-    const { space } = this;
-    const counts = space.of(scope);
-    const { hash } = counts.rows.point(key);
-    const blocks = (counts.blocks ??= new Blocks(space));
-    if (space.hasRoomFor(1) || blocks.table.find(key, hash) || space.makeRoomFor(1)) {
-      blocks.extend(key, hash, this.clock.now(), blockMs, quietMs);
-    }
   }
 }
 

@@ -130,12 +130,33 @@ export class ScopeCounts {
     return { readings, blockedMs, tookTurn, receipt: this.receipt(receipt.pending) };
   }
 
+  /** Charges the claim that was read, whether or not it fits. */
+  record(claim: Claim, amounts: readonly number[], lapsesInMs?: number): Adjusted<Receipt> {
+    const { readings, blockedMs = 0 } = this;
+    const pending = claim.pending === 'own' ? { shares: [] } : undefined;
+    claim.limits.forEach(({ held, id }, at) => {
+      const amount = amounts[at]!;
+      if (amount === 0) return;
+      if (!held) return this.add(claim, at, amount, pending?.shares, lapsesInMs);
+      this.permits.change(id, claim.key, amount);
+      readings[at]!.used += amount;
+    });
+    this.noteResets(claim);
+    return { readings, blockedMs, tookTurn: false, receipt: this.receipt(pending) };
+  }
+
   dropEmpty(): void {
     this.rows.tables = this.rows.tables.filter(({ isEmpty }) => !isEmpty);
     if (this.blocks?.table.isEmpty) this.blocks = undefined;
   }
 
-  private add(claim: Claim, at: number, amount: number, shares: PendingShare[] | undefined): void {
+  private add(
+    claim: Claim,
+    at: number,
+    amount: number,
+    shares: PendingShare[] | undefined,
+    lapsesInMs?: number,
+  ): void {
     const { rows, now, host } = this;
     const limit = claim.limits[at]!;
     const reading = this.readings[at]!;
@@ -144,7 +165,12 @@ export class ScopeCounts {
     const time = rows.timeFor(entry);
     if (row.rowExpiresAt <= now) row.rank = Rank.ordinary;
     if (reading.used === 0 && claim.pending !== 'none') this.pending.forget(limit.id, claim.key);
-    reading.lapsesAt = entry.algorithm.charge(row.enter(entry), limit, time, reading.used, amount);
+    const { algorithm } = entry;
+    const usage = row.enter(entry);
+    reading.lapsesAt =
+      lapsesInMs === undefined
+        ? algorithm.charge(usage, limit, time, reading.used, amount)
+        : algorithm.chargeLate(usage, limit, time, reading.used, amount, time + lapsesInMs);
     reading.used += amount;
     keepUntil(host, row, now + row.expiresAt - time, now);
     shares?.push((reading.share = this.pending.add(limit.id, claim.key, reading.lapsesAt, amount)));

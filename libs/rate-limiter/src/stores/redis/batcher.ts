@@ -1,25 +1,35 @@
 import { detached } from '../../engine/clock.js';
 import { Batch } from './batch.js';
 import type { Operand, OperationName, RedisAnswer } from './operation.js';
+import { ANY_SLOT, type Slots } from './slots.js';
 
 /** Gathers the operations of one turn of the event loop into batches, in order. */
 export class Batcher {
-  /** On a Cluster there is one open batch for each record; else a single one. */
-  private readonly open = new Map<string, Batch>();
-  private readonly inFlight = new Set<Promise<void>>();
+  /** Whether a batch keeps to one slot. That is always safe, so it holds until the server has said. */
+  private isBySlot = true;
+  private readonly open = new Map<number, Batch>();
   private isScheduled = false;
 
   constructor(
-    private readonly isCluster: boolean,
-    private readonly run: (batch: Batch) => Promise<number[]>,
+    private readonly slots: Slots,
+    private readonly send: (batch: Batch) => void,
   ) {}
 
+  get keepsToSlots(): boolean {
+    return this.isBySlot;
+  }
+
+  set keepsToSlots(isBySlot: boolean) {
+    if (isBySlot !== this.isBySlot) this.flush();
+    this.isBySlot = isBySlot;
+  }
+
   add(name: OperationName, operands: readonly Operand[]): Promise<RedisAnswer[]> {
-    const group = this.isCluster ? operands[0]!.key : '';
-    let batch = this.open.get(group);
-    if (!batch) this.open.set(group, (batch = new Batch()));
+    const slot = this.isBySlot ? this.slots.of(operands[0]!.key) : ANY_SLOT;
+    let batch = this.open.get(slot);
+    if (!batch) this.open.set(slot, (batch = new Batch(slot)));
     const answers = batch.add(name, operands);
-    if (batch.isFull) this.send(group, batch);
+    if (batch.isFull) this.close(batch);
     else if (!this.isScheduled) {
       this.isScheduled = true;
       detached(() => setImmediate(() => this.flush()));
@@ -27,30 +37,14 @@ export class Batcher {
     return answers;
   }
 
-  /** Sends what is open, and waits for every answer. */
-  async drain(): Promise<void> {
-    this.flush();
-    await Promise.all(this.inFlight);
-  }
-
-  private flush(): void {
+  /** Sends what is open. */
+  flush(): void {
     this.isScheduled = false;
-    for (const [group, batch] of this.open) this.send(group, batch);
+    for (const batch of this.open.values()) this.close(batch);
   }
 
-  private send(group: string, batch: Batch): void {
-    this.open.delete(group);
-    if (batch.keys.length === 0) return;
-    const done = this.run(batch).then(
-      (reply) => {
-        this.inFlight.delete(done);
-        batch.resolve(reply);
-      },
-      (error: Error) => {
-        this.inFlight.delete(done);
-        batch.reject(error);
-      },
-    );
-    this.inFlight.add(done);
+  private close(batch: Batch): void {
+    this.open.delete(batch.slot);
+    if (batch.size > 0) this.send(batch);
   }
 }

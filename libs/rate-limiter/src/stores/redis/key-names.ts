@@ -4,13 +4,17 @@ import type { Owner } from '../../engine/store.js';
 import { algorithms } from '../../limits/algorithms/index.js';
 import type { Limit } from '../../limits/limit.js';
 
-/** Changes when a release can no longer read what an earlier one stored. */
+/** A release that changes it has to carry over what is stored under the old one. */
 const FORMAT = 'v1';
+
+export function startOfKeys(prefix: string): string {
+  return `${prefix}${FORMAT}:`;
+}
 
 /** The name of an owner's record. The braces put its ledgers in the same Cluster slot. */
 export function recordKey(prefix: string, { scope, key }: Owner): string {
   const isPublic = scope.kind === 'shared' || (scope.kind === 'address' && isIP(key) !== 0);
-  return `${prefix}${FORMAT}:{${scope.id}:${isPublic ? key : digest(key)}}`;
+  return `${startOfKeys(prefix)}{${scope.id}:${isPublic ? key : digest(key)}}`;
 }
 
 /** What follows a record's name in the name of a limit's ledger, if the limit has one. */
@@ -23,9 +27,9 @@ export function pendingSuffix({ id }: Limit): string {
   return `:${id}~pending`;
 }
 
-/** A key for probes to write, in the Cluster slot of `near` if that is given. */
-export function probeKey(prefix: string, near?: string): string {
-  return near ? `${near}:probe` : `${prefix}${FORMAT}:{probe}`;
+/** A key that belongs to no owner. Its tag puts it in a slot. */
+export function ownKey(prefix: string, tag: string, name: string): string {
+  return `${startOfKeys(prefix)}{${tag}}:${name}`;
 }
 
 function digest(key: string): string {

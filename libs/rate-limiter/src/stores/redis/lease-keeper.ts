@@ -1,6 +1,10 @@
 import { randomBytes } from 'node:crypto';
 import type { Clock } from '../../engine/clock.js';
 import type { Lease } from './receipt.js';
+import { StoreFault } from '../../engine/store.js';
+
+/** Leases sent before the next are. Calls then wait behind a few milliseconds' work at most. */
+const SLICE = 500;
 
 /** Keeps this process's permits and pending charges alive in Redis, and sees that they are ended. */
 export class LeaseKeeper {
@@ -9,6 +13,7 @@ export class LeaseKeeper {
   /** Releases that failed, and the time after which the lease has expired anyway. */
   private readonly unreleased = new Map<Lease, number>();
   private issued = 0;
+  private renewal: Promise<void> | undefined;
   private cancelRenewal: (() => void) | undefined;
 
   constructor(
@@ -17,7 +22,10 @@ export class LeaseKeeper {
     private readonly send: (name: 'renew' | 'release', lease: Lease) => Promise<unknown>,
   ) {}
 
-  /** A holder is named before it asks, so its permits can be released even if no answer comes. */
+  get size(): number {
+    return this.held.size;
+  }
+
   nextHolder(): string {
     return `${this.process}.${(this.issued++).toString(36)}`;
   }
@@ -39,24 +47,22 @@ export class LeaseKeeper {
     await this.giveBack(lease, this.clock.now() + this.ttlMs);
   }
 
-  /** Releases a lease that Redis may have granted, or may yet grant, without our hearing of it. */
+  /** Releases a lease that was never kept. */
   disown(lease: Lease): void {
     if (lease.holdings.length > 0) this.giveBack(lease, Infinity).catch(ignore);
   }
 
-  /** Repeats the releases that failed and renews the rest. Both are safe to repeat. */
-  catchUp(): void {
-    const pending = [...this.unreleased];
-    this.unreleased.clear();
-    for (const [lease, until] of pending) {
-      if (until > this.clock.now()) this.giveBack(lease, until).catch(ignore);
-    }
-    for (const lease of this.held) this.send('renew', lease).catch(ignore);
+  /** Repeats the releases that failed and renews the rest, in slices. Both are safe to repeat. */
+  async catchUp(): Promise<void> {
+    const renew = (lease: Lease) => this.held.has(lease) && this.send('renew', lease);
+    await Promise.all([this.repeatReleases(), inSlices([...this.held], renew)]);
   }
 
-  releaseAll(): void {
-    for (const lease of this.held) this.release(lease).catch(ignore);
-    this.catchUp();
+  repeatReleases(): Promise<void> {
+    return inSlices([...this.unreleased], ([lease, until]) => {
+      const isDue = this.unreleased.delete(lease) && until > this.clock.now();
+      return isDue && this.giveBack(lease, until);
+    });
   }
 
   /** Stops trying. What has not been given back is left to expire. */
@@ -79,10 +85,24 @@ export class LeaseKeeper {
   private scheduleRenewal(): void {
     this.cancelRenewal ??= this.clock.schedule(Math.ceil(this.ttlMs / 3), () => {
       this.cancelRenewal = undefined;
-      this.catchUp();
+      this.renewal ??= this.catchUp()
+        .catch(ignore)
+        .finally(() => (this.renewal = undefined));
       if (this.held.size > 0) this.scheduleRenewal();
     });
   }
+}
+
+async function inSlices<T>(all: T[], send: (each: T) => Promise<unknown> | false): Promise<void> {
+  for (let at = 0; at < all.length; at += SLICE) {
+    const sent = all.slice(at, at + SLICE).map(async (each) => await send(each));
+    await Promise.all(sent.map((sending) => sending.catch(unlessOfKey)));
+  }
+}
+
+/** A slot that is migrating must not keep the leases in other slots from being renewed. */
+function unlessOfKey(error: unknown): void {
+  if (!(error instanceof StoreFault && error.isOfKey)) throw error;
 }
 
 function ignore(): void {}

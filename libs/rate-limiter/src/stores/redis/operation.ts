@@ -1,9 +1,18 @@
-import type { Answer, Claim, Reading } from '../../engine/store.js';
+import { StoreFault, type Answer, type Claim, type Reading } from '../../engine/store.js';
 import { algorithms } from '../../limits/algorithms/index.js';
 import type { Receipt } from './receipt.js';
 
 export type OperationName =
-  'acquire' | 'peek' | 'adjust' | 'stand' | 'release' | 'renew' | 'block' | 'reset';
+  | 'acquire'
+  | 'peek'
+  | 'adjust'
+  | 'record'
+  | 'restore'
+  | 'stand'
+  | 'release'
+  | 'renew'
+  | 'block'
+  | 'reset';
 
 /** A claim, or a bare key, as one operation takes it. */
 export interface Operand {
@@ -68,9 +77,10 @@ export class Operation {
 
   resolve(reply: Reply): void {
     const { name, operands, resolvers } = this;
-    if (name !== 'acquire' && name !== 'peek' && name !== 'adjust') return resolvers[0]!([]);
+    const isCorrection = name === 'adjust' || name === 'record';
+    if (name !== 'acquire' && name !== 'peek' && !isCorrection) return resolvers[0]!([]);
     if (!this.isLoneClaim) {
-      const read = name === 'adjust' ? correctionAt : answerAt;
+      const read = isCorrection ? correctionAt : answerAt;
       return resolvers[0]!(operands.map((each) => read(reply.numbers, skip(reply, each), each)));
     }
     const operand = operands[0]!;
@@ -84,6 +94,12 @@ export class Operation {
 
   reject(failure: Promise<never>): void {
     for (const resolve of this.resolvers) resolve(failure);
+  }
+
+  abandon(cause: string): void {
+    for (const resolve of this.resolvers.splice(0)) {
+      resolve(Promise.reject(new StoreFault(cause, { late: this.join() })));
+    }
   }
 
   private get isLoneClaim(): boolean {

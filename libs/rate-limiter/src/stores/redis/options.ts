@@ -1,5 +1,5 @@
 import type { Cluster, Redis } from 'ioredis';
-import type { Clock } from '../../engine/clock.js';
+import { systemClock, type Clock } from '../../engine/clock.js';
 import { parseDuration, type Duration } from '../../options/duration.js';
 import {
   asGiven,
@@ -20,13 +20,15 @@ export interface RedisStoreOptions {
   client?: Redis | Cluster;
   /** Starts every key. Default `'sluice:'`. */
   prefix?: string;
-  /** How long a call may take before Redis counts as down. Default `'250ms'`. */
+  /** How long Redis may take to answer, or to reconnect, before it counts as down. Default `'250ms'`. */
   timeout?: Duration;
   /** How long a dead process's concurrency permits stay taken. Default `'30s'`. */
   leaseTtl?: Duration;
   /** For tests only: a `ManualClock` to use in place of Redis's own time. */
   clock?: Clock;
 }
+
+const UNDOES_TAGS = "would undo Cluster's hash tags";
 
 const READERS = {
   url: readUrl,
@@ -37,6 +39,8 @@ const READERS = {
   clock: asGiven,
 } satisfies Readers<RedisStoreOptions>;
 
+export type RedisSettings = ReturnType<typeof readRedisOptions>;
+
 export function readRedisOptions(value: RedisStoreOptions) {
   return within('RedisStore', () => {
     if (!isObject(value)) {
@@ -45,10 +49,16 @@ export function readRedisOptions(value: RedisStoreOptions) {
     if (value.url != null && value.client != null) {
       throw new SettingError('give "url" or "client", not both.');
     }
-    const { url, client, prefix, timeout, leaseTtl } = readFields(value, READERS);
+    const { url, client, prefix = 'sluice:', timeout, leaseTtl } = readFields(value, READERS);
+    const keyPrefix = client?.options.keyPrefix ?? '';
+    if ((keyPrefix + prefix).includes('{}')) {
+      throw new SettingError(`client: its keyPrefix can't have "{}", which ${UNDOES_TAGS}.`);
+    }
     return {
       source: client ?? url ?? required(value, 'url', readUrl),
-      prefix: prefix ?? 'sluice:',
+      keyPrefix,
+      prefix,
+      clock: (value.clock as Clock | undefined) ?? systemClock,
       timeoutMs: timeout ?? 250,
       leaseTtlMs: leaseTtl ?? 30_000,
     };
@@ -88,7 +98,7 @@ function readClient(value: unknown): Redis | Cluster {
 
 function readPrefix(value: unknown): string {
   if (typeof value === 'string' && !value.includes('{}')) return value;
-  throw expected('text without "{}", which would undo Cluster\'s hash tags', value);
+  throw expected(`text without "{}", which ${UNDOES_TAGS}`, value);
 }
 
 function readTimeout(value: unknown): number {

@@ -1,67 +1,69 @@
-import { detached, systemClock, type Clock } from '../../engine/clock.js';
+import { setImmediate } from 'node:timers/promises';
+import { detached, type Clock } from '../../engine/clock.js';
+import { Channel } from '../../engine/report/events.js';
 import {
-  StoreUnreachableError,
+  lateResultOf,
+  StoreFault,
   type Adjusted,
   type Answer,
   type Charged,
   type Claim,
+  type DataLoss,
   type Owner,
+  type PastUse,
   type RateLimitStore,
   type Stay,
 } from '../../engine/store.js';
+import { acquireAcrossSlots } from './across-slots.js';
 import { placeOf, type Batch } from './batch.js';
 import { Batcher } from './batcher.js';
-import { Connection, isCluster } from './connection.js';
-import { pendingSuffix, probeKey, recordKey } from './key-names.js';
+import { pendingSuffix, recordKey } from './key-names.js';
 import { LeaseKeeper } from './lease-keeper.js';
+import type { Change } from './markers.js';
 import type { Operand, RedisAnswer } from './operation.js';
-import { readRedisOptions, type RedisStoreOptions } from './options.js';
+import { readRedisOptions, type RedisSettings, type RedisStoreOptions } from './options.js';
 import { pendingOf, permitsOf, type Lease, type Receipt } from './receipt.js';
+import { Session } from './session.js';
+import { Slots } from './slots.js';
+import { CLOSED } from './errors.js';
 
-const PROBE_TTL_MS = 1000;
+type RedisAdjusted = Charged<Receipt> & Adjusted<Receipt>;
 
 /** Counts in Redis or Valkey, shared by every process that uses the same server and prefix. */
 export class RedisStore implements RateLimitStore {
   readonly clock: Clock;
   // Private at run time, so that logging the module's options can't print a password.
-  readonly #options: ReturnType<typeof readRedisOptions>;
-  #connection: Connection | undefined;
+  readonly #settings: RedisSettings;
+  #session: Session | undefined;
   #named: { owner: Owner; name: string } | undefined;
-  private readonly isCluster: boolean;
+  private readonly slots: Slots;
   private readonly batcher: Batcher;
-  /** Probes travel apart: a full Redis lets a script write on once a release has begun it. */
-  private readonly probes: Batcher;
   private readonly leases: LeaseKeeper;
+  private readonly losses = new Channel<DataLoss>();
+  /** Whether Redis may have lost leases, or missed their release. */
+  private areLeasesBehind = false;
   private apps = 0;
   private isClosed = false;
-  /** A key of the last batch that failed. On a Cluster, only its node can show the fault is over. */
-  private failedKey: string | undefined;
 
   constructor(options: RedisStoreOptions) {
-    this.#options = readRedisOptions(options);
-    this.clock = options.clock ?? systemClock;
-    this.isCluster = isCluster(this.#options.source);
-    this.batcher = new Batcher(this.isCluster, (batch) =>
-      this.run(batch).catch((error) => {
-        this.failedKey = batch.keys[0];
+    const { clock, keyPrefix, prefix, leaseTtlMs } = (this.#settings = readRedisOptions(options));
+    this.clock = clock;
+    this.slots = new Slots(keyPrefix, prefix);
+    this.batcher = new Batcher(this.slots, (batch) => this.send(batch));
+    this.leases = new LeaseKeeper(clock, leaseTtlMs, (name, lease) =>
+      this.batcher.add(name, [operandOf(lease)]).catch((error) => {
+        this.areLeasesBehind = true;
         throw error;
       }),
-    );
-    this.probes = new Batcher(this.isCluster, (batch) => this.run(batch));
-    this.leases = new LeaseKeeper(this.clock, this.#options.leaseTtlMs, (name, lease) =>
-      this.batcher.add(name, [operandOf(lease)]),
     );
   }
 
   acquire(claims: readonly Claim[]): Promise<Answer[]> {
-    if (this.isCluster && claims.length > 1) return this.acquireAcrossSlots(claims);
+    if (this.batcher.keepsToSlots && claims.length > 1) return acquireAcrossSlots(this, claims);
     const operands = claims.map((claim) => this.operand(claim, needsHolder(claim)));
     const answers = this.batcher.add('acquire', operands);
     if (!operands.some(({ holder }) => holder)) return answers;
-    return answers.then(
-      (all) => this.keepLeases(operands, all),
-      (error: Error) => this.disownLeases(operands, error),
-    );
+    return whenever(answers, (all) => all.map((each, at) => this.keepLeases(operands[at]!, each)));
   }
 
   peek(claims: readonly Claim[]): Promise<Answer[]> {
@@ -69,7 +71,7 @@ export class RedisStore implements RateLimitStore {
     return answers.length === 1 ? answers[0]! : Promise.all(answers).then((all) => all.flat());
   }
 
-  async adjust(claim: Claim, given: unknown, amounts: readonly number[]): Promise<Adjusted> {
+  adjust(claim: Claim, given: unknown, amounts: readonly number[]): Promise<Adjusted> {
     const receipt = given as Receipt;
     const pending = this.leases.has(receipt.pending) ? receipt.pending : undefined;
     const operand = this.operand(claim, pending !== undefined);
@@ -84,24 +86,31 @@ export class RedisStore implements RateLimitStore {
     });
     const { chargedAt, generation, holder } = receipt;
     const detail = [chargedAt, generation, operand.holder ?? false, holder, ...changes];
-    const [answer] = await this.batcher.add('adjust', [{ ...operand, detail }]);
-    const adjusted = answer as Charged<Receipt> & Adjusted<Receipt>;
-    if (pending) {
+    return whenever(this.batcher.add('adjust', [{ ...operand, detail }]), ([answer]) => {
+      const adjusted = answer as RedisAdjusted;
+      if (!pending) return adjusted;
       const added = pendingOf(claim, amounts, adjusted.receipt);
       adjusted.receipt.pending = pending;
       // It may have been confirmed meanwhile.
       if (this.leases.has(pending)) pending.holdings.push(...added);
       else this.leases.disown({ key: operand.key, holdings: added });
-    }
-    return adjusted;
+      return adjusted;
+    });
+  }
+
+  record(claim: Claim, lapsesInMs?: number): Promise<Adjusted> {
+    const operand = this.operand(claim, needsHolder(claim));
+    const detail = [operand.holder ?? false, lapsesInMs ?? false];
+    const answers = this.batcher.add('record', [{ ...operand, detail }]);
+    return whenever(answers, ([answer]) => this.keepLeases(operand, answer as RedisAdjusted));
   }
 
   release(_claim: Claim, receipt: unknown): Promise<void> {
-    return this.leases.release((receipt as Receipt).permits);
+    return this.end((receipt as Receipt).permits);
   }
 
   confirm(_claim: Claim, receipt: unknown): Promise<void> {
-    return this.leases.release((receipt as Receipt).pending);
+    return this.end((receipt as Receipt).pending);
   }
 
   async stand(claim: Claim, stay?: Stay): Promise<void> {
@@ -117,43 +126,58 @@ export class RedisStore implements RateLimitStore {
     await this.batcher.add('reset', [{ key: this.nameOf(owner) }]);
   }
 
-  /** Writes by the script, as calls do. `PING` would pass on a full or read-only server. */
-  async probe(): Promise<void> {
-    const { failedKey } = this;
-    const key = probeKey(this.#options.prefix, failedKey);
+  watch(listener: (loss: DataLoss) => void): () => void {
+    return this.losses.listen(listener);
+  }
+
+  async restore(owner: Owner, blockedMs: number, uses: readonly PastUse[]): Promise<void> {
+    const key = this.nameOf(owner);
+    const totals = new Map<string, number>();
+    const operands = uses.map(({ claim, lapsesInMs }): Operand => {
+      const at = claim.amounts.findIndex(Boolean);
+      const { id } = claim.limits[at]!;
+      totals.set(id, (totals.get(id) ?? 0) + claim.amounts[at]!);
+      return { key, claim, detail: [lapsesInMs, totals.get(id)] };
+    });
+    if (blockedMs > 0) operands.push({ key, detail: blockedMs });
     try {
-      await this.probes.add('block', [{ key, detail: PROBE_TTL_MS }]);
+      await Promise.all(operands.map((operand) => this.batcher.add('restore', [operand])));
     } catch (error) {
-      this.#connection?.reconnect();
-      throw error;
+      // One late result would not speak for all, and it is safe to repeat them.
+      throw lateResultOf(error) ? new StoreFault((error as Error).message) : error;
     }
-    if (failedKey === undefined) return;
-    if (this.failedKey === failedKey) this.failedKey = undefined;
-    this.leases.catchUp();
+  }
+
+  /** Writes on every master. `PING` would pass on a full or read-only server. */
+  async probe(): Promise<void> {
+    await this.session().probe();
+    if (!this.areLeasesBehind) return;
+    this.areLeasesBehind = false;
+    await this.leases.catchUp();
   }
 
   /** Connects, and throws if the first attempt fails. It goes on trying either way. */
   async open(): Promise<void> {
     this.apps++;
+    // The permits of an earlier app's work carry over to a new connection.
+    if (this.isClosed) this.disconnect();
     this.isClosed = false;
-    await this.connection().firstAttempt;
     await this.probe();
   }
 
-  /** When the last app closes: gives back its permits and disconnects. */
+  /** When the last app closes, it disconnects: once the work that still holds a lease has ended. */
   async close(): Promise<void> {
     this.apps = Math.max(0, this.apps - 1);
     if (this.apps > 0) return;
-    // Calls under way may yet be granted permits.
-    await this.batcher.drain();
+    // Calls under way may yet be granted permits, and give them back.
+    await this.drain();
+    await setImmediate();
+    this.leases.repeatReleases().catch(() => {});
+    await this.drain();
     if (this.apps > 0) return;
-    this.leases.releaseAll();
-    await this.batcher.drain();
-    if (this.apps > 0) return;
-    this.leases.close();
     this.isClosed = true;
-    this.#connection?.close();
-    this.#connection = undefined;
+    if (this.leases.size > 0) this.#session?.linger();
+    else this.disconnect();
   }
 
   private operand(claim: Claim, hasHolder: boolean): Operand {
@@ -164,81 +188,75 @@ export class RedisStore implements RateLimitStore {
   /** A flood, or a shared key, asks for the same name again and again, and it may take a digest. */
   private nameOf(owner: Owner): string {
     if (this.#named?.owner.key !== owner.key || this.#named.owner.scope !== owner.scope) {
-      this.#named = { owner, name: recordKey(this.#options.prefix, owner) };
+      this.#named = { owner, name: recordKey(this.#settings.prefix, owner) };
     }
     return this.#named.name;
   }
 
-  private keepLeases(operands: Operand[], answers: RedisAnswer[]): Answer[] {
-    answers.forEach((answer, at) => {
-      const { key, claim, holder } = operands[at] as Required<Operand>;
-      if (answer.status !== 'charged' || !holder) return;
-      const { receipt } = answer;
-      const permits = permitsOf(claim, holder);
-      if (permits.length > 0) receipt.permits = this.leases.keep({ key, holdings: permits });
-      // A claim for permits alone is never confirmed.
-      if (claim.pending !== 'own' || !chargesRates(claim)) return;
-      receipt.pending = this.leases.keep({
-        key,
-        holdings: pendingOf(claim, claim.amounts, receipt),
-      });
-    });
-    return answers;
-  }
-
-  private disownLeases(operands: Operand[], error: Error): never {
-    if (error instanceof StoreUnreachableError) throw error;
-    for (const { key, claim, holder } of operands) {
-      if (holder) this.leases.disown({ key, holdings: permitsOf(claim!, holder) });
+  private keepLeases<T extends RedisAnswer>(operand: Operand, answer: T): T {
+    const { key, claim, holder } = operand as Required<Operand>;
+    if (answer.status !== 'charged' || !holder) return answer;
+    const { receipt } = answer;
+    const permits = permitsOf(claim, holder);
+    if (permits.length > 0) receipt.permits = this.leases.keep({ key, holdings: permits });
+    // A claim for permits alone is never confirmed.
+    if (claim.pending === 'own' && chargesRates(claim)) {
+      const holdings = pendingOf(claim, claim.amounts, receipt);
+      receipt.pending = this.leases.keep({ key, holdings });
     }
-    throw error;
+    return answer;
   }
 
-  /** No script spans slots, so each claim is charged by itself, and undone if another is refused. */
-  private async acquireAcrossSlots(claims: readonly Claim[]): Promise<Answer[]> {
-    const results = await Promise.allSettled(claims.map((claim) => this.acquire([claim])));
-    const answers = results.map((result) =>
-      result.status === 'fulfilled' ? result.value[0] : undefined,
-    );
-    const isAdmitted = answers.every(
-      (answer, at) => answer && (answer.status === 'charged' || claims[at]!.shadow),
-    );
-    if (isAdmitted) return answers as Answer[];
-
-    const undone = Promise.all(
-      answers.map(async (answer, at) =>
-        answer?.status === 'charged' ? this.undo(claims[at]!, answer) : answer!,
-      ),
-    );
-    const failure = results.find((result) => result.status === 'rejected');
-    if (failure) throw failure.reason;
-    return undone;
+  private async end(lease: Lease | undefined): Promise<void> {
+    try {
+      await this.leases.release(lease);
+    } finally {
+      if (this.isClosed && this.leases.size === 0) await this.drain();
+      if (this.isClosed && this.leases.size === 0) this.disconnect();
+    }
   }
 
-  private async undo(claim: Claim, { receipt, readings }: Charged): Promise<Answer> {
-    const amounts = claim.limits.map(({ held }, at) => (held ? 0 : 0 - (claim.amounts[at] ?? 0)));
-    const [, undone] = await Promise.allSettled([
-      this.release(claim, receipt),
-      this.adjust(claim, receipt, amounts),
-      this.confirm(claim, receipt),
-    ]);
-    // The refusal stands even if this node has just failed.
-    return {
-      status: 'fits',
-      readings: undone.status === 'fulfilled' ? undone.value.readings : readings,
+  private send(batch: Batch): void {
+    if (this.isClosed && !this.#session) batch.reject(new StoreFault(CLOSED));
+    else this.session().send(batch);
+  }
+
+  private async drain(): Promise<void> {
+    this.batcher.flush();
+    await this.#session?.drain();
+  }
+
+  private session(): Session {
+    if (this.#session) return this.#session;
+    if (this.isClosed) throw new StoreFault(CLOSED);
+    const listener = {
+      onChange: (change: Change, at: number) => this.report(change, at),
+      onSlots: (areEnforced: boolean) => void (this.batcher.keepsToSlots = areEnforced),
     };
+    return (this.#session = detached(() => new Session(this.#settings, this.slots, listener)));
   }
 
-  private async run(batch: Batch): Promise<number[]> {
-    const now = this.clock === systemClock ? -1 : this.clock.now();
-    return await this.connection().run(batch.keys, batch.argument(now, this.#options.leaseTtlMs));
+  private report(change: Change, at: number): void {
+    if (change.kind === 'flushed') return this.losses.emit({ kind: 'flushed', at });
+    this.areLeasesBehind = true;
+    this.batcher.flush();
+    const covers = (owner: Owner) => change.has(this.slots.of(this.nameOf(owner)));
+    this.losses.emit({ kind: 'restarted', covers });
   }
 
-  private connection(): Connection {
-    if (this.isClosed) throw new StoreUnreachableError('the store is closed');
-    const { source, timeoutMs } = this.#options;
-    return (this.#connection ??= detached(() => new Connection(source, timeoutMs)));
+  private disconnect(): void {
+    this.#session?.close();
+    this.#session = undefined;
+    if (this.leases.size === 0) this.leases.close();
   }
+}
+
+/** Like `then`, but also for a result that comes after the call has failed. */
+function whenever<T, R>(result: Promise<T>, next: (result: T) => R): Promise<R> {
+  return result.then(next, (error: Error) => {
+    const late = lateResultOf<T>(error)?.then(next);
+    throw late ? new StoreFault(error.message, { late }) : error;
+  });
 }
 
 function needsHolder({ pending, limits, amounts }: Claim): boolean {

@@ -1,46 +1,57 @@
 import { detached } from '../../engine/clock.js';
+import { StoreFault } from '../../engine/store.js';
 
 const TICKS = 10;
+
+/** A deadline that is running. */
+export interface Deadline {
+  readonly lastTick: number;
+  readonly onMiss: () => void;
+}
 
 /**
  * Gives calls a deadline, in time during which this process could have heard an answer. It counts
  * the ticks of one shared timer, so a blocked event loop uses up one tick, not the whole wait.
  */
 export class Watchdog {
-  private readonly calls = new Map<(error: Error) => void, number>();
+  private readonly deadlines = new Set<Deadline>();
   private ticks = 0;
   private timer: NodeJS.Timeout | undefined;
 
   constructor(private readonly timeoutMs: number) {}
 
-  watch<T>(work: Promise<T>): Promise<T> {
+  get silence(): string {
+    return `Redis gave no answer within ${this.timeoutMs} ms`;
+  }
+
+  start(onMiss: () => void): Deadline {
     this.timer ??= detached(() => setInterval(() => this.tick(), this.timeoutMs / TICKS).unref());
+    const deadline = { lastTick: this.ticks + TICKS, onMiss };
+    this.deadlines.add(deadline);
+    return deadline;
+  }
+
+  stop(deadline: Deadline | undefined): void {
+    if (deadline) this.deadlines.delete(deadline);
+  }
+
+  watch<T>(work: Promise<T>): Promise<T> {
     return new Promise((resolve, reject) => {
-      this.calls.set(reject, this.ticks + TICKS);
-      work.then(
-        (answer) => {
-          this.calls.delete(reject);
-          resolve(answer);
-        },
-        (error: Error) => {
-          this.calls.delete(reject);
-          reject(error);
-        },
-      );
+      const deadline = this.start(() => reject(new StoreFault(this.silence)));
+      void work.then(resolve, reject).then(() => this.stop(deadline));
     });
   }
 
   private tick(): void {
     this.ticks++;
-    if (this.calls.size === 0) {
+    if (this.deadlines.size === 0) {
       clearInterval(this.timer);
       this.timer = undefined;
     }
-    for (const [reject, lastTick] of this.calls) {
-      if (lastTick > this.ticks) break;
-      this.calls.delete(reject);
+    for (const deadline of this.deadlines) {
+      if (deadline.lastTick > this.ticks) break;
       // Timers run before sockets are read: look once more for an answer that has arrived.
-      setImmediate(reject, new Error(`Redis gave no answer within ${this.timeoutMs} ms`));
+      setImmediate(() => this.deadlines.delete(deadline) && deadline.onMiss());
     }
   }
 }

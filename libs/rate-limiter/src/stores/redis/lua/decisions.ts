@@ -4,7 +4,7 @@ import { MAX_SHAPES } from '../../../engine/store.js';
  * Deciding claims. A claim is four values in `input`: its key's index, its terms' index, its
  * amounts and a detail. The amounts are a list, or one number for all limits; -1 leaves one alone.
  *
- * `reply` starts with the time. An answer in it is three numbers, and three more for each limit.
+ * `reply` starts with the time, and `replies.ts` ends it. An answer in it is three numbers, and three more for each limit.
  * - Charged: how often, the delay, and the reset mark; then what is in use, the time to reset, and
  *   when the charge lapses.
  * - Otherwise: a status, the block that is left, and the processes ahead; then what is in use, the
@@ -23,7 +23,8 @@ local function seek(limit, index, record)
   return (usage or limit.leased) and limit.inUse(usage, limit) or 0
 end
 
-local function charge(limit, index, used, amount, holder)
+-- With a lapse time, it is for use that was made earlier.
+local function charge(limit, index, used, amount, holder, lapsesAt)
   if limit.leased then return limit.charge(nil, limit, used, amount, holder) end
   local record = records[index]
   if not limit.usage then
@@ -32,11 +33,11 @@ local function charge(limit, index, used, amount, holder)
     record[limit.id] = limit.usage
   end
   changed[index] = true
-  local lapsesAt = limit.charge(limit.usage, limit, used, amount)
+  lapsesAt = (lapsesAt and limit.algorithm.chargeLate or limit.charge)(limit.usage, limit, used, amount, lapsesAt)
   if limit.pending then
     local ledger, key = getLedger(), KEYS[index] .. limit.pending
     -- With nothing in use, what is pending is from before a reset.
-    if ledger.total(key) > 0 and used == 0 then redis.call('DEL', key) end
+    if ledger.total(key) > 0 and used == 0 then call('DEL', key) end
     if holder then ledger.put(key, holder, amount, min(lapsesAt, now + leaseTtl)) end
   end
   return lapsesAt

@@ -22,12 +22,23 @@ function makers.fixedWindow()
 
   return {
     fields = 2,
+    isWhole = true,
     inUse = function(usage) return usage[USED] end,
     timeUntil = function(usage) return usage[EXPIRES_AT] - now end,
     charge = function(usage, limit, inUse, amount)
       if usage[EXPIRES_AT] <= now then
         usage[EXPIRES_AT] = limit.calendar and nextBoundary(limit) or now + limit.window
       end
+      usage[USED] = inUse + amount
+      return usage[EXPIRES_AT]
+    end,
+    chargeLate = function(usage, limit, inUse, amount, lapsesAt)
+      if limit.calendar then
+        -- By this clock, its period may be over.
+        if nextBoundary(limit) - lapsesAt > limit.window / 2 then amount = 0 end
+        lapsesAt = nextBoundary(limit)
+      end
+      if usage[EXPIRES_AT] <= now then usage[EXPIRES_AT] = lapsesAt end
       usage[USED] = inUse + amount
       return usage[EXPIRES_AT]
     end,

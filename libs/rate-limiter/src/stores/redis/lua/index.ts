@@ -10,6 +10,8 @@ import { records } from './records.js';
 import { slidingLog } from './sliding-log.js';
 import { slidingWindow } from './sliding-window.js';
 import { tokenBucket } from './token-bucket.js';
+import { call } from './call.js';
+import { endWithReply, findReply } from './replies.js';
 
 // Each algorithm mirrors its namesake in limits/algorithms, where the fields are explained.
 // `Batch` writes the arguments.
@@ -23,7 +25,7 @@ local now, leaseTtl, allTerms = input[1], input[2], input[3]
 -- A test's clock stands still while Redis's runs on, so its keys must not expire in earnest.
 local slack = 3600000
 if now < 0 then
-  local time = redis.call('TIME')
+  local time = call('TIME')
   now, slack = time[1] * 1000 + math.floor(time[2] / 1000), 0
 end
 
@@ -50,6 +52,7 @@ for n, packed in ipairs(allTerms) do
       pending = pending > 0 and not algorithm.leased and ':' .. id .. '~pending',
       paced = algorithm.paced, leased = algorithm.leased, inUse = algorithm.inUse,
       timeUntil = algorithm.timeUntil, charge = algorithm.charge, refund = algorithm.refund,
+      algorithm = algorithm,
     }
   end
   allTerms[n] = terms
@@ -67,11 +70,11 @@ while at < last do
     at = at + 2 + count * 4
   end
 end
-saveRecords()
-return reply
 `;
 
 const pieces = [
+  call,
+  findReply,
   start,
   arithmetic,
   records,
@@ -86,6 +89,7 @@ const pieces = [
   decisions,
   operations,
   run,
+  endWithReply,
 ];
 
 /** The one script that carries out every batch. */

@@ -8,6 +8,8 @@ local ledger
 local function getLedger()
   if ledger then return ledger end
   ledger = {}
+  -- Any write lifts a full Redis's memory check, a removal too. So begin with one that it refuses.
+  call('SET', lane, '', 'NX', 'PX', '1')
 
   local function amountOf(member)
     local amount = tonumber(member:match(':(%d+)$'))
@@ -19,40 +21,42 @@ local function getLedger()
   local function sumOf(key)
     local stored = redis.pcall('ZSCORE', key, 'sum')
     if not stored then return nil end
+    -- Any other error is Redis's to raise.
+    if type(stored) == 'table' and not stored.err:find('WRONGTYPE') then call('ZSCORE', key, 'sum') end
     local sum = tonumber(stored)
     if sum and sum % 1 == 0 and sum <= 0 and sum > -2^53 then return sum end
-    redis.call('DEL', key)
+    call('DEL', key)
   end
 
   -- Drops what has returned, and gives the total of the rest.
   function ledger.total(key)
     local sum = sumOf(key)
     if not sum then return 0 end
-    local returned = redis.call('ZRANGEBYSCORE', key, '(0', now)
+    local returned = call('ZRANGEBYSCORE', key, '(0', now)
     if #returned == 0 then return -sum end
     local freed = 0
     for _, member in ipairs(returned) do freed = freed + amountOf(member) end
-    redis.call('ZINCRBY', key, freed, 'sum')
-    redis.call('ZREMRANGEBYSCORE', key, '(0', now)
+    call('ZINCRBY', key, freed, 'sum')
+    call('ZREMRANGEBYSCORE', key, '(0', now)
     return max(0, -sum - freed)
   end
 
   -- Adds a member, or moves its time if it is there.
   function ledger.put(key, name, amount, returnsAt)
-    if redis.call('ZADD', key, returnsAt, string.format('%s:%d', name, amount)) == 1 then
-      redis.call('ZINCRBY', key, -amount, 'sum')
+    if call('ZADD', key, returnsAt, string.format('%s:%d', name, amount)) == 1 then
+      call('ZINCRBY', key, -amount, 'sum')
     end
-    if redis.call('PTTL', key) < returnsAt - now + slack then
-      redis.call('PEXPIRE', key, returnsAt - now + slack)
+    if call('PTTL', key) < returnsAt - now + slack then
+      call('PEXPIRE', key, returnsAt - now + slack)
     end
   end
 
   -- Says whether the member was there.
   function ledger.remove(key, name, amount)
-    if not sumOf(key) or redis.call('ZREM', key, string.format('%s:%d', name, amount)) == 0 then
+    if not sumOf(key) or call('ZREM', key, string.format('%s:%d', name, amount)) == 0 then
       return false
     end
-    if tonumber(redis.call('ZINCRBY', key, amount, 'sum')) >= 0 then redis.call('DEL', key) end
+    if tonumber(call('ZINCRBY', key, amount, 'sum')) >= 0 then call('DEL', key) end
     return true
   end
 

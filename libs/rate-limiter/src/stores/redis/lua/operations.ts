@@ -1,8 +1,10 @@
+import { restoring } from './restoring.js';
+
 /** All but a claim on its own. Each gets the place in `input` of its claims, and their number. */
 export const operations = /* lua */ `
 local function makeOperations()
   local operations = {}
-
+${restoring}
   local function claimAt(at) return input[at], allTerms[input[at + 1]], input[at + 2], input[at + 3] end
 
   function operations.acquire(first, claims)
@@ -25,12 +27,20 @@ local function makeOperations()
     finish(index, terms, amounts, nil, start, 0)
   end
 
+  -- Answers as for a charge, but with whether a turn came back, and with the block.
+  local function answerChange(index, terms, lapses, tookTurn)
+    local start, record = length, records[index]
+    read(index, terms, -1, 1)
+    finish(index, terms, -1, nil, start, 0)
+    reply[start + 1], reply[start + 3] = tookTurn, record.reset and record.reset[2] or 0
+    for n = 1, #terms do reply[start + 3 + n * 3] = lapses[n] or 0 end
+  end
+
   -- The detail is the charge's time and reset mark, a holder if what is added is pending, and the
   -- charge's own holder. Then for each limit: the change, the lapse time, and what is pending.
-  -- It answers as for a charge, but with whether a turn came back, and with the block.
   function operations.adjust(at)
     local index, terms, _, detail = claimAt(at)
-    local record, start, lapses, tookTurn = records[index] or load(index), length, {}, 0
+    local record, lapses, tookTurn = records[index] or load(index), {}, 0
     local chargedAt, generation, holder, firstHolder = unpack(detail, 1, 4)
     local isCurrent = not record.reset or record.reset[2] == generation
     for n, limit in ipairs(terms) do
@@ -39,7 +49,9 @@ local function makeOperations()
       if amount > 0 then
         lapses[n] = charge(limit, index, used, amount, holder)
       elseif amount < 0 and used > 0 and lapsesAt > now and isCurrent then
-        limit.refund(limit.usage, limit, -amount, lapsesAt, chargedAt)
+        if not refundRestored(limit, index, used, -amount, lapsesAt, chargedAt) then
+          limit.refund(limit.usage, limit, -amount, lapsesAt, chargedAt)
+        end
         changed[index] = true
         if limit.paced and seek(limit, index, record) < used then tookTurn = 1 end
       end
@@ -50,10 +62,22 @@ local function makeOperations()
         end
       end
     end
-    read(index, terms, -1, 1)
-    finish(index, terms, -1, nil, start, 0)
-    reply[start + 1], reply[start + 3] = tookTurn, record.reset and record.reset[2] or 0
-    for n = 1, #terms do reply[start + 3 + n * 3] = lapses[n] or 0 end
+    answerChange(index, terms, lapses, tookTurn)
+  end
+
+  -- The detail is a holder, and for use that was made earlier the time until it lapses.
+  function operations.record(at)
+    local index, terms, amounts, detail = claimAt(at)
+    local record, lapses = records[index] or load(index), {}
+    local holder, lapsesIn = unpack(detail)
+    for n, limit in ipairs(terms) do
+      local amount = type(amounts) == 'table' and amounts[n] or amounts
+      if amount > 0 then
+        local used = seek(limit, index, record)
+        lapses[n] = charge(limit, index, used, amount, holder, lapsesIn and now + lapsesIn)
+      end
+    end
+    answerChange(index, terms, lapses, 0)
   end
 
   -- For these two, the detail lists holdings: a ledger's suffix, a holder, an amount, a lapse time.
@@ -92,10 +116,22 @@ local function makeOperations()
     changed[index] = true
   end
 
+  -- With no claim, it is for a block. A reset that is found here is newer than any memory.
+  function operations.restore(at)
+    local index, terms, amounts, detail = claimAt(at)
+    if (records[index] or load(index)).reset then return end
+    if not terms then return operations.block(at) end
+    for n, limit in ipairs(terms) do
+      local amount = type(amounts) == 'table' and amounts[n] or amounts
+      if amount > 0 then restore(limit, index, amount, now + detail[1], detail[2]) end
+    end
+  end
+
   -- Leaves a mark for as long as what it wiped would have lasted, so that no refund of that counts.
+  -- It lasts a minute at least, for the processes that have yet to restore the key after a restart.
   function operations.reset(at)
     local index = input[at]
-    local record, latest = records[index] or load(index), 0
+    local record, latest = records[index] or load(index), now + 60000
     local mark = max(now, record.reset and (record.reset[2] or 0) + 1 or 1)
     for id, usage in next, record do
       if not id:find('^wait:') then
@@ -103,7 +139,7 @@ local function makeOperations()
         record[id] = nil
       end
     end
-    record.reset, changed[index] = latest > now and { latest, mark } or nil, true
+    record.reset, changed[index] = { latest, mark }, true
   end
 
   return operations

@@ -3,7 +3,6 @@
  * usage. Records are read together before the first operation and written after the last.
  */
 export const records = /* lua */ `
-local stored = redis.call('MGET', unpack(KEYS))
 local records, storedExpiry, changed = {}, {}, {}
 
 -- Raises an error on anything but a sound record. Drops what has expired.
@@ -30,7 +29,7 @@ local function load(index)
 end
 
 local function saveRecords()
-  local call, pack = redis.call, cmsgpack.pack
+  local pack = cmsgpack.pack
   for index in next, changed do
     local record, latest = records[index], 0
     for _, usage in next, record do

@@ -20,7 +20,7 @@ function makers.slidingLog()
   -- Changes the one entry that returns at a time.
   local function change(usage, limit, returnsAt, by)
     local key, name = limit.ledger, string.format('%d', returnsAt)
-    local member = redis.call('ZRANGEBYSCORE', key, returnsAt, returnsAt)[1]
+    local member = call('ZRANGEBYSCORE', key, returnsAt, returnsAt)[1]
     local before = member and ledger.amountOf(member) or 0
     if before + by > 0 then ledger.put(key, name, before + by, returnsAt) end
     if member then ledger.remove(key, name, before) end
@@ -37,7 +37,7 @@ function makers.slidingLog()
     while isForward or rank > 0 do
       local from, to = rank + 1, rank + page
       if not isForward then from, to = max(1, rank - page + 1), rank end
-      local entries = redis.call('ZRANGE', key, from, to, 'WITHSCORES')
+      local entries = call('ZRANGE', key, from, to, 'WITHSCORES')
       if #entries == 0 then break end
       for n = 1, #entries, 2 do
         local at = isForward and n or #entries - n
@@ -55,14 +55,31 @@ function makers.slidingLog()
 
   local function startFor(usage, limit, target, inUse)
     if inUse - target <= NEAR then return 0, inUse end
-    local entries = redis.call('ZCARD', limit.ledger) - 1
+    local entries = call('ZCARD', limit.ledger) - 1
     if entries == inUse then return inUse - target - 1, target + 1 end
     local bookmark = bookmarkOf(usage, limit)
     if bookmark and math.abs(bookmark[STAYING] - target) < min(target, inUse - target) then
-      return redis.call('ZCOUNT', limit.ledger, '(0', bookmark[EXPIRES_AT]), bookmark[STAYING]
+      return call('ZCOUNT', limit.ledger, '(0', bookmark[EXPIRES_AT]), bookmark[STAYING]
     end
     if target < inUse - target then return entries, 0 end
     return 0, inUse
+  end
+
+  local function charge(usage, limit, inUse, amount, lapsesAt)
+    if inUse == 0 then
+      call('DEL', limit.ledger)
+      records[limit.index]['mark:' .. limit.id] = nil
+    end
+    if limit.count > ${MAX_LOG_ENTRIES} and call('ZCARD', limit.ledger) > ${MAX_LOG_ENTRIES} then
+      local newest = call('ZRANGE', limit.ledger, -1, -1, 'WITHSCORES')
+      change(usage, limit, tonumber(newest[2]), -ledger.amountOf(newest[1]))
+      amount, lapsesAt = amount + ledger.amountOf(newest[1]), max(lapsesAt, tonumber(newest[2]))
+    end
+    change(usage, limit, lapsesAt, amount)
+    local bookmark = bookmarkOf(usage, limit)
+    usage[EXPIRES_AT] = max(usage[EXPIRES_AT], lapsesAt)
+    if bookmark then bookmark[STAMP] = usage[EXPIRES_AT] end
+    return lapsesAt
   end
 
   return {
@@ -79,21 +96,9 @@ function makers.slidingLog()
       return time - now
     end,
     charge = function(usage, limit, inUse, amount)
-      if inUse == 0 then
-        redis.call('DEL', limit.ledger)
-        records[limit.index]['mark:' .. limit.id] = nil
-      end
-      if limit.count > ${MAX_LOG_ENTRIES} and redis.call('ZCARD', limit.ledger) > ${MAX_LOG_ENTRIES} then
-        local newest = redis.call('ZRANGE', limit.ledger, -1, -1, 'WITHSCORES')
-        change(usage, limit, tonumber(newest[2]), -ledger.amountOf(newest[1]))
-        amount = amount + ledger.amountOf(newest[1])
-      end
-      change(usage, limit, now + limit.window, amount)
-      local bookmark = bookmarkOf(usage, limit)
-      usage[EXPIRES_AT] = max(usage[EXPIRES_AT], now + limit.window)
-      if bookmark then bookmark[STAMP] = usage[EXPIRES_AT] end
-      return now + limit.window
+      return charge(usage, limit, inUse, amount, now + limit.window)
     end,
+    chargeLate = charge,
     refund = function(usage, limit, amount, lapsesAt)
       change(usage, limit, lapsesAt, -amount)
     end,

@@ -14,6 +14,21 @@ function makers.slidingWindow()
     return usage[SINCE] + ceil((usage[POSITION] - age) * limit.window / limit.segments) + limit.window
   end
 
+  local function charge(usage, limit, inUse, amount, time)
+    local passed = inUse == 0 and limit.segments or segmentsPassed(usage, limit)
+    if passed > 0 then
+      for age = limit.segments - 1, 0, -1 do
+        usage[NEWEST + age] = age < passed and 0 or usage[NEWEST + age - passed]
+      end
+      if inUse == 0 then usage[SINCE] = time end
+      usage[POSITION] = inUse == 0 and 0 or usage[POSITION] + passed
+      usage[EXPIRES_AT] = returnTime(usage, limit, 0)
+    end
+    usage[NEWEST] = usage[NEWEST] + amount
+    usage[USED] = inUse + amount
+    return usage[EXPIRES_AT]
+  end
+
   return {
     fields = 4,
     inUse = function(usage, limit)
@@ -31,19 +46,15 @@ function makers.slidingWindow()
       end
       return returnTime(usage, limit, age) - now
     end,
-    charge = function(usage, limit, inUse, amount)
-      local passed = inUse == 0 and limit.segments or segmentsPassed(usage, limit)
-      if passed > 0 then
-        for age = limit.segments - 1, 0, -1 do
-          usage[NEWEST + age] = age < passed and 0 or usage[NEWEST + age - passed]
-        end
-        if inUse == 0 then usage[SINCE] = now end
-        usage[POSITION] = inUse == 0 and 0 or usage[POSITION] + passed
-        usage[EXPIRES_AT] = returnTime(usage, limit, 0)
-      end
-      usage[NEWEST] = usage[NEWEST] + amount
-      usage[USED] = inUse + amount
-      return usage[EXPIRES_AT]
+    charge = function(usage, limit, inUse, amount) return charge(usage, limit, inUse, amount, now) end,
+    chargeLate = function(usage, limit, inUse, amount, lapsesAt)
+      local chargedAt = min(now, lapsesAt - limit.window)
+      if inUse == 0 then return charge(usage, limit, 0, amount, chargedAt) end
+      charge(usage, limit, inUse, 0, now)
+      local segment = segmentAt(usage, limit, chargedAt + limit.window / limit.segments / 2)
+      local age = max(0, min(usage[POSITION] - segment, limit.segments - 1))
+      usage[NEWEST + age], usage[USED] = usage[NEWEST + age] + amount, usage[USED] + amount
+      return returnTime(usage, limit, age)
     end,
     refund = function(usage, limit, amount, lapsesAt)
       local age = usage[POSITION] - segmentAt(usage, limit, lapsesAt - limit.window)

@@ -1,0 +1,218 @@
+import type { Clock } from '../../engine/clock.js';
+import type { Adjusted, Answer, Claim, Reading } from '../../engine/store.js';
+import { MemoryStore } from '../memory/memory-store.js';
+import type { Backlog } from './backlog.js';
+import { Debt } from './debt.js';
+import type { OwnPermits } from './own-permits.js';
+import type { PermitTrace } from './permit-trace.js';
+import type { RememberedKey } from './remembered-key.js';
+import type { RememberedKeys } from './remembered-keys.js';
+import { claimOn, type Use } from './uses.js';
+
+/** A charge in the local counts, with what the other processes are taken to have used beside it. */
+export interface LocalCharge {
+  readonly receipt: unknown;
+  /** The copy of its key that it was made in. */
+  readonly copy: number;
+  /** For each limit: the amount charged, this process's part, and the use assumed of others. */
+  readonly shares: ({ amount: number; part: number; assumed: number } | undefined)[];
+  readonly assumedReceipt: unknown;
+  readonly readings: readonly Reading[];
+}
+
+/**
+ * This process's estimate of the fleet's counts, for deciding in an outage. A key starts from what
+ * is remembered of it. With each charge, the others are taken to use their part as well. Such a
+ * guess is a pending charge: it holds calls back, but starts no block.
+ */
+export class LocalCounts {
+  readonly store: MemoryStore;
+  private copies = 0;
+  /** The copies up to this one are gone. */
+  private clearedAt = 0;
+  /** What rounding has left over of the use assumed for each trace. */
+  private readonly remainders = new WeakMap<object, number>();
+
+  constructor(
+    private readonly clock: Clock,
+    private readonly memory: RememberedKeys,
+    private readonly permits: OwnPermits,
+    private readonly backlog: Backlog,
+  ) {
+    this.store = new MemoryStore({ clock });
+  }
+
+  /** The receipts of charged claims are `LocalCharge`s. */
+  decide(claims: readonly Claim[], method: 'acquire' | 'peek'): Answer[] {
+    const answers = this.withCounts(claims, (local) => this.store[method](local));
+    return answers.map((answer, at) => {
+      if (answer.status !== 'charged') return answer;
+      const receipt = this.assumeOthers(claims[at]!, answer);
+      return { ...answer, readings: receipt.readings, receipt };
+    });
+  }
+
+  /** Charges a claim whatever its limits say. */
+  record(claim: Claim): Adjusted<LocalCharge> {
+    const answer = this.withCounts([claim], ([local]) => this.store.record(local!));
+    const receipt = this.assumeOthers(claim, answer);
+    return { ...answer, readings: receipt.readings, receipt };
+  }
+
+  /** Gives negative amounts back. Undefined if the key has been copied anew since the charge. */
+  refund(claim: Claim, charge: LocalCharge, amounts: readonly number[]): Adjusted | undefined {
+    if (!this.isCurrent(claim, charge)) return undefined;
+    const assumed = charge.shares.map((share, at) => {
+      if (!share || amounts[at]! >= 0) return 0;
+      const back = Math.round(share.assumed * Math.min(1, -amounts[at]! / share.amount));
+      share.assumed -= back;
+      share.amount = Math.max(1, share.amount + amounts[at]!);
+      return -back;
+    });
+    return this.withCounts([claim], ([local]) => {
+      if (charge.assumedReceipt) this.store.adjust(local!, charge.assumedReceipt, assumed);
+      return this.store.adjust(local!, charge.receipt, amounts);
+    });
+  }
+
+  confirm(claim: Claim, charge: LocalCharge): void {
+    this.store.confirm(claim, charge.receipt);
+    this.isCurrent(claim, charge);
+  }
+
+  clear(): void {
+    this.store.clear();
+    this.clearedAt = ++this.copies;
+  }
+
+  /** If not, the key is to be copied again, from debts that now show the change. */
+  private isCurrent(claim: Claim, { copy }: LocalCharge): boolean {
+    const known = this.memory.find(claim);
+    if (copy === (known?.copy ?? -this.clearedAt)) return true;
+    if (known) known.copy = 0;
+    return false;
+  }
+
+  /** Runs a step on the claims' keys as they are taken to stand. */
+  private withCounts<T>(claims: readonly Claim[], step: (claims: Claim[]) => T): T {
+    const now = this.clock.now();
+    for (const claim of claims) {
+      const known = this.memory.find(claim);
+      if (known && known.copy <= this.clearedAt) this.copy(known, now);
+      this.setPermits(claim, (limit, at) => {
+        const trace = known?.traceOf(limit, at) as PermitTrace | undefined;
+        const others = trace?.leftToOthers(limit, claim.amounts[at] ?? 0, now) ?? 0;
+        return this.permits.of(claim, limit) + others;
+      });
+    }
+    const mindingGuesses = (claim: Claim): Claim =>
+      claim.pending === 'none' ? { ...claim, pending: 'others' } : claim;
+    const result = step(claims.map(mindingGuesses));
+    for (const claim of claims) this.setPermits(claim, () => 0);
+    return result;
+  }
+
+  private setPermits(
+    { scope, key, limits }: Claim,
+    count: (limit: Claim['limits'][number], at: number) => number,
+  ): void {
+    limits.forEach((limit, at) => {
+      if (!limit.held) return;
+      const { permits } = this.store.space.of(scope);
+      permits.change(limit.id, key, count(limit, at) - permits.held(limit.id, key));
+    });
+  }
+
+  private assumeOthers(claim: Claim, answer: Pick<Adjusted, 'readings' | 'receipt'>): LocalCharge {
+    const known = this.memory.find(claim);
+    const shares = claim.limits.map((limit, at) => {
+      const amount = claim.amounts[at];
+      if (!amount || limit.held) return undefined;
+      const trace = known?.usageOf(limit, at);
+      if (!trace) return { amount, part: 1, assumed: 0 };
+      const part = trace.partFor(amount);
+      const assumed = (this.remainders.get(trace) ?? 0) + amount / part - amount;
+      this.remainders.set(trace, assumed - Math.round(assumed));
+      return { amount, part, assumed: Math.max(0, Math.round(assumed)) };
+    });
+    const amounts = shares.map((share) => share?.assumed ?? 0);
+    const guess = amounts.some(Boolean) && this.store.record({ ...claim, amounts, pending: 'own' });
+    const readings = answer.readings.map((reading, at) =>
+      guess && amounts[at] ? guess.readings[at]! : reading,
+    );
+    const copy = known?.copy ?? -this.clearedAt;
+    return {
+      receipt: answer.receipt,
+      copy,
+      shares,
+      assumedReceipt: guess && guess.receipt,
+      readings,
+    };
+  }
+
+  /** Makes a key's local counts from what is remembered of it, and what the store has yet to get. */
+  private copy(known: RememberedKey, now: number): void {
+    const { store } = this;
+    const corrections = [...this.backlog.of(known)];
+    known.copy = ++this.copies;
+    store.reset(known);
+    if (!corrections.some(({ kind }) => kind === 'reset')) this.copyMemory(known, now);
+    const pending = new Map<string, { debt: Debt; amount: number }>();
+    for (const correction of corrections) {
+      const { kind, lapsesAt } = correction;
+      if (kind === 'block' && lapsesAt > now) store.block(known, lapsesAt - now);
+      if (kind !== 'usage' || !(correction instanceof Debt)) continue;
+      const { claim, at, limit, isPending } = correction;
+      const amount = correction.leftAt(now);
+      if (amount === 0) continue;
+      const part = known.usageOf(limit, at)?.partFor(1) ?? 1;
+      const assumed = Math.round(amount / part - amount);
+      if (!isPending) this.put(claim, at, { amount, lapsesAt }, 0, now);
+      const before = pending.get(limit.id)?.amount ?? 0;
+      if (isPending) pending.set(limit.id, { debt: correction, amount: before + amount + assumed });
+      else this.put(claim, at, { amount: assumed, lapsesAt }, assumed, now);
+    }
+    for (const { debt, amount } of pending.values()) {
+      this.put(debt.claim, debt.at, { amount, lapsesAt: debt.lapsesAt }, amount, now);
+    }
+  }
+
+  private copyMemory(known: RememberedKey, now: number): void {
+    const { scope, key, blockedUntil, quietUntil } = known;
+    if (Math.max(blockedUntil, quietUntil) > now) {
+      this.store.extendBlock(known, Math.max(0, blockedUntil - now), quietUntil - now);
+    }
+    for (const trace of known.usages) {
+      const uses = trace.usesAt(now);
+      let { refunded } = trace;
+      let final = uses.reduce((sum, { amount }) => sum + amount, 0) - refunded - trace.unsure;
+      // Refunds are taken off the oldest use, and the newest counts as pending.
+      for (const { amount: whole, lapsesAt } of uses) {
+        const amount = Math.max(0, whole - refunded);
+        refunded -= whole - amount;
+        const pending = amount - Math.max(0, Math.min(amount, final));
+        final -= amount;
+        this.put(
+          { scope, key, limits: trace.limits },
+          trace.at,
+          { amount, lapsesAt },
+          pending,
+          now,
+        );
+      }
+    }
+  }
+
+  private put(
+    owner: Parameters<typeof claimOn>[0],
+    at: number,
+    { amount, lapsesAt }: Use,
+    pending: number,
+    now: number,
+  ): void {
+    if (amount > pending) {
+      this.store.record(claimOn(owner, at, amount - pending, 'others'), lapsesAt - now);
+    }
+    if (pending > 0) this.store.record(claimOn(owner, at, pending, 'own'), lapsesAt - now);
+  }
+}

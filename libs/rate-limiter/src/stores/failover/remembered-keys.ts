@@ -1,0 +1,129 @@
+import { ArrivalList } from '../../engine/queue/arrival-list.js';
+import type { Claim, Owner, Reading } from '../../engine/store.js';
+import type { Amounts } from '../../limits/limit-set.js';
+import { ownCopy } from '../memory/key-index.js';
+import type { OwnPermits } from './own-permits.js';
+import { PermitTrace } from './permit-trace.js';
+import { Rank, RememberedKey } from './remembered-key.js';
+
+/** A key that is seen again this soon keeps its place in the order of use. */
+const SAME_USE_MS = 1000;
+
+/** What any answer of a store shows of a key. */
+export interface Sighting {
+  readonly readings: readonly Reading[];
+  readonly blockedMs?: number;
+}
+
+/** The store's last word on this process's recent keys. Spent and blocked ones are kept longest. */
+export class RememberedKeys {
+  /** How often the store has restarted without its data. */
+  restarts = 0;
+  private readonly scopes = new Map<string, Map<string, RememberedKey>>();
+  private readonly ranks = Object.values(Rank).map(() => new ArrivalList<RememberedKey>());
+  private size = 0;
+
+  constructor(
+    private readonly maxKeys: number,
+    private readonly permits: OwnPermits,
+  ) {}
+
+  find({ scope, key }: Owner): RememberedKey | undefined {
+    return this.scopes.get(scope.id)?.get(key);
+  }
+
+  *all(): Generator<RememberedKey> {
+    for (const keys of this.scopes.values()) yield* keys.values();
+  }
+
+  /** Takes in the answer to a call that was made at `askedAt`, and that changed the `own` amounts. */
+  learn(
+    claim: Claim,
+    { readings, blockedMs = 0 }: Sighting,
+    own: Amounts | undefined,
+    askedAt: number,
+    now: number,
+  ): RememberedKey | undefined {
+    const { limits, amounts } = claim;
+    let known = this.find(claim);
+    if (!known && blockedMs === 0 && readings.every(({ used }) => used === 0)) return undefined;
+    known ??= this.add(claim, now);
+    let rank: Rank = Rank.ordinary;
+    let certainMs = 0;
+    for (let at = 0; at < limits.length; at++) {
+      const limit = limits[at]!;
+      const reading = readings[at]!;
+      if (limit.capacity === 0) continue;
+      const trace = known.traceOf(limit, at) ?? known.addTrace(claim, at, now);
+      if (trace instanceof PermitTrace) {
+        trace.learn(reading.used, this.permits.of(claim, limit), now);
+        continue;
+      }
+      trace.limits = limits;
+      trace.at = at;
+      trace.learn(reading, own?.[at] ?? 0, claim.pending !== 'none', askedAt, now);
+      if (reading.used + (amounts[at] || 1) > limit.capacity) rank = Rank.spent;
+      if (!reading.isPending && reading.waitMs < Infinity) {
+        certainMs = Math.max(certainMs, reading.waitMs);
+      }
+    }
+    known.blockedUntil = blockedMs && now + blockedMs;
+    if (own) known.quietUntil = 0;
+    else if (claim.blockMs > 0) known.quietUntil = Math.max(known.quietUntil, now + certainMs);
+    this.touch(known, blockedMs > 0 ? Rank.blocked : rank, now);
+    return known;
+  }
+
+  /** The store has taken a block. */
+  block(owner: Owner, until: number, now: number): void {
+    const known = this.find(owner) ?? this.add(owner, now);
+    known.blockedUntil = Math.max(known.blockedUntil, until);
+    this.touch(known, Rank.blocked, now);
+  }
+
+  forget(owner: Owner): void {
+    const known = this.find(owner);
+    if (!known) return;
+    this.scopes.get(known.scope.id)!.delete(known.key);
+    this.ranks[known.rank]!.remove(known);
+    this.size--;
+  }
+
+  private add({ scope, key }: Owner, now: number): RememberedKey {
+    if (this.size >= this.maxKeys) this.forget(this.leastNeeded(now));
+    let keys = this.scopes.get(scope.id);
+    if (!keys) this.scopes.set(scope.id, (keys = new Map<string, RememberedKey>()));
+    const known = new RememberedKey(scope, ownCopy(key), this.restarts);
+    keys.set(known.key, known);
+    this.size++;
+    this.append(known, now);
+    return known;
+  }
+
+  private touch(known: RememberedKey, rank: Rank, now: number): void {
+    known.copy = 0;
+    known.seenAt = now;
+    if (rank === known.rank && now < known.arrival + SAME_USE_MS) return;
+    this.ranks[known.rank]!.remove(known);
+    known.rank = rank;
+    this.append(known, now);
+  }
+
+  private append(known: RememberedKey, now: number): void {
+    const list = this.ranks[known.rank]!;
+    known.arrival = Math.max(now, list.newest?.arrival ?? 0);
+    list.add(known);
+  }
+
+  /** One that has lapsed, or else the oldest of the lowest rank. Each search looks at others. */
+  private leastNeeded(now: number): RememberedKey {
+    const [lowest, ...higher] = this.ranks.filter(({ size }) => size > 0);
+    for (const list of higher) {
+      const oldest = list.oldest!;
+      if (oldest.hasLapsed(now)) return oldest;
+      list.remove(oldest);
+      this.append(oldest, now);
+    }
+    return lowest!.oldest!;
+  }
+}

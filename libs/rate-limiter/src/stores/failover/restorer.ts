@@ -1,0 +1,61 @@
+import type { Clock } from '../../engine/clock.js';
+import type { Owner, RateLimitStore } from '../../engine/store.js';
+import type { Backlog } from './backlog.js';
+import type { RememberedKey } from './remembered-key.js';
+import type { RememberedKeys } from './remembered-keys.js';
+
+/** Puts what this process remembers back into a store that has restarted without it. */
+export class Restorer {
+  /** The keys that each restart took, of those that some key has yet to be put back after. */
+  private restarts: ((owner: Owner) => boolean)[] = [];
+
+  constructor(
+    private readonly shared: RateLimitStore,
+    private readonly clock: Clock,
+    private readonly memory: RememberedKeys,
+    private readonly backlog: Backlog,
+  ) {}
+
+  get isDue(): boolean {
+    return this.restarts.length > 0;
+  }
+
+  onRestart(covers: (owner: Owner) => boolean): void {
+    this.restarts = [...this.restarts, covers];
+    this.memory.restarts++;
+  }
+
+  /** Queues what the store has lost of a key, ahead of the key's other corrections. */
+  queue(known: RememberedKey | undefined): void {
+    const missed = known ? this.memory.restarts - known.restarts : 0;
+    if (!known || missed === 0) return;
+    known.restarts += missed;
+    const { blockedUntil } = known;
+    const now = this.clock.now();
+    if (known.hasLapsed(now) || !this.restarts.slice(-missed).some((covers) => covers(known))) {
+      return;
+    }
+    // The next answers will show less, so this is the memory as it is now.
+    const uses = known.usesAt(now);
+    const lapsesAt = uses.reduce((last, use) => Math.max(last, use.lapsesAt), blockedUntil);
+    const make = () => {
+      const time = this.clock.now();
+      const left = uses
+        .filter((use) => use.lapsesAt > time)
+        .map(({ claim, lapsesAt }) => ({ claim, lapsesInMs: lapsesAt - time }));
+      return this.shared.restore?.(known, Math.max(0, blockedUntil - time), left);
+    };
+    this.backlog.addFirst(known, { kind: 'usage', lapsesAt, make });
+  }
+
+  /** Queues and sends one key after another, and gives the calls that are under way for each. */
+  *sendAll(): Generator<Promise<unknown>[]> {
+    const { restarts } = this;
+    if (!this.isDue) return;
+    for (const known of this.memory.all()) {
+      this.queue(known);
+      yield this.backlog.has(known) ? [this.backlog.send(known)] : [];
+    }
+    if (this.restarts === restarts) this.restarts = [];
+  }
+}

@@ -1,0 +1,154 @@
+import { setImmediate } from 'node:timers/promises';
+import type { Clock } from '../../engine/clock.js';
+import type { MaybePromise } from '../../engine/maybe-promise.js';
+import type { Reporter } from '../../engine/report/reporter.js';
+import type {
+  Adjusted,
+  Answer,
+  Claim,
+  DataLoss,
+  Owner,
+  RateLimitStore,
+} from '../../engine/store.js';
+import { Backlog } from './backlog.js';
+import { Breaker, type Recovery } from './breaker.js';
+import { Grant } from './grant.js';
+import { OwnPermits } from './own-permits.js';
+import { probe } from './probe.js';
+import { RememberedKeys } from './remembered-keys.js';
+import { Restorer } from './restorer.js';
+
+/** The keys and corrections of one step of a catch-up. Calls get their turn between two steps. */
+const SLICE = 400;
+
+/** A store with all that this process knows of it: its answers, its state, and what it has missed. */
+export class SharedCounts implements Recovery {
+  readonly clock: Clock;
+  readonly permits = new OwnPermits();
+  readonly memory: RememberedKeys;
+  readonly breaker: Breaker;
+  readonly backlog: Backlog;
+  private readonly restorer: Restorer;
+  private opening: Promise<void> | undefined;
+  private stopWatching: (() => void) | undefined;
+  private isClosed = false;
+
+  constructor(
+    readonly store: RateLimitStore,
+    private readonly reporter: Reporter,
+    maxKeys: number,
+    /** Local counts are of no more use. */
+    private readonly onCaughtUp: () => void,
+  ) {
+    const clock = (this.clock = store.clock);
+    this.memory = new RememberedKeys(maxKeys, this.permits);
+    this.breaker = new Breaker(this, reporter);
+    this.backlog = new Backlog(maxKeys, this.breaker, clock, reporter);
+    this.restorer = new Restorer(store, clock, this.memory, this.backlog);
+  }
+
+  /** Whether new calls go to the store. */
+  get isAvailable(): boolean {
+    // A limiter can be used before its app is initialised, or in a test's app that never is.
+    if (!this.opening) void this.open();
+    return !this.breaker.isOpen && !this.isClosed;
+  }
+
+  get isBehind(): boolean {
+    return !this.backlog.isEmpty || this.restorer.isDue;
+  }
+
+  /** Remembers an answer. A charge's receipt is then a `Grant`. */
+  hear(claim: Claim, answer: Answer, askedAt: number, now: number): Answer {
+    if (answer.status !== 'charged') {
+      this.memory.learn(claim, answer, undefined, askedAt, now);
+      return answer;
+    }
+    this.permits.count(claim, 1);
+    const { status, readings, delayMs } = answer;
+    return { status, readings, delayMs, receipt: this.grant(claim, answer, askedAt, now) };
+  }
+
+  /** Remembers that the store has charged a claim. */
+  grant(
+    claim: Claim,
+    answer: Pick<Adjusted, 'readings' | 'receipt'>,
+    askedAt: number,
+    now: number,
+  ): Grant {
+    const known = this.memory.learn(claim, answer, claim.amounts, askedAt, now);
+    const grant = new Grant(answer.receipt, claim, known, answer.readings, now);
+    if (claim.pending === 'own') grant.markPending(claim.amounts);
+    return grant;
+  }
+
+  /** If the store is up, sends what it has missed of a key, ahead of any call that follows. */
+  sendNow(owner: Owner): MaybePromise<void> {
+    if (!this.isAvailable) return;
+    this.restorer.queue(this.memory.find(owner));
+    if (this.backlog.has(owner)) return this.backlog.send(owner).then(() => {});
+  }
+
+  probe(): MaybePromise<unknown> {
+    return probe(this.store);
+  }
+
+  async catchUp(): Promise<void> {
+    for (const keys of [this.restorer.sendAll(), this.backlog.sendAll()]) {
+      let slice: Promise<unknown>[] = [];
+      let size = 0;
+      for (const sent of keys) {
+        slice.push(...sent);
+        if ((size += 1 + sent.length) >= SLICE) {
+          await Promise.all([...slice, setImmediate()]);
+          [slice, size] = [[], 0];
+        }
+        if (this.breaker.isOpen) return;
+      }
+      await Promise.all(slice);
+      if (this.breaker.isOpen) return;
+    }
+    if (!this.isBehind) this.onCaughtUp();
+  }
+
+  async isUp(): Promise<boolean> {
+    if (!this.isAvailable || this.breaker.isDown) return false;
+    return (await this.breaker.isReachable()) && !this.breaker.isDown;
+  }
+
+  open(): Promise<void> {
+    const open = async () => {
+      if (this.isClosed) return;
+      this.stopWatching = this.store.watch?.((loss) => this.onLoss(loss));
+      await this.store.open?.();
+    };
+    return (this.opening ??= open().catch((error) => this.breaker.trip(error)));
+  }
+
+  /** Makes a last try to catch up. */
+  async close(): Promise<void> {
+    if (this.isClosed) return;
+    const wasOpened = this.opening !== undefined;
+    this.isClosed = true;
+    if (wasOpened && this.isBehind) await this.breaker.recover();
+    this.breaker.stop();
+    this.backlog.close();
+    this.stopWatching?.();
+    this.onCaughtUp();
+    if (wasOpened) await this.store.close?.();
+  }
+
+  private onLoss(loss: DataLoss): void {
+    if (loss.kind === 'flushed') {
+      for (const known of this.memory.all()) if (known.seenAt < loss.at) this.memory.forget(known);
+      return;
+    }
+    this.restorer.onRestart(loss.covers);
+    this.breaker.trip(new Error('it has restarted'));
+    this.reporter.log.warn(
+      'The store came back without its data. This process puts back what it remembers.',
+    );
+    this.reporter.events.emit({ type: 'storeReset' });
+    void this.breaker.recover();
+  }
+}

@@ -1,0 +1,102 @@
+import type { Reading } from '../../engine/store.js';
+import { timedAlgorithmOf } from '../../limits/algorithms/index.js';
+import type { Limit } from '../../limits/limit.js';
+import { Part } from './part.js';
+import { joins, leftOf, type Use } from './uses.js';
+
+/**
+ * What the store last said of one window or bucket for one key. A reading doesn't say when each use
+ * of a sliding limit returns, so each is dated by the answer in which it was first seen.
+ */
+export class UsageTrace extends Part {
+  /** When all that is in use has come back. */
+  lapsesAt = 0;
+  /** Of what is in use: this process's pending charges, and refunds that the store has yet to get. */
+  pending = 0;
+  refunded = 0;
+  /** What others have charged, and may have refunded since. */
+  private doubtful = 0;
+  private used = 0;
+  /** Pairs of a time and an amount that returns then, oldest first. The rest waits for `lapsesAt`. */
+  private earlier: number[] | undefined = undefined;
+  private earlierUsed = 0;
+
+  constructor(
+    readonly id: string,
+    /** The limits that it was last seen among, and its place there. */
+    public limits: readonly Limit[],
+    public at: number,
+  ) {
+    super();
+  }
+
+  /** How much of what is in use may yet be refunded. */
+  get unsure(): number {
+    return this.pending + this.doubtful;
+  }
+
+  /** The store read it some time from `askedAt` to `now`, and this process had changed it by `own`. */
+  learn(reading: Reading, own: number, mayRefund: boolean, askedAt: number, now: number): void {
+    const limit = this.limits[this.at]!;
+    const { used, resetMs } = reading;
+    const before = this.age(limit, askedAt);
+    const others = used - own - before;
+    const algorithm = timedAlgorithmOf(limit);
+    if (used > 0 && (!algorithm.slides || own > 0 || others > 0)) {
+      const lapsesAt = now + algorithm.timeToLapse(limit, used, resetMs);
+      if (algorithm.slides) this.slideTo(limit, lapsesAt);
+      else this.lapsesAt = lapsesAt;
+    }
+    this.used = used;
+    if (this.earlier) this.dropOldest(Math.max(-others, this.earlierUsed - used));
+
+    const seen = Math.max(0, others);
+    const isSure = !mayRefund || (reading.waitMs > 0 && !reading.isPending);
+    this.doubtful = isSure ? 0 : Math.min(used, this.doubtful + seen);
+    const recent = this.seenAt < 0 ? this.recentOf(seen, limit.window - resetMs, own) : seen;
+    this.weigh(Math.max(0, own), recent, now);
+  }
+
+  /** What is still in use, oldest first. */
+  usesAt(now: number): Use[] {
+    const { earlier = [], lapsesAt } = this;
+    const uses: Use[] = [];
+    for (let at = 0; at < earlier.length; at += 2) {
+      uses.push({ lapsesAt: earlier[at]!, amount: earlier[at + 1]! });
+    }
+    const amount = leftOf(this.limits[this.at]!, this.used - this.earlierUsed, lapsesAt, now);
+    return [...uses, { lapsesAt, amount }].filter((use) => use.amount > 0 && use.lapsesAt > now);
+  }
+
+  /** Drops what had returned by a time, and gives what had not. */
+  private age(limit: Limit, time: number): number {
+    if (this.lapsesAt <= time) {
+      this.earlier = undefined;
+      return (this.used = this.earlierUsed = this.doubtful = this.refunded = 0);
+    }
+    while (this.earlier && this.earlier[0]! <= time) {
+      this.used -= this.earlier[1]!;
+      this.dropOldest(this.earlier[1]!);
+    }
+    return leftOf(limit, this.used, this.lapsesAt, time);
+  }
+
+  private slideTo(limit: Limit, lapsesAt: number): void {
+    const newest = this.used - this.earlierUsed;
+    if (newest > 0 && !joins(limit, lapsesAt, this.lapsesAt, (this.earlier?.length ?? 0) / 2)) {
+      (this.earlier ??= []).push(this.lapsesAt, newest);
+      this.earlierUsed += newest;
+    }
+    this.lapsesAt = Math.max(this.lapsesAt, lapsesAt);
+  }
+
+  private dropOldest(amount: number): void {
+    while (this.earlier && amount > 0) {
+      const dropped = Math.min(amount, this.earlier[1]!);
+      amount -= dropped;
+      this.earlierUsed -= dropped;
+      if ((this.earlier[1]! -= dropped) > 0) return;
+      this.earlier = this.earlier.length > 2 ? this.earlier.slice(2) : undefined;
+    }
+  }
+}

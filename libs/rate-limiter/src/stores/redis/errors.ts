@@ -1,0 +1,40 @@
+import { StoreFault } from '../../engine/store.js';
+
+export const LOST = 'connection lost';
+export const CLOSED = 'the store is closed';
+
+/** What Redis says of its own state, before a script's first write. */
+const REFUSAL =
+  /\b(OOM|READONLY|MISCONF|NOREPLICAS|LOADING|BUSY|MASTERDOWN|CLUSTERDOWN|CROSSSLOT|MOVED|NOPERM|NOAUTH|WRONGPASS)\b|can't run this command|unknown (redis )?command/i;
+
+/** A slot is on its way to another node. ioredis tries again on any node, and may end on `MOVED`. */
+const MIGRATION = /\b(TRYAGAIN|ASK)\b|redirections.*MOVED/;
+
+/** Whether the error is Redis's answer. After any other, a command may or may not have run. */
+export function isAnswer({ name, message }: Error): boolean {
+  return name === 'ReplyError' || message.includes('Last error: ReplyError');
+}
+
+/** An error of ioredis as we pass it on: without the command's arguments, which hold keys. */
+export function explain(error: Error): Error {
+  if (error instanceof StoreFault) return error;
+  const message = causeOf(error);
+  if (MIGRATION.test(message)) return new StoreFault(message, { isOfKey: true });
+  return !isAnswer(error) || REFUSAL.test(message) ? new StoreFault(message) : new Error(message);
+}
+
+export function causeOf(error: Error): string {
+  const { name, message, code, command, lastNodeError } = error as Error & {
+    code?: string;
+    command?: { name: string };
+    lastNodeError?: Error;
+  };
+  if (lastNodeError) return causeOf(lastNodeError);
+  // These two messages advise on options that are ours to set.
+  if (message.includes('enableOfflineQueue') || name === 'MaxRetriesPerRequestError') return LOST;
+  if (message.startsWith('MOVED')) {
+    return 'MOVED: Redis is a Cluster, so give a Cluster as "client"';
+  }
+  const cause = message.replace(/,? with args beginning.*/s, '').replace(/\{.*\}/s, '{…}');
+  return command?.name === 'select' ? `${cause} (in SELECT)` : cause || (code ?? name);
+}

@@ -1,0 +1,198 @@
+import { systemClock } from '../../engine/clock.js';
+import { StoreFault } from '../../engine/store.js';
+import type { Batch } from './batch.js';
+import { backOff, CONNECT_MS } from './clients.js';
+import { Connection, type ConnectionListener } from './connection.js';
+import { CLOSED, explain, isAnswer } from './errors.js';
+import { Markers, type Change } from './markers.js';
+import type { RedisSettings } from './options.js';
+import { Pipeline, type PipelineHost } from './pipeline.js';
+import type { Slots } from './slots.js';
+import { Watchdog, type Deadline } from './watchdog.js';
+
+export interface SessionListener {
+  /** `noticedAt` is when the first sign of it came. */
+  onChange(change: Change, noticedAt: number): void;
+  onSlots(areEnforced: boolean): void;
+}
+
+/**
+ * Our link to Redis, from `open` to `close`. Batches go only to a server that has been checked
+ * since the last sign of trouble. They wait for that check, and for a new connection, until their
+ * deadline.
+ */
+export class Session implements ConnectionListener, PipelineHost {
+  readonly connection: Connection;
+  readonly watchdog: Watchdog;
+  /** Until the first check has ended, a step may take as long as connecting does. */
+  private patience: Watchdog;
+  /** However long calls may wait, a server that takes no connection for a while is down. */
+  private readonly connecting = new Watchdog(CONNECT_MS);
+  private reconnect: Deadline | undefined;
+  private readonly pipeline: Pipeline;
+  private readonly markers: Markers;
+  /** Why calls fail at once, until a check has passed. */
+  private fault: Error | undefined;
+  /** Signs of trouble so far, and as of the last check that passed. */
+  private doubts = 1;
+  private cleared = 0;
+  private cuts = 1;
+  private checkedCuts = 0;
+  private noticedAt: number | undefined;
+  private isChecking = false;
+  private failures = 0;
+  private cancelRetry: (() => void) | undefined;
+  private readonly probes = new Set<(error?: Error) => void>();
+  private state: 'starting' | 'running' | 'lingering' | 'closed' = 'starting';
+
+  constructor(
+    private readonly settings: RedisSettings,
+    slots: Slots,
+    private readonly listener: SessionListener,
+  ) {
+    const { source, timeoutMs, clock } = settings;
+    this.watchdog = new Watchdog(timeoutMs);
+    this.patience = new Watchdog(Math.max(timeoutMs, CONNECT_MS));
+    this.connection = new Connection(source, timeoutMs, this);
+    this.pipeline = new Pipeline(this, slots);
+    this.markers = new Markers(this.connection, slots, (change) => {
+      listener.onChange(change, this.noticedAt ?? clock.now());
+      // Calls that wait were made before anything was put back.
+      if (change.kind === 'restarted') this.pipeline.failAll(new StoreFault('it has restarted'));
+    });
+  }
+
+  send(batch: Batch): void {
+    if (this.fault) batch.reject(this.fault);
+    else this.pipeline.add(batch);
+  }
+
+  /** Passes once the server has been checked anew. */
+  probe(): Promise<void> {
+    if (this.state === 'closed') return Promise.reject(this.fault!);
+    return new Promise((resolve, reject) => {
+      const { patience } = this;
+      const deadline = patience.start(() => this.giveUp());
+      this.probes.add((error) => {
+        patience.stop(deadline);
+        if (error) reject(error);
+        else resolve();
+      });
+      if (this.cleared === this.doubts) this.doubt('connection');
+      else if (this.fault) void this.check();
+    });
+  }
+
+  drain(): Promise<void> {
+    return this.pipeline.drain();
+  }
+
+  /** Stays open for permits that are still in use, but keeps no process alive. */
+  linger(): void {
+    if (this.fault) return this.close();
+    this.state = 'lingering';
+    this.connection.unref();
+  }
+
+  close(): void {
+    this.state = 'closed';
+    const error = new StoreFault(CLOSED);
+    this.fail(error);
+    this.pipeline.close(error);
+    this.cancelRetry?.();
+    this.connection.close();
+  }
+
+  inputOf(batch: Batch): string {
+    const { clock, leaseTtlMs } = this.settings;
+    return batch.input(clock === systemClock ? -1 : clock.now(), leaseTtlMs);
+  }
+
+  onOpen(): void {
+    this.connecting.stop(this.reconnect);
+    this.reconnect = undefined;
+    void this.check();
+  }
+
+  onClose(): void {
+    if (this.state === 'lingering') return this.close();
+    this.onNodeClose();
+    // A call waits out a reconnect, but not the first connect or a known outage.
+    if (this.state === 'starting' || this.fault) return this.fail(this.silence());
+    this.reconnect ??= this.connecting.start(() => this.fail(this.silence()));
+  }
+
+  onNodeClose(): void {
+    this.cuts++;
+    this.doubt('connection');
+  }
+
+  doubt(what: 'connection' | 'data'): void {
+    if (what === 'data') this.noticedAt ??= this.settings.clock.now();
+    this.doubts++;
+    this.pipeline.pause();
+    if (this.failures === 0) void this.check();
+  }
+
+  giveUp(error?: Error): void {
+    this.fail(error ? explain(error) : this.silence());
+    this.doubt('connection');
+  }
+
+  private silence(): StoreFault {
+    const { connection, patience } = this;
+    return new StoreFault(connection.isOpen ? patience.silence : connection.lastError);
+  }
+
+  private fail(error: Error): void {
+    this.fault = error;
+    this.pipeline.failAll(error);
+    this.endProbes(error);
+  }
+
+  private endProbes(error?: Error): void {
+    this.patience = this.watchdog;
+    for (const end of this.probes) end(error);
+    this.probes.clear();
+  }
+
+  private async check(): Promise<void> {
+    if (this.isChecking || this.state === 'closed' || this.cleared === this.doubts) return;
+    this.cancelRetry?.();
+    if (!this.connection.isOpen) return this.checkLater();
+    this.isChecking = true;
+    const { doubts } = this;
+    const error = await this.checkServer().catch((failure: Error) => failure);
+    this.isChecking = false;
+    if ((this.state as string) === 'closed') return;
+    if (error) {
+      if (isAnswer(error) || this.fault) this.fail(explain(error));
+      return this.checkLater();
+    }
+    this.failures = 0;
+    if (doubts !== this.doubts) return this.check();
+    this.cleared = doubts;
+    this.fault = this.noticedAt = undefined;
+    if (this.state === 'starting') this.state = 'running';
+    this.pipeline.resume();
+    this.endProbes();
+  }
+
+  private async checkServer(): Promise<void> {
+    const { patience, connection, markers, pipeline, cuts } = this;
+    const wasCut = cuts !== this.checkedCuts;
+    if (wasCut) await patience.watch(connection.select());
+    const [areEnforced] = await patience.watch(
+      Promise.all([wasCut && markers.enforcesSlots(), markers.check(wasCut)]),
+    );
+    if (wasCut) this.listener.onSlots(areEnforced);
+    this.checkedCuts = cuts;
+    while (pipeline.hasAbandoned) await patience.watch(pipeline.settleAbandoned());
+  }
+
+  private checkLater(): void {
+    if (this.state === 'lingering') return this.close();
+    this.connection.reconnect();
+    this.cancelRetry = systemClock.schedule(backOff(++this.failures), () => void this.check());
+  }
+}
