@@ -1,7 +1,7 @@
 import { execFile, spawn, spawnSync } from 'node:child_process';
 import { randomInt } from 'node:crypto';
 import { once } from 'node:events';
-import { mkdtempSync, rmSync, writeFileSync } from 'node:fs';
+import { mkdtempSync, readdirSync, rmSync, writeFileSync } from 'node:fs';
 import { createServer } from 'node:net';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
@@ -83,6 +83,13 @@ export class RedisServer {
 
   async kill() {
     if (this.process?.kill('SIGKILL')) await once(this.process, 'exit');
+  }
+
+  /** Deletes what a server that has been killed had saved. */
+  dropData() {
+    for (const name of readdirSync(this.folder)) {
+      if (name !== 'redis.conf') rmSync(join(this.folder, name), { recursive: true });
+    }
   }
 
   freeze() {

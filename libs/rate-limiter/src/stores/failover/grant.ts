@@ -21,6 +21,11 @@ export class Grant {
     return this.pending !== undefined;
   }
 
+  /** A reset leaves nothing to refund, which a store that has restarted since no longer knows. */
+  unlessReset(amounts: readonly number[]): readonly number[] {
+    return this.known?.wasReset ? amounts.map((amount) => Math.max(0, amount)) : amounts;
+  }
+
   markPending(amounts: Amounts): void {
     this.pending = amounts.map(() => 0);
     amounts.forEach((amount, at) => this.changePending(at, Math.max(0, amount ?? 0)));

@@ -23,6 +23,8 @@ export class RememberedKey implements Owner, Listed<RememberedKey> {
   quietUntil = 0;
   /** Names the local counts that were made from it, or 0 if it has changed since. */
   copy = 0;
+  /** Whether this process has reset the key since, which leaves nothing to refund. */
+  wasReset = false;
   private traces: Trace[] = [];
 
   constructor(

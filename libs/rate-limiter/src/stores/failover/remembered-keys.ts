@@ -81,6 +81,13 @@ export class RememberedKeys {
     this.touch(known, Rank.blocked, now);
   }
 
+  /** The store has taken a reset. */
+  reset(owner: Owner): void {
+    const known = this.find(owner);
+    if (known) known.wasReset = true;
+    this.forget(owner);
+  }
+
   forget(owner: Owner): void {
     const known = this.find(owner);
     if (!known) return;

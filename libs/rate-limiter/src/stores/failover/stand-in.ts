@@ -88,7 +88,7 @@ export class StandIn {
     const correction: Correction<Adjusted> = {
       kind: 'usage',
       lapsesAt: Infinity,
-      make: () => store.adjust(claim, grant.receipt, amounts),
+      make: () => store.adjust(claim, grant.receipt, grant.unlessReset(amounts)),
       onMade: (answer, askedAt, now) => void memory.learn(claim, answer, amounts, askedAt, now),
       onEnd: grant.credit(amounts, clock.now()),
     };
@@ -142,7 +142,7 @@ export class StandIn {
       kind: 'reset',
       lapsesAt: Infinity,
       make: () => store.reset(owner),
-      onMade: () => memory.forget(owner),
+      onMade: () => memory.reset(owner),
     });
   }
 

@@ -3,9 +3,9 @@ import type { Cluster, Redis } from 'ioredis';
 import { createClient, isCluster, type Source } from './clients.js';
 import { causeOf, LOST } from './errors.js';
 import { SCRIPT } from './lua/index.js';
-import { MARKER_SCRIPT } from './lua/marker.js';
+import { COLD_SCRIPT, WARM_SCRIPT } from './lua/marker.js';
 
-const MARKER_SHA = hash('sha1', MARKER_SCRIPT);
+const WARM_SHA = hash('sha1', WARM_SCRIPT);
 
 type Client = (Redis | Cluster) & {
   sluice(keyCount: number, keys: string[], input: string, serial: string): Promise<number[]>;
@@ -60,10 +60,11 @@ export class Connection {
   /** Reads and renews a marker. One that begins with `cold` was made on a new server. */
   async mark(key: string): Promise<string> {
     try {
-      return (await this.client.evalsha(MARKER_SHA, 1, key, 'warm')) as string;
+      return (await this.client.evalsha(WARM_SHA, 1, key)) as string;
     } catch (error) {
       if (!(error as Error).message.includes('NOSCRIPT')) throw error;
-      return (await this.client.eval(MARKER_SCRIPT, 1, key, 'cold')) as string;
+      await this.client.eval(COLD_SCRIPT, 1, key);
+      return (await this.client.eval(WARM_SCRIPT, 1, key)) as string;
     }
   }
 

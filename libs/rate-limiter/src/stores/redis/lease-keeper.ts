@@ -1,6 +1,6 @@
 import { randomBytes } from 'node:crypto';
 import type { Clock } from '../../engine/clock.js';
-import type { Lease } from './receipt.js';
+import type { Holding, Lease } from './receipt.js';
 import { StoreFault } from '../../engine/store.js';
 
 /** Leases sent before the next are. Calls then wait behind a few milliseconds' work at most. */
@@ -47,9 +47,10 @@ export class LeaseKeeper {
     await this.giveBack(lease, this.clock.now() + this.ttlMs);
   }
 
-  /** Releases a lease that was never kept. */
-  disown(lease: Lease): void {
-    if (lease.holdings.length > 0) this.giveBack(lease, Infinity).catch(ignore);
+  /** Adds holdings to a lease, or releases them if that has ended meanwhile. */
+  join(lease: Lease, holdings: Holding[]): void {
+    if (this.held.has(lease)) lease.holdings.push(...holdings);
+    else if (holdings.length > 0) this.giveBack({ ...lease, holdings }, Infinity).catch(ignore);
   }
 
   /** Repeats the releases that failed and renews the rest, in slices. Both are safe to repeat. */

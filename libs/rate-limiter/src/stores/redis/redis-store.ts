@@ -22,7 +22,7 @@ import { LeaseKeeper } from './lease-keeper.js';
 import type { Change } from './markers.js';
 import type { Operand, RedisAnswer } from './operation.js';
 import { readRedisOptions, type RedisSettings, type RedisStoreOptions } from './options.js';
-import { pendingOf, permitsOf, type Lease, type Receipt } from './receipt.js';
+import { pendingOf, permitsOf, type Holding, type Lease, type Receipt } from './receipt.js';
 import { Session } from './session.js';
 import { Slots } from './slots.js';
 import { CLOSED } from './errors.js';
@@ -75,25 +75,30 @@ export class RedisStore implements RateLimitStore {
     const receipt = given as Receipt;
     const pending = this.leases.has(receipt.pending) ? receipt.pending : undefined;
     const operand = this.operand(claim, pending !== undefined);
+    const taken: Holding[] = [];
     const changes = amounts.map((amount, at) => {
       const suffix = pendingSuffix(claim.limits[at]!);
-      const holding = pending?.holdings.find(
+      const holding = pending?.holdings.findLast(
         (each) => each.holder === receipt.holder && each.suffix === suffix,
       );
       const before = holding?.amount ?? 0;
-      if (holding && amount < 0) holding.amount = Math.max(0, before + amount);
+      if (holding && amount < 0) {
+        holding.amount = Math.max(0, before + amount);
+        taken.push({ ...holding, amount: before });
+      }
       return [amount, receipt.lapses[at], before];
     });
     const { chargedAt, generation, holder } = receipt;
     const detail = [chargedAt, generation, operand.holder ?? false, holder, ...changes];
-    return whenever(this.batcher.add('adjust', [{ ...operand, detail }]), ([answer]) => {
+    const answers = this.batcher.add('adjust', [{ ...operand, detail }]);
+    // If it is never made, the ledgers keep what they had.
+    const outcome = answers.catch((error) => lateResultOf(error) ?? Promise.reject(error as Error));
+    outcome.catch(() => pending && this.leases.join(pending, taken));
+    return whenever(answers, ([answer]) => {
       const adjusted = answer as RedisAdjusted;
       if (!pending) return adjusted;
-      const added = pendingOf(claim, amounts, adjusted.receipt);
       adjusted.receipt.pending = pending;
-      // It may have been confirmed meanwhile.
-      if (this.leases.has(pending)) pending.holdings.push(...added);
-      else this.leases.disown({ key: operand.key, holdings: added });
+      this.leases.join(pending, pendingOf(claim, amounts, adjusted.receipt));
       return adjusted;
     });
   }
