@@ -143,12 +143,23 @@ describeWithRedis.each(CLIENTS)('with %s', (_, Client, ClusterClient) => {
     expect(app.logs.join()).not.toContain(key);
   });
 
-  it('one Cluster node that comes back empty gets its keys back, and no other counts twice', async () => {
+  it('a Cluster node that has given slots away and restarts empty gets its keys back, and no other counts twice', async () => {
     const { servers, nodes } = await forThisTest(startCluster());
     const client = new ClusterClient(nodes, { lazyConnect: true });
     const app = await startOn(patientStore({ client, timeout: SHORT_TIMEOUT }), { test: '5/day' });
     const keys = [...'abcdefghijklmnop'];
     await Promise.all(keys.map((key) => passes(app.limiter(), 2, key)));
+    const [from, to] = await Promise.all([1, 2].map((at) => servers[at].cli('cluster', 'myid')));
+    const reshard = [
+      '--cluster-from',
+      from,
+      '--cluster-to',
+      to,
+      '--cluster-slots',
+      20,
+      '--cluster-yes',
+    ];
+    await servers[0].cli('--cluster', 'reshard', `127.0.0.1:${servers[0].port}`, ...reshard);
     await servers[1].restart();
     await until(() => app.events.some(({ type }) => type === 'storeReset'));
     await app.recovered();

@@ -5,6 +5,7 @@ import { ManualClock } from 'nestjs-sluice/testing';
 import { describeWithRedis } from '../support/redis-server.js';
 import { until } from '../support/until.js';
 import {
+  keysOf,
   ownClient,
   passes,
   patientStore,
@@ -42,6 +43,18 @@ describeWithRedis('it is no outage', () => {
     await until(async () => (await writes()) - before === 10_000);
     await clock.advance('25s');
     expect([await remaining(limiter, 'key9999'), app.events]).toEqual([0, []]);
+  });
+
+  it('when a health check is under way, as calls do not wait for it', async () => {
+    const server = await startRedis();
+    const relay = await startRelay(server);
+    const app = await startOn(patientStore({ url: relay.url }), strict);
+    relay.fail('slow');
+    const health = app.app.get(RateLimiterHealthIndicator).check('it');
+    const call = app.limiter().tryAcquire('key');
+    await until(async () => (await keysOf(server)).length === 1);
+    relay.mend();
+    expect([(await call).acquired, (await health).it.store]).toEqual([true, 'up']);
   });
 
   it('when Redis closes an idle connection', async () => {

@@ -99,6 +99,17 @@ describeWithRedis('an outage', () => {
     expect(app.logs.map((line) => line.split(':')[0])).toEqual(['error', 'log', 'error', 'log']);
   });
 
+  it('makes ever fewer connections to a server that is read-only', async () => {
+    const { server, limiter } = await start('5/day');
+    await FAULTS['read-only'].begin(server);
+    await passes(limiter, 1);
+    await setTimeout(1000);
+    const [, connections] = /total_connections_received:(\d+)/.exec(
+      await server.cli('info', 'stats'),
+    );
+    expect(Number(connections)).toBeLessThan(60);
+  });
+
   it('lasts while Redis takes plain writes but refuses scripts', async () => {
     const { server, app, limiter } = await start('5/day');
     await server.cli('acl', 'setuser', 'default', '-@scripting');

@@ -95,6 +95,32 @@ describeWithRedis('in an outage', () => {
     expect(admitted).toEqual([10, 10, 10]);
   });
 
+  it('a process keeps its part through answers that show no new use', async () => {
+    const { limiters, clock, outage } = await startFleet(4, fixedWindow('1000/day'));
+    await inTurns(limiters, 100);
+    for (let looks = 0; looks < 150; looks++) {
+      await Promise.all(limiters.map((limiter) => limiter.peek('key')));
+      await clock.advance('10s');
+    }
+    const admitted = await outage(() => Promise.all(limiters.map((each) => exhaust(each))));
+    expect(sum(admitted)).toBeLessThanOrEqual(606);
+  });
+
+  it.each(['sliding log', 'sliding window'])(
+    'old use of a %s returns on time, though it was seen late',
+    async (kind) => {
+      const { limiters, clock, outage } = await startFleet(2, KINDS[kind]('100/day'));
+      await limiters[0].tryAcquire('key', { cost: 99 });
+      await clock.advance('23h');
+      await passes(limiters[1], 2);
+      await outage(async () => {
+        expect(await remaining(limiters[1])).toBe(0);
+        await clock.advance('1h');
+        expect(await remaining(limiters[1])).toBe(99);
+      });
+    },
+  );
+
   it('a process that has taken a client over gets what is left', async () => {
     const { limiters, clock, outage } = await startFleet(2, fixedWindow('1000/month'));
     await limiters[0].tryAcquire('key', { cost: 400 });
@@ -137,6 +163,14 @@ describeWithRedis('in an outage', () => {
     await clock.advance('55m');
     const retry = await outage(() => limiters[0].tryAcquire('key'));
     expect(retry.retryAfterMs).toBe(300_000);
+  });
+
+  it('nor does one after it, if the first began in it', async () => {
+    const policy = { limits: fixedWindow('1/hour'), blockFor: '50m' };
+    const { limiters, clock, outage, stranger } = await startFleet(1, policy);
+    await outage(() => passes(limiters[0], 2));
+    await clock.advance('55m');
+    expect((await (await stranger()).tryAcquire('key')).retryAfterMs).toBe(300_000);
   });
 
   it('a guess at what others use holds a call back, but starts no block', async () => {

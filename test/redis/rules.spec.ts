@@ -70,7 +70,7 @@ describeWithRedis('on Redis', () => {
       setup,
     );
     const living = await startOn(patientStore({ url: server.url, clock }), policies);
-    return { server, clock, dying, die: relay.silence, limiter: living.limiter() };
+    return { server, clock, dying, die: () => relay.silence(), limiter: living.limiter() };
   }
 
   it("a dead process's waiter holds others up for little over a second", async () => {

@@ -3,6 +3,7 @@ import {
   concurrency,
   EnableRateLimiting,
   fixedWindow,
+  leakyBucket,
   slidingLog,
   slidingWindow,
   tokenBucket,
@@ -15,6 +16,7 @@ import {
   passes,
   patientStore,
   remaining,
+  scriptCalls,
   serveOn,
   SHORT_TIMEOUT,
   startFleet,
@@ -153,6 +155,27 @@ describeWithRedis('after an outage', () => {
       ]);
     });
 
+    it('a turn that was booked too late is not booked twice', async () => {
+      const { relay, app, limiter, other } = await start(leakyBucket('1/minute', { capacity: 5 }));
+      relay.fail('slow');
+      await limiter.tryAcquire('key');
+      relay.mend();
+      await app.recovered();
+      expect(await remaining(other)).toBe(5);
+    });
+
+    it('a refund counts in the outage, though a late answer has come since its charge', async () => {
+      const { server, relay, limiter } = await start(fixedWindow('1000/day'));
+      relay.fail('slow');
+      const lease = await limiter.tryAcquire('key', { cost: 900 });
+      await server.cli('config', 'set', 'maxmemory', 1);
+      relay.mend();
+      const calls = await scriptCalls(server);
+      await until(async () => (await scriptCalls(server)) > calls);
+      await lease.settle(10);
+      expect(await limiter.peek('key')).toMatchObject({ remaining: 990, degraded: true });
+    });
+
     it('usage counts once though Redis fails again and again during the catch-up', async () => {
       const { server, relay, app, limiter, other } = await start(fixedWindow('5/day'));
       const keys = Array.from({ length: 3000 }, (_, n) => `key${n}`);
@@ -215,6 +238,19 @@ describeWithRedis('after an outage', () => {
         await until(async () => (await remaining(other, '127.0.0.1')) === 5);
       });
 
+      it('that are under way stay pending through a restart without data', async () => {
+        const { server, app, other } = await start(policy, [Login]);
+        const logins = [1, 2, 3, 4, 5].map(() => app.send('/?password=slow'));
+        await until(() => check.entered === 5);
+        await server.restart();
+        await until(() => app.events.some(({ type }) => type === 'storeReset'));
+        await app.recovered();
+        expect((await app.send('/')).body.retryAfter).toBeUndefined();
+        check.open();
+        await Promise.all(logins);
+        await until(async () => (await remaining(other, '127.0.0.1')) === 5);
+      });
+
       it('that are wrong add up across its start, and the lock-out outlasts it', async () => {
         const { relay, app, other } = await start(policy, [Login]);
         expect(await app.statuses(3, '/?password=wrong')).toEqual([401, 401, 401]);
@@ -262,6 +298,39 @@ describeWithRedis('a Redis that comes back empty', () => {
     await Promise.all(apps.map((app) => app.recovered()));
     const other = await stranger();
     expect([await remaining(other, 'idle'), await remaining(other, 'busy')]).toEqual([0, 0]);
+  });
+
+  it('gets it from apps with other prefixes and databases, though one of them comes late', async () => {
+    const server = await startRedis();
+    const relay = await startRelay(server);
+    const stores = [
+      { url: server.url },
+      { url: relay.url, prefix: 'b:' },
+      { url: `${relay.url}/1` },
+    ];
+    const apps = [];
+    for (const store of stores) apps.push(await startOn(patientStore(store), { test: '3/day' }));
+    for (const app of apps) await exhaust(app.limiter());
+    relay.fail('down');
+    await server.restart();
+    await apps[0].recovered();
+    relay.mend();
+    for (const app of apps) {
+      await until(() => types(app).includes('storeReset'));
+      await app.recovered();
+      expect(await remaining(app.limiter())).toBe(0);
+    }
+  });
+
+  it('gets it though it is full at first', async () => {
+    const { server, apps, limiters } = await startFleet(1, '3/day');
+    await exhaust(limiters[0]);
+    server.flags = ['--maxmemory', '1'];
+    await server.restart();
+    await until(async () => (await scriptCalls(server)) > 6);
+    await server.cli('config', 'set', 'maxmemory', 0);
+    await apps[0].recovered();
+    expect(await remaining(limiters[0])).toBe(0);
   });
 
   it('does not get what was reset meanwhile', async () => {

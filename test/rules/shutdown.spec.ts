@@ -16,6 +16,17 @@ describeFleet('after app.close()', (start) => {
     expect((await limiter('trial').tryAcquire('a')).acquired).toBe(true);
   });
 
+  it('a run can still settle', async () => {
+    const { apps } = await start(2, { test: '1000/day' });
+    const work = gate();
+    const run = apps[0].limiter().run('a', (lease) => work.pass().then(() => lease.settle(500)));
+    await until(() => work.entered);
+    await apps[0].app.close();
+    work.open();
+    await run;
+    expect((await apps[1].limiter().peek('a')).remaining).toBe(500);
+  });
+
   const WORK = {
     'a run': (limiter, work) => limiter.run('127.0.0.1', work.pass),
     'a lease that is held': async (limiter, work) => {

@@ -19,6 +19,7 @@ export type {
   RateLimitStore,
   Reading,
   Refused,
+  Remembered,
   Stay,
 } from './engine/store.js';
 export { StoreFault } from './engine/store.js';

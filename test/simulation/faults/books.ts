@@ -51,7 +51,8 @@ export class Books {
 
   reset(account, app) {
     for (const charge of account.charges) {
-      if (charge.app !== app && charge.call.state === 'running') charge.wiped = charge.amount;
+      if (charge.app !== app && charge.call.state === 'running')
+        charge.wiped = (charge.wiped ?? 0) + charge.amount;
       charge.amount = 0;
     }
     Object.assign(account, { left: [], blockedUntil: [] });
@@ -64,7 +65,7 @@ export class Books {
     }
   }
 
-  /** A call that was waiting in it may have been charged, 3 at most. */
+  /** A call that never ran in it may have been charged for a turn, 3 at most. */
   kill(app, waiting) {
     this.slack += 3 * waiting;
     for (const account of this.accounts.values()) {

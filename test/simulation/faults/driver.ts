@@ -79,7 +79,10 @@ class Driver {
     this.dead.add(app);
     this.books.kill(
       app,
-      this.calls.filter((call) => call.action.app === app && call.state === 'open').length,
+      this.calls.filter(
+        (call) =>
+          call.action.app === app && (call.state === 'open' || (this.isPaced && !call.charges)),
+      ).length,
     );
     this.books.hasGhosts = true;
   }

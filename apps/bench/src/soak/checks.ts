@@ -2,7 +2,7 @@ import { figure } from '../harness/report.js';
 import { median } from '../harness/statistics.js';
 import type { FloodApi } from './flood.js';
 import type { History } from './history.js';
-import { PERMITS, QUOTA } from './plan.js';
+import { PERMITS, PLAN } from './plan.js';
 import type { Usage } from './traffic.js';
 import type { WorkerApi } from './worker.js';
 
@@ -22,25 +22,64 @@ export function checkAnswers(outcomes: Record<string, number>, { errors }: Histo
   ];
 }
 
+/** A worker's notice and its answers travel apart. */
+const SKEW_MS = 50;
+
 export function checkQuotas(usages: Usage[], history: History): Check[] {
   const calm = usages.filter((usage) => history.countsDuring(usage) === 1);
-  const troubled = usages.filter((usage) => !calm.includes(usage));
-  const isExact = ({ admitted, rejected, lost }: Usage) =>
-    admitted <= QUOTA && (rejected === 0 || admitted + lost >= QUOTA);
-  const most = (some: Usage[]) =>
-    `${some.length} keys, at most ${Math.max(...some.map(({ admitted }) => admitted))} admitted`;
+  const isExact = ({ admitted, rejected, lost, limit }: Usage) =>
+    admitted <= limit && (rejected === 0 || admitted + lost >= limit);
+  const stretches = usages.flatMap((usage) => stretchesAlone(usage, history));
+  const unseen = stretches.filter(({ saw }) => saw === undefined);
+  const known = usages.filter(
+    (usage) =>
+      usage.limit === PLAN &&
+      stretches.some((it) => it.usage === usage) &&
+      stretches.every((it) => it.usage !== usage || (it.saw ?? PLAN) <= 0.75 * PLAN),
+  );
   return [
     [
       calm.length > 0 && calm.every(isExact),
-      `With Redis up, each key got exactly its ${QUOTA}`,
-      most(calm),
+      'With Redis up, each key got exactly its limit',
+      `${calm.length} keys`,
     ],
     [
-      troubled.length > 0 &&
-        troubled.every((usage) => usage.admitted <= QUOTA * history.countsDuring(usage)),
-      `Around an outage, at most ${QUOTA} more for each restart and each process on its own`,
-      most(troubled),
+      stretches.length > unseen.length &&
+        stretches.every(({ usage, saw, admitted }) => admitted <= (saw ?? usage.limit)),
+      'In an outage no process admitted more than it had seen left, or than the limit of a new key',
+      `${stretches.length - unseen.length} times a known key, ${unseen.length} times a new one`,
     ],
+    [
+      known.length > 0 && known.every(({ admitted }) => admitted <= 1.1 * PLAN),
+      `Through an outage, a key that was a quarter used got its ${PLAN}, within a tenth`,
+      known.map(({ admitted }) => admitted).join(', '),
+    ],
+  ];
+}
+
+/** For each outage of a process in which it was asked for a key: what it had seen left, and admitted. */
+function stretchesAlone(usage: Usage, history: History) {
+  return [...history.outages].flatMap(([worker, spans]) =>
+    spans.flatMap(({ from, to }) => {
+      const own = usage.answers.filter((answer) => answer.worker === worker);
+      const before = own.filter(({ at }) => at < from - SKEW_MS).map(({ left }) => left);
+      const during = own.filter(({ at }) => at >= from - SKEW_MS && at <= to);
+      const saw = before.length > 0 ? Math.min(...before) : undefined;
+      const admitted = during.filter(({ isAdmitted }) => isAdmitted).length;
+      return during.length > 0 ? { usage, saw, admitted } : [];
+    }),
+  );
+}
+
+/** A request to a worker that was killed may have been charged. */
+export function checkCharges(plans: Usage[], charged: number[]): Check {
+  const isRight = ({ admitted, lost }: Usage, at: number) =>
+    charged[at]! >= admitted && charged[at]! <= admitted + lost;
+  const sum = (numbers: number[]) => figure(numbers.reduce((a, b) => a + b, 0));
+  return [
+    plans.every(isRight),
+    'Through all restarts, Redis has every call of each plan once',
+    `${sum(charged)} charged, ${sum(plans.map(({ admitted }) => admitted))} admitted`,
   ];
 }
 

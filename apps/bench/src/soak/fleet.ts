@@ -29,9 +29,9 @@ export class Fleet {
   }
 
   /** Picks a worker, and can tell later whether it has been killed since. */
-  pick(): { url: string; wasKilled: () => boolean } {
+  pick(): { worker: object; url: string; wasKilled: () => boolean } {
     const [worker, url] = [...this.urls][randomInt(this.urls.size)]!;
-    return { url, wasKilled: () => !this.urls.has(worker) };
+    return { worker, url, wasKilled: () => !this.urls.has(worker) };
   }
 
   async replaceWorker(): Promise<void> {

@@ -9,7 +9,7 @@ export class History {
   readonly errors: string[] = [];
   readonly redisRestarts: Span[] = [];
   /** The times that each process spent deciding alone. */
-  private readonly outages = new Map<object, Span[]>();
+  readonly outages = new Map<object, Span[]>();
 
   get isAnyoneAlone(): boolean {
     return [...this.outages.values()].flat().some(({ to }) => to === Infinity);
@@ -26,7 +26,7 @@ export class History {
 
   /**
    * How many separate counts may each have admitted a full limit during a span: Redis's, one more
-   * for each restart, which forgets, and one for each process that counted alone, from zero.
+   * for each restart, and one for each process that counted alone.
    */
   countsDuring({ from, to }: Span): number {
     const overlaps = (other: Span) => other.from <= to && other.to >= from - MARGIN_MS;

@@ -10,8 +10,8 @@ import * as checks from './checks.js';
 import { Fleet } from './fleet.js';
 import type { FloodApi } from './flood.js';
 import { History } from './history.js';
-import { LEASE_TTL_MS } from './plan.js';
-import { sendTraffic } from './traffic.js';
+import { LEASE_TTL_MS, PLAN } from './plan.js';
+import { sendTraffic, type Usage } from './traffic.js';
 
 const FLOOD_KEYS = 5_000_000;
 const STEP_MS = 6000;
@@ -23,6 +23,8 @@ assert(seconds >= 30 && seconds <= 900, '--seconds must be from 30 to 900.');
 const history = new History();
 const fleet = new Fleet(await RedisServer.create(), history);
 await fleet.start();
+const usages = new Map<string, Usage>();
+const plans = () => [...usages.values()].filter(({ limit }) => limit === PLAN);
 const heaps = fleet.veterans.map((): number[] => []);
 
 /** The end is left calm, so that no restart wipes away the permits that leaked after the last. */
@@ -33,6 +35,8 @@ async function makeTrouble(): Promise<void> {
     for (const [at, worker] of fleet.veterans.entries()) {
       heaps[at]!.push(await worker.call('liveBytes'));
     }
+    // What only a killed worker remembers is lost in the next restart, so a veteran keeps up.
+    for (const { tenant } of plans()) await fleet.workers[0]!.call('charged', tenant);
     const isLast = (step + 2) * STEP_MS > seconds * 1000;
     if (step % 2 === 1 || isLast) {
       progress('Killing a worker');
@@ -46,7 +50,7 @@ async function makeTrouble(): Promise<void> {
 }
 
 progress(`Sending ${seconds} s of traffic to ${fleet.workers.length} workers`);
-const [{ usages, outcomes }] = await Promise.all([sendTraffic(fleet, seconds), makeTrouble()]);
+const [outcomes] = await Promise.all([sendTraffic(fleet, seconds, usages), makeTrouble()]);
 
 // Less than a lease's life, so that a permit nobody released can't pass by expiring.
 const leftovers = () => Promise.all(fleet.workers.map((worker) => worker.call('leftovers')));
@@ -55,10 +59,13 @@ await until(
   LEASE_TTL_MS / 2,
 );
 const results = checks.checkLeftovers(await leftovers(), history);
+const charged: number[] = [];
+for (const { tenant } of plans()) charged.push(await fleet.workers[0]!.call('charged', tenant));
 await fleet.stop();
 results.push(
   ...checks.checkAnswers(outcomes, history),
-  ...checks.checkQuotas(usages, history),
+  ...checks.checkQuotas([...usages.values()], history),
+  checks.checkCharges(plans(), charged),
   checks.checkConcurrency(history),
   ...heaps.map(checks.checkHeap),
 );

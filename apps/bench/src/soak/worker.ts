@@ -5,6 +5,7 @@ import {
   concurrency,
   CurrentLease,
   EnableRateLimiting,
+  fixedWindow,
   leakyBucket,
   RateLimiterModule,
   RateLimiterService,
@@ -20,7 +21,7 @@ import { RedisStore } from 'nestjs-sluice/redis';
 import { createApp, listen, type Platform } from '../contenders/nest-app.js';
 import { notify, serve } from '../harness/child.js';
 import { liveBytes } from '../harness/heap.js';
-import { LEASE_TTL_MS, PERMITS, QUOTA, type Notice } from './plan.js';
+import { LEASE_TTL_MS, METER, PERMITS, PLAN, QUOTA, type Notice } from './plan.js';
 
 const perTenant = (limits: Limits): RateLimitPolicy => ({
   key: ({ request }) => request?.headers['x-tenant'],
@@ -32,6 +33,7 @@ const policies: Record<string, RateLimitPolicy> = {
   window: perTenant(slidingWindow(`${QUOTA}/day`)),
   bucket: perTenant(tokenBucket(`${QUOTA}/day`)),
   log: perTenant(slidingLog(`${QUOTA}/day`)),
+  plan: perTenant([fixedWindow(`${PLAN}/day`), fixedWindow(`${METER}/week`)]),
   job: { key: shared(), limits: concurrency(PERMITS), queue: { limit: 10, maxWait: '1s' } },
   paced: { key: shared(), limits: leakyBucket('50/second', { capacity: 10 }) },
   metered: {
@@ -56,6 +58,10 @@ class SoakController {
   @Get('log')
   @EnableRateLimiting('log')
   log() {}
+
+  @Get('plan')
+  @EnableRateLimiting('plan')
+  plan() {}
 
   @Get('paced')
   @EnableRateLimiting('paced')
@@ -114,6 +120,10 @@ const api = {
       left.taken += PERMITS - (await service.policy(name).peek()).quotas.at(-1)!.remaining;
     }
     return left;
+  },
+
+  async charged(tenant: string): Promise<number> {
+    return METER - (await service.policy('plan').peek(tenant)).quotas[1]!.remaining;
   },
 
   liveBytes,

@@ -70,6 +70,8 @@ export interface Reading {
   readonly waitMs: number;
   /** Whether the amount would fit but for pending charges. */
   readonly isPending: boolean;
+  /** Time until all that was in use before the call is back. It sharpens what an outage goes by. */
+  readonly emptyInMs?: number;
 }
 
 /** A store's answer to one claim. `readings` has one for each of its limits. */
@@ -123,6 +125,14 @@ export interface PastUse {
   readonly lapsesInMs: number;
 }
 
+/** What a process remembers of an owner. */
+export interface Remembered {
+  readonly blockedMs: number;
+  readonly quietMs: number;
+  /** Each limit's oldest first. */
+  readonly uses: readonly PastUse[];
+}
+
 /**
  * Counts that a store has lost: `restarted` without its data, or `flushed` on somebody's wish at a
  * time on its clock.
@@ -167,17 +177,20 @@ export interface RateLimitStore<Receipt = unknown> {
    * it has none. Without it, queues keep their order within each process only.
    */
   stand?(claim: Claim, stay?: Stay): MaybePromise<void>;
-  /** Refuses the owner's claims until `durationMs` have passed. It never shortens a block. */
-  block(owner: Owner, durationMs: number): MaybePromise<void>;
+  /**
+   * Refuses the owner's claims until `durationMs` have passed, and lets none start another block for
+   * `quietMs`. It shortens neither.
+   */
+  block(owner: Owner, durationMs: number, quietMs?: number): MaybePromise<void>;
   /** Forgets the owner's block, windows and buckets. Held permits stay held. */
   reset(owner: Owner): MaybePromise<void>;
   /** Tells of each loss, before any later call takes effect. Returns a function that stops it. */
   watch?(listener: (loss: DataLoss) => void): () => void;
   /**
-   * Puts back one process's memory of an owner after a restart, oldest use first. What another has
+   * Puts back one process's memory of an owner after a restart. What another has
    * put back already is not added again, and nothing is if the owner has been reset since.
    */
-  restore?(owner: Owner, blockedMs: number, uses: readonly PastUse[]): MaybePromise<void>;
+  restore?(owner: Owner, memory: Remembered): MaybePromise<void>;
   /** Proves with a write that the store works, or throws. */
   probe?(): MaybePromise<void>;
   /** Called as each app that uses the store starts. */

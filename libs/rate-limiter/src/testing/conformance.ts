@@ -11,7 +11,13 @@ import {
   type Refused,
 } from '../engine/store.js';
 import { compileLimits } from '../limits/compile-limits.js';
-import { concurrency, fixedWindow, type Limits } from '../limits/factories.js';
+import {
+  concurrency,
+  fixedWindow,
+  slidingLog,
+  tokenBucket,
+  type Limits,
+} from '../limits/factories.js';
 import { CASES, type Case, type Step } from './conformance-cases.js';
 import { ManualClock } from './manual-clock.js';
 
@@ -54,6 +60,7 @@ export function storeConformance(
     test('calls made at once are decided one by one, in order', checkOrder),
     test('a key has at most 100 shapes in use', checkShapes),
     test('a process that has waited longer goes first, if the store has `stand`', checkLine),
+    test('past use is charged where it belongs, if the store has `record`', checkRecord),
   ];
 }
 
@@ -233,4 +240,29 @@ async function checkLine(store: RateLimitStore, clock: ManualClock) {
   assert.deepEqual(await ahead(newcomer), [1]);
   await store.stand(b);
   assert.deepEqual(await ahead(newcomer), [0]);
+}
+
+async function checkRecord(store: RateLimitStore, clock: ManualClock) {
+  if (!store.record) return;
+  const kinds = [
+    fixedWindow('9/minute'),
+    '9/minute',
+    slidingLog('9/minute'),
+    tokenBucket('6/minute'),
+  ];
+  const claims = kinds.map((limit) => claimFor(limit, 4));
+  const usedAfter = async (ms: number) => {
+    await clock.advance(ms);
+    const answers = await Promise.all(claims.map(async (claim) => store.peek([claim])));
+    return answers.flat().map(({ readings }) => readings[0]!.used);
+  };
+  for (const claim of claims) {
+    await store.block(claim, 5000);
+    await store.record(claim, 40_000);
+    await store.record(claim);
+    await store.record(claim, 20_000);
+  }
+  assert.deepEqual(await usedAfter(0), [12, 12, 12, 12]);
+  assert.deepEqual(await usedAfter(20_000), [12, 8, 8, 10]);
+  assert.deepEqual(await usedAfter(20_000), [0, 4, 4, 8]);
 }

@@ -3,26 +3,12 @@ import type { MaybePromise } from '../../engine/maybe-promise.js';
 import type { Reporter } from '../../engine/report/reporter.js';
 import { idOf, lateResultOf, StoreFault, type Owner } from '../../engine/store.js';
 import type { Breaker } from './breaker.js';
+import { KINDS, type Correction } from './correction.js';
 
 /** How often a store may fail on a correction for no known reason. */
 const MAX_REFUSALS = 3;
 /** How many keys are compared to find the one to drop. */
 const SAMPLE = 8;
-
-/** Something that the store has yet to be told of one key. */
-export interface Correction<Result = unknown> {
-  /** What a reset does to it: wipes out usage, and leaves permits and leases alone. */
-  readonly kind: 'usage' | 'block' | 'reset' | 'lease';
-  /** From then on, it changes nothing. */
-  readonly lapsesAt: number;
-  make(): MaybePromise<Result>;
-  /** The store made it some time from `askedAt` to `now`. */
-  onMade?(result: Result, askedAt: number, now: number): void;
-  /** It is known not to have been made, and waits for another try. */
-  onFailed?(): void;
-  /** It has left the backlog, made or not. */
-  onEnd?(isMade: boolean): void;
-}
 
 interface Attempts {
   /** Until the store's answer or fault. */
@@ -32,15 +18,19 @@ interface Attempts {
   refusals: number;
 }
 
-/** One key's corrections, in order. */
-type Corrections = Map<Correction, Attempts>;
+/** One key's corrections, oldest first. */
+class Corrections extends Map<Correction, Attempts> {
+  hasUnsent = false;
+}
 
 const NONE: readonly Correction[] = [];
 
 /** What waits for the store, by key. Each correction is made once. */
 export class Backlog {
   private readonly keys = new Map<string, Corrections>();
-  private hand = this.keys.entries();
+  /** Where the search for a key to drop goes on. It is let go soon, as it pins the map's old tables. */
+  private hand: Iterator<[string, Corrections], undefined> | undefined;
+  private isClosed = false;
 
   constructor(
     private readonly maxKeys: number,
@@ -66,39 +56,40 @@ export class Backlog {
     const id = idOf(owner);
     const attempts = this.enter(id, correction);
     if (fault) this.fail(id, correction, attempts, fault.error, fault.askedAt);
-    this.breaker.retrySoon();
-  }
-
-  addFirst(owner: Owner, correction: Correction): void {
-    const later = [...(this.keys.get(idOf(owner)) ?? [])];
-    this.add(owner, correction);
-    const corrections = this.keys.get(idOf(owner))!;
-    for (const [each, attempts] of later) {
-      corrections.delete(each);
-      corrections.set(each, attempts);
-    }
+    if (this.isClosed) this.close();
+    else this.breaker.retrySoon();
   }
 
   remove(owner: Owner, correction: Correction): void {
     this.end(idOf(owner), correction, false);
   }
 
-  /** Sends a key's corrections, ahead of any call that follows. Never rejects. */
-  send(owner: Owner): Promise<unknown> {
-    return Promise.all(this.sendKey(idOf(owner)));
+  /** Sends a key's corrections, ahead of any call that follows. */
+  send(owner: Owner): void {
+    this.sendKey(idOf(owner));
+  }
+
+  /** The calls that are under way for a key. They never reject. */
+  sending(owner: Owner): Promise<void>[] {
+    return sendingOf(this.keys.get(idOf(owner)));
   }
 
   /** Sends all, and gives the calls that are under way for one key after another. */
   *sendAll(): Generator<Promise<void>[]> {
-    for (const id of [...this.keys.keys()]) yield this.sendKey(id);
+    this.hand = undefined;
+    for (const id of [...this.keys.keys()]) {
+      this.sendKey(id);
+      yield sendingOf(this.keys.get(id));
+    }
   }
 
-  /** Forgets all, and says so. */
+  /** Forgets all, now and from now on, and says so. */
   close(): void {
+    this.isClosed = true;
     const lost = [...this.keys].filter(([id, corrections]) => this.drop(id, corrections));
     if (lost.length === 0) return;
     this.reporter.log.warn(
-      `Closed during an outage. Keys whose usage, refunds, resets or blocks are lost: ${lost.length}.`,
+      `The app closed without its store. Keys whose usage, refunds, resets or blocks are lost: ${lost.length}.`,
     );
   }
 
@@ -106,21 +97,25 @@ export class Backlog {
     let corrections = this.keys.get(id);
     if (!corrections) {
       if (this.keys.size >= this.maxKeys) this.makeRoom();
-      this.keys.set(id, (corrections = new Map<Correction, Attempts>()));
+      this.keys.set(id, (corrections = new Corrections()));
     }
     const attempts = { sending: undefined, isOpen: false, refusals: 0 };
-    corrections.set(correction, attempts);
+    corrections.set(correction, attempts).hasUnsent = true;
     return attempts;
   }
 
-  private sendKey(id: string): Promise<void>[] {
-    const sent: Promise<void>[] = [];
-    for (const [correction, attempts] of this.keys.get(id) ?? []) {
-      if (this.breaker.isOpen) break;
-      if (!attempts.isOpen) this.attempt(id, correction, attempts);
-      if (attempts.sending) sent.push(Promise.resolve(attempts.sending));
+  private sendKey(id: string): void {
+    const corrections = this.keys.get(id);
+    if (!corrections?.hasUnsent || this.breaker.isOpen) return;
+    corrections.hasUnsent = false;
+    const unsent = [...corrections].filter(([, { isOpen }]) => !isOpen);
+    for (const kind of KINDS) {
+      const some = unsent.filter(([correction]) => correction.kind === kind);
+      for (const [correction, attempts] of kind === 'refund' ? some.reverse() : some) {
+        if (this.breaker.isOpen) return void (corrections.hasUnsent = true);
+        if (corrections.has(correction)) this.attempt(id, correction, attempts);
+      }
     }
-    return sent;
   }
 
   private attempt(id: string, correction: Correction, attempts: Attempts): void {
@@ -146,6 +141,8 @@ export class Backlog {
   ): void {
     const retry = () => {
       attempts.isOpen = false;
+      const corrections = this.keys.get(id);
+      if (corrections) corrections.hasUnsent = true;
       correction.onFailed?.();
     };
     const late = lateResultOf(error);
@@ -172,7 +169,7 @@ export class Backlog {
   private makeRoom(): void {
     let least: [string, Corrections] | undefined;
     for (let seen = 0; seen < SAMPLE; seen++) {
-      const next = this.hand.next().value ?? (this.hand = this.keys.entries()).next().value!;
+      const next = this.hand?.next().value ?? (this.hand = this.keys.entries()).next().value!;
       if (!least || lastLapseOf(next[1]) < lastLapseOf(least[1])) least = next;
     }
     if (!this.drop(...least!)) return;
@@ -194,4 +191,9 @@ function lastLapseOf(corrections: Corrections): number {
   let last = 0;
   for (const { lapsesAt } of corrections.keys()) last = Math.max(last, lapsesAt);
   return last;
+}
+
+function sendingOf(corrections: Corrections | undefined): Promise<void>[] {
+  const all = [...(corrections?.values() ?? [])];
+  return all.flatMap(({ sending }) => (sending ? Promise.resolve(sending) : []));
 }

@@ -2,7 +2,7 @@ import type { MaybePromise } from '../../engine/maybe-promise.js';
 import type { Adjusted, Claim } from '../../engine/store.js';
 import { timedAlgorithmOf } from '../../limits/algorithms/index.js';
 import type { Limit } from '../../limits/limit.js';
-import type { Correction } from './backlog.js';
+import type { Correction } from './correction.js';
 import type { Grant } from './grant.js';
 import { claimOn, leftOf } from './uses.js';
 

@@ -1,5 +1,5 @@
 import type { Clock } from '../../engine/clock.js';
-import type { Adjusted, Answer, Claim, Reading } from '../../engine/store.js';
+import type { Adjusted, Answer, Claim, Owner, Reading } from '../../engine/store.js';
 import { MemoryStore } from '../memory/memory-store.js';
 import type { Backlog } from './backlog.js';
 import { Debt } from './debt.js';
@@ -8,6 +8,7 @@ import type { PermitTrace } from './permit-trace.js';
 import type { RememberedKey } from './remembered-key.js';
 import type { RememberedKeys } from './remembered-keys.js';
 import { claimOn, type Use } from './uses.js';
+import { isBlock } from './correction.js';
 
 /** A charge in the local counts, with what the other processes are taken to have used beside it. */
 export interface LocalCharge {
@@ -27,9 +28,9 @@ export interface LocalCharge {
  */
 export class LocalCounts {
   readonly store: MemoryStore;
-  private copies = 0;
-  /** The copies up to this one are gone. */
-  private clearedAt = 0;
+  private copies = 1;
+  /** The copies up to this one are gone. Its negative stands for all keys that have no memory. */
+  private clearedAt = 1;
   /** What rounding has left over of the use assumed for each trace. */
   private readonly remainders = new WeakMap<object, number>();
 
@@ -88,7 +89,9 @@ export class LocalCounts {
   /** If not, the key is to be copied again, from debts that now show the change. */
   private isCurrent(claim: Claim, { copy }: LocalCharge): boolean {
     const known = this.memory.find(claim);
-    if (copy === (known?.copy ?? -this.clearedAt)) return true;
+    if (known ? copy === known.copy && copy > this.clearedAt : copy === -this.clearedAt) {
+      return true;
+    }
     if (known) known.copy = 0;
     return false;
   }
@@ -160,7 +163,7 @@ export class LocalCounts {
     const pending = new Map<string, { debt: Debt; amount: number }>();
     for (const correction of corrections) {
       const { kind, lapsesAt } = correction;
-      if (kind === 'block' && lapsesAt > now) store.block(known, lapsesAt - now);
+      if (isBlock(correction)) this.block(known, correction.blockedUntil, lapsesAt, now);
       if (kind !== 'usage' || !(correction instanceof Debt)) continue;
       const { claim, at, limit, isPending } = correction;
       const amount = correction.leftAt(now);
@@ -179,9 +182,7 @@ export class LocalCounts {
 
   private copyMemory(known: RememberedKey, now: number): void {
     const { scope, key, blockedUntil, quietUntil } = known;
-    if (Math.max(blockedUntil, quietUntil) > now) {
-      this.store.extendBlock(known, Math.max(0, blockedUntil - now), quietUntil - now);
-    }
+    this.block(known, blockedUntil, quietUntil, now);
     for (const trace of known.usages) {
       const uses = trace.usesAt(now);
       let { refunded } = trace;
@@ -201,6 +202,11 @@ export class LocalCounts {
         );
       }
     }
+  }
+
+  private block(owner: Owner, blockedUntil: number, quietUntil: number, now: number): void {
+    if (Math.max(blockedUntil, quietUntil) <= now) return;
+    this.store.block(owner, Math.max(0, blockedUntil - now), Math.max(0, quietUntil - now));
   }
 
   private put(

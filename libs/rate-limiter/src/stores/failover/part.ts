@@ -16,7 +16,9 @@ export class Part {
   }
 
   protected weigh(own: number, others: number, now: number): void {
-    const kept = 1 - Math.min(Math.max(0, now - this.seenAt) / RECENT_MS, 1 / RECENT_ANSWERS);
+    const faded = Math.min(Math.max(0, now - this.seenAt) / RECENT_MS, 1 / RECENT_ANSWERS);
+    // Only newer use takes the place of older.
+    const kept = own + others > 0 ? 1 - faded : 1;
     this.own = this.own * kept + own;
     this.others = this.others * kept + others;
     this.seenAt = now;

@@ -22,6 +22,7 @@ export class RememberedKeys {
   private readonly scopes = new Map<string, Map<string, RememberedKey>>();
   private readonly ranks = Object.values(Rank).map(() => new ArrivalList<RememberedKey>());
   private size = 0;
+  private last: RememberedKey | undefined;
 
   constructor(
     private readonly maxKeys: number,
@@ -29,7 +30,8 @@ export class RememberedKeys {
   ) {}
 
   find({ scope, key }: Owner): RememberedKey | undefined {
-    return this.scopes.get(scope.id)?.get(key);
+    if (this.last?.key === key && this.last.scope === scope) return this.last;
+    return (this.last = this.scopes.get(scope.id)?.get(key));
   }
 
   *all(): Generator<RememberedKey> {
@@ -75,9 +77,10 @@ export class RememberedKeys {
   }
 
   /** The store has taken a block. */
-  block(owner: Owner, until: number, now: number): void {
+  block(owner: Owner, until: number, quietUntil: number, now: number): void {
     const known = this.find(owner) ?? this.add(owner, now);
     known.blockedUntil = Math.max(known.blockedUntil, until);
+    known.quietUntil = Math.max(known.quietUntil, quietUntil);
     this.touch(known, Rank.blocked, now);
   }
 
@@ -94,6 +97,7 @@ export class RememberedKeys {
     this.scopes.get(known.scope.id)!.delete(known.key);
     this.ranks[known.rank]!.remove(known);
     this.size--;
+    this.last = undefined;
   }
 
   private add({ scope, key }: Owner, now: number): RememberedKey {

@@ -25,12 +25,12 @@ export class Restorer {
     this.memory.restarts++;
   }
 
-  /** Queues what the store has lost of a key, ahead of the key's other corrections. */
+  /** Queues what the store has lost of a key. */
   queue(known: RememberedKey | undefined): void {
     const missed = known ? this.memory.restarts - known.restarts : 0;
     if (!known || missed === 0) return;
     known.restarts += missed;
-    const { blockedUntil } = known;
+    const { blockedUntil, quietUntil } = known;
     const now = this.clock.now();
     if (known.hasLapsed(now) || !this.restarts.slice(-missed).some((covers) => covers(known))) {
       return;
@@ -43,9 +43,10 @@ export class Restorer {
       const left = uses
         .filter((use) => use.lapsesAt > time)
         .map(({ claim, lapsesAt }) => ({ claim, lapsesInMs: lapsesAt - time }));
-      return this.shared.restore?.(known, Math.max(0, blockedUntil - time), left);
+      const [blockedMs, quietMs] = [blockedUntil, quietUntil].map((end) => Math.max(0, end - time));
+      return this.shared.restore?.(known, { blockedMs: blockedMs!, quietMs: quietMs!, uses: left });
     };
-    this.backlog.addFirst(known, { kind: 'usage', lapsesAt, make });
+    this.backlog.add(known, { kind: 'restore', lapsesAt, make });
   }
 
   /** Queues and sends one key after another, and gives the calls that are under way for each. */
@@ -54,7 +55,8 @@ export class Restorer {
     if (!this.isDue) return;
     for (const known of this.memory.all()) {
       this.queue(known);
-      yield this.backlog.has(known) ? [this.backlog.send(known)] : [];
+      this.backlog.send(known);
+      yield this.backlog.sending(known);
     }
     if (this.restarts === restarts) this.restarts = [];
   }

@@ -83,10 +83,16 @@ export class SharedCounts implements Recovery {
   }
 
   /** If the store is up, sends what it has missed of a key, ahead of any call that follows. */
-  sendNow(owner: Owner): MaybePromise<void> {
+  sendNow(owner: Owner): void {
     if (!this.isAvailable) return;
     this.restorer.queue(this.memory.find(owner));
-    if (this.backlog.has(owner)) return this.backlog.send(owner).then(() => {});
+    this.backlog.send(owner);
+  }
+
+  /** Likewise, and waits for the store's answers. */
+  async sendAndWait(owner: Owner): Promise<void> {
+    this.sendNow(owner);
+    await Promise.all(this.backlog.sending(owner));
   }
 
   probe(): MaybePromise<unknown> {
@@ -98,7 +104,7 @@ export class SharedCounts implements Recovery {
       let slice: Promise<unknown>[] = [];
       let size = 0;
       for (const sent of keys) {
-        slice.push(...sent);
+        for (const sending of sent) slice.push(sending);
         if ((size += 1 + sent.length) >= SLICE) {
           await Promise.all([...slice, setImmediate()]);
           [slice, size] = [[], 0];

@@ -1,7 +1,7 @@
 import type { Decision, PolicyClaim, SafeStore } from '../../engine/safe-store.js';
 import type { Adjusted, Answer, Claim, Owner } from '../../engine/store.js';
 import { timedAlgorithmOf } from '../../limits/algorithms/index.js';
-import type { Correction } from './backlog.js';
+import { isBlock, type BlockCorrection, type Correction } from './correction.js';
 import type { Debt } from './debt.js';
 import { Debts, type LocalReceipt } from './debts.js';
 import type { Grant } from './grant.js';
@@ -86,7 +86,7 @@ export class StandIn {
   ): undefined {
     const { store, memory, backlog, clock } = this.counts;
     const correction: Correction<Adjusted> = {
-      kind: 'usage',
+      kind: 'refund',
       lapsesAt: Infinity,
       make: () => store.adjust(claim, grant.receipt, grant.unlessReset(amounts)),
       onMade: (answer, askedAt, now) => void memory.learn(claim, answer, amounts, askedAt, now),
@@ -117,21 +117,23 @@ export class StandIn {
     });
   }
 
-  block(owner: Owner, durationMs: number): void {
+  block(owner: Owner, durationMs: number, quietMs = 0): void {
     const { store, memory, backlog, clock } = this.counts;
-    const lapsesAt = clock.now() + durationMs;
-    this.local.store.block(owner, durationMs);
-    for (const other of backlog.of(owner)) {
-      if (other.kind !== 'block') continue;
-      if (other.lapsesAt >= lapsesAt) return;
-      backlog.remove(owner, other);
-    }
-    backlog.add(owner, {
+    const now = clock.now();
+    const earlier = [...backlog.of(owner)].find(isBlock);
+    const blockedUntil = Math.max(now + durationMs, earlier?.blockedUntil ?? 0);
+    const lapsesAt = Math.max(blockedUntil, now + quietMs, earlier?.lapsesAt ?? 0);
+    const left = (end: number) => Math.max(0, end - clock.now());
+    const block: BlockCorrection = {
       kind: 'block',
+      blockedUntil,
       lapsesAt,
-      make: () => store.block(owner, Math.max(1, lapsesAt - clock.now())),
-      onMade: () => memory.block(owner, lapsesAt, clock.now()),
-    });
+      make: () => store.block(owner, left(blockedUntil), left(lapsesAt)),
+      onMade: () => memory.block(owner, blockedUntil, lapsesAt, clock.now()),
+    };
+    this.local.store.block(owner, durationMs, quietMs);
+    backlog.add(owner, block);
+    if (earlier) backlog.remove(owner, earlier);
   }
 
   reset(owner: Owner): void {
@@ -152,7 +154,10 @@ export class StandIn {
 
   /** Puts what a local answer has changed into the backlog. */
   private note(claim: Claim, answer: Answer): Answer {
-    if (answer.status === 'refused' && answer.startedBlock) this.block(claim, answer.blockedMs);
+    if (answer.status === 'refused' && answer.startedBlock) {
+      const waits = answer.readings.map(({ waitMs }) => (waitMs < Infinity ? waitMs : 0));
+      this.block(claim, answer.blockedMs, Math.max(...waits));
+    }
     if (answer.status !== 'charged') return answer;
     this.counts.permits.count(claim, 1);
     return { ...answer, receipt: this.debts.owe(claim, answer.receipt as LocalCharge) };

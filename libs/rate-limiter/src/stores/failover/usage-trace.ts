@@ -4,9 +4,13 @@ import type { Limit } from '../../limits/limit.js';
 import { Part } from './part.js';
 import { joins, leftOf, type Use } from './uses.js';
 
+/** How many steps a whole window of use is spread over. */
+const SPREAD_STEPS = 12;
+
 /**
  * What the store last said of one window or bucket for one key. A reading doesn't say when each use
- * of a sliding limit returns, so each is dated by the answer in which it was first seen.
+ * of a sliding limit returns, so this process's own is dated by its answer, and that of others is
+ * spread over the time in which it can have been made.
  */
 export class UsageTrace extends Part {
   /** When all that is in use has come back. */
@@ -17,6 +21,7 @@ export class UsageTrace extends Part {
   /** What others have charged, and may have refunded since. */
   private doubtful = 0;
   private used = 0;
+  private runsAt = -1;
   /** Pairs of a time and an amount that returns then, oldest first. The rest waits for `lapsesAt`. */
   private earlier: number[] | undefined = undefined;
   private earlierUsed = 0;
@@ -37,17 +42,28 @@ export class UsageTrace extends Part {
 
   /** The store read it some time from `askedAt` to `now`, and this process had changed it by `own`. */
   learn(reading: Reading, own: number, mayRefund: boolean, askedAt: number, now: number): void {
+    const { used, resetMs, emptyInMs } = reading;
+    // A busy key's answers come in runs, each with one more charge in the same place.
+    if (now === this.runsAt && own > 0 && used === this.used + own) {
+      this.used = used;
+      return this.weigh(own, 0, now);
+    }
     const limit = this.limits[this.at]!;
-    const { used, resetMs } = reading;
     const before = this.age(limit, askedAt);
     const others = used - own - before;
     const algorithm = timedAlgorithmOf(limit);
     if (used > 0 && (!algorithm.slides || own > 0 || others > 0)) {
       const lapsesAt = now + algorithm.timeToLapse(limit, used, resetMs);
-      if (algorithm.slides) this.slideTo(limit, lapsesAt);
-      else this.lapsesAt = lapsesAt;
+      if (!algorithm.slides) this.lapsesAt = lapsesAt;
+      else {
+        const sinceLast = this.seenAt < 0 ? 0 : this.seenAt + limit.window;
+        const last = emptyInMs ? now + emptyInMs : lapsesAt;
+        if (others > 0) this.spread(limit, others, Math.max(now + resetMs, sinceLast), last);
+        if (own > 0) this.add(limit, own, lapsesAt);
+      }
     }
     this.used = used;
+    this.runsAt = own > 0 && !algorithm.draining ? now : -1;
     if (this.earlier) this.dropOldest(Math.max(-others, this.earlierUsed - used));
 
     const seen = Math.max(0, others);
@@ -81,12 +97,26 @@ export class UsageTrace extends Part {
     return leftOf(limit, this.used, this.lapsesAt, time);
   }
 
-  private slideTo(limit: Limit, lapsesAt: number): void {
+  /** Adds use that returns at an even pace. The first of it returns at `from`, and the last at `to`. */
+  private spread(limit: Limit, amount: number, from: number, to: number): void {
+    const span = Math.max(0, to - from);
+    const steps = Math.min(amount - 1, Math.floor((span * SPREAD_STEPS) / limit.window));
+    let added = 0;
+    for (let step = 0; step < steps; step++) {
+      const due = 1 + Math.floor(((amount - 1) * step) / steps);
+      this.add(limit, due - added, from + Math.ceil((span * step) / steps));
+      added = due;
+    }
+    this.add(limit, amount - added, to);
+  }
+
+  private add(limit: Limit, amount: number, lapsesAt: number): void {
     const newest = this.used - this.earlierUsed;
     if (newest > 0 && !joins(limit, lapsesAt, this.lapsesAt, (this.earlier?.length ?? 0) / 2)) {
       (this.earlier ??= []).push(this.lapsesAt, newest);
       this.earlierUsed += newest;
     }
+    this.used += amount;
     this.lapsesAt = Math.max(this.lapsesAt, lapsesAt);
   }
 

@@ -96,25 +96,20 @@ export class MemoryStore implements RateLimitStore {
     this.space.of(claim.scope).lines.stand(claim, stay, this.clock.now());
   }
 
-  block(owner: Owner, durationMs: number): void {
-    this.extendBlock(owner, durationMs, 0);
+  block({ scope, key }: Owner, durationMs: number, quietMs = 0): void {
+    const { space } = this;
+    const counts = space.of(scope);
+    const { hash } = counts.rows.point(key);
+    const blocks = (counts.blocks ??= new Blocks(space));
+    if (space.hasRoomFor(1) || blocks.table.find(key, hash) || space.makeRoomFor(1)) {
+      blocks.extend(key, hash, this.clock.now(), durationMs, quietMs);
+    }
   }
 
   reset({ scope, key }: Owner): void {
     const { rows, blocks } = this.space.of(scope);
     rows.remove(key);
     blocks?.remove(key, rows.hash);
-  }
-
-  /** Lengthens a block, and the quiet time in which no other starts. @internal */
-  extendBlock({ scope, key }: Owner, blockMs: number, quietMs: number): void {
-    const { space } = this;
-    const counts = space.of(scope);
-    const { hash } = counts.rows.point(key);
-    const blocks = (counts.blocks ??= new Blocks(space));
-    if (space.hasRoomFor(1) || blocks.table.find(key, hash) || space.makeRoomFor(1)) {
-      blocks.extend(key, hash, this.clock.now(), blockMs, quietMs);
-    }
   }
 
   /** Gives the amounts that are kept: a store that is full of held permits can't add to a new key. */
@@ -164,7 +159,7 @@ export class MemoryStore implements RateLimitStore {
   private startBlock(claim: Claim, answer: Answer): Answer {
     if (answer.status !== 'refused') return answer;
     const due = this.space.of(claim.scope).blockDue(claim);
-    if (due) this.extendBlock(claim, due.blockMs, due.quietMs);
+    if (due) this.block(claim, due.blockMs, due.quietMs);
     return due?.blockMs ? { ...answer, blockedMs: due.blockMs, startedBlock: true } : answer;
   }
 }

@@ -17,7 +17,11 @@ export function backOff(attempt: number): number {
 }
 
 /** A client of our own, on which no command waits or is sent again behind our back. */
-export function createClient(source: Source, timeoutMs: number): Redis | Cluster {
+export function createClient(
+  source: Source,
+  timeoutMs: number,
+  retryDelay: (attempt: number) => number,
+): Redis | Cluster {
   const common = { lazyConnect: false, enableAutoPipelining: false };
   const node = {
     autoResendUnfulfilledCommands: false,
@@ -43,7 +47,7 @@ export function createClient(source: Source, timeoutMs: number): Redis | Cluster
       // A call on a migrating slot has to give up well within its deadline, or it starts an outage.
       retryDelayOnTryAgain: timeoutMs / 20,
       maxRedirections: 6,
-      clusterRetryStrategy: backOff,
+      clusterRetryStrategy: retryDelay,
       redisOptions: { ...source.options.redisOptions, ...node },
     });
     const follow = credentialsOf(() => source.options.redisOptions ?? {});
@@ -54,10 +58,10 @@ export function createClient(source: Source, timeoutMs: number): Redis | Cluster
     ...node,
     ...serverNameOf(source),
     enableOfflineQueue: false,
-    retryStrategy: backOff,
+    retryStrategy: retryDelay,
     role: 'master',
     sentinelCommandTimeout: node.connectTimeout,
-    sentinelRetryStrategy: backOff,
+    sentinelRetryStrategy: retryDelay,
     failoverDetector: true,
     // A demoted master stays connected. Connecting anew finds its successor.
     reconnectOnError: (error: Error) => error.message.includes('READONLY'),

@@ -1,22 +1,23 @@
 import { hash } from 'node:crypto';
-import type { Cluster, Redis } from 'ioredis';
+import type { Cluster, Redis, RedisOptions } from 'ioredis';
 import { createClient, isCluster, type Source } from './clients.js';
 import { causeOf, LOST } from './errors.js';
 import { SCRIPT } from './lua/index.js';
-import { COLD_SCRIPT, WARM_SCRIPT } from './lua/marker.js';
-
-const WARM_SHA = hash('sha1', WARM_SCRIPT);
+import { markerScript } from './lua/marker.js';
 
 type Client = (Redis | Cluster) & {
   sluice(keyCount: number, keys: string[], input: string, serial: string): Promise<number[]>;
 };
 
 export interface ConnectionListener {
+  retryDelay(attempt: number): number;
   onOpen(): void;
   /** The connection is gone, or an attempt at it has failed. */
   onClose(): void;
   /** One node of a Cluster is gone. */
   onNodeClose(): void;
+  /** A Cluster has said anew where its slots are. */
+  onSlotsMoved(): void;
 }
 
 /** The commands that we send through ioredis. It reconnects by itself. */
@@ -26,7 +27,9 @@ export class Connection {
   private readonly client: Client;
 
   constructor(source: Source, timeoutMs: number, listener: ConnectionListener) {
-    const client = (this.client = createClient(source, timeoutMs) as Client);
+    const client = (this.client = createClient(source, timeoutMs, (n) =>
+      listener.retryDelay(n),
+    ) as Client);
     client.defineCommand('sluice', { lua: SCRIPT });
     client.on('error', (error: Error) => {
       this.lastError = causeOf(error);
@@ -37,6 +40,7 @@ export class Connection {
       listener.onOpen();
     });
     client.on('close', () => listener.onClose());
+    client.on('refresh', () => listener.onSlotsMoved());
     client.on('-node', () => listener.onNodeClose());
   }
 
@@ -59,13 +63,22 @@ export class Connection {
 
   /** Reads and renews a marker. One that begins with `cold` was made on a new server. */
   async mark(key: string): Promise<string> {
+    const { client } = this;
+    const { db = 0, keyPrefix } = client.options as RedisOptions;
+    const warm = markerScript('warm', hash('sha1', `${db} ${keyPrefix ?? ''}${key}`));
     try {
-      return (await this.client.evalsha(WARM_SHA, 1, key)) as string;
+      return (await client.evalsha(hash('sha1', warm), 1, key)) as string;
     } catch (error) {
       if (!(error as Error).message.includes('NOSCRIPT')) throw error;
-      await this.client.eval(COLD_SCRIPT, 1, key);
-      return (await this.client.eval(WARM_SCRIPT, 1, key)) as string;
+      await client.eval(markerScript('cold'), 1, key);
+      return (await client.eval(warm, 1, key)) as string;
     }
+  }
+
+  /** Asks a Cluster where its slots are now. */
+  async refreshMasters(): Promise<void> {
+    const { client } = this;
+    if (isCluster(client)) await new Promise((resolve) => client.refreshSlotsCache(resolve));
   }
 
   /** Whether the server refuses a script with these keys, for their slots. */
@@ -94,10 +107,12 @@ export class Connection {
     else if (this.isOpen && isCluster(client)) client.refreshSlotsCache();
   }
 
-  /** Lets the process exit while it is open. */
-  unref(): void {
+  /** Whether the process stays alive for it. */
+  keepAlive(isKept: boolean): void {
     const { client } = this;
-    for (const node of isCluster(client) ? client.nodes() : [client]) node.stream?.unref();
+    for (const node of isCluster(client) ? client.nodes() : [client]) {
+      node.stream?.[isKept ? 'ref' : 'unref']();
+    }
   }
 
   close(): void {

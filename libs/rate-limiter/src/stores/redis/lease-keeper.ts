@@ -19,7 +19,10 @@ export class LeaseKeeper {
   constructor(
     private readonly clock: Clock,
     private readonly ttlMs: number,
-    private readonly send: (name: 'renew' | 'release', lease: Lease) => Promise<unknown>,
+    private readonly send: (
+      name: 'renew' | 'reinstate' | 'release',
+      lease: Lease,
+    ) => Promise<unknown>,
   ) {}
 
   get size(): number {
@@ -54,8 +57,8 @@ export class LeaseKeeper {
   }
 
   /** Repeats the releases that failed and renews the rest, in slices. Both are safe to repeat. */
-  async catchUp(): Promise<void> {
-    const renew = (lease: Lease) => this.held.has(lease) && this.send('renew', lease);
+  async catchUp(how: 'renew' | 'reinstate' = 'renew'): Promise<void> {
+    const renew = (lease: Lease) => this.held.has(lease) && this.send(how, lease);
     await Promise.all([this.repeatReleases(), inSlices([...this.held], renew)]);
   }
 

@@ -11,6 +11,7 @@ export type OperationName =
   | 'stand'
   | 'release'
   | 'renew'
+  | 'reinstate'
   | 'block'
   | 'reset';
 
@@ -36,6 +37,7 @@ export interface Reply {
 export type RedisAnswer = Answer<Receipt> & { blockedMs?: number; tookTurn?: boolean };
 
 const HEAD = 3;
+const PER_LIMIT = 4;
 const FITS = 0;
 const STARTED_BLOCK = -2;
 const TOO_MANY_SHAPES = -3;
@@ -123,7 +125,7 @@ export function haveSameTerms(a: Claim, b: Claim): boolean {
 /** Moves past a claim's answer, and gives where it starts. */
 function skip(reply: Reply, { claim }: Operand): number {
   const start = reply.at;
-  reply.at += HEAD + 3 * claim!.limits.length;
+  reply.at += HEAD + PER_LIMIT * claim!.limits.length;
   return start;
 }
 
@@ -137,10 +139,16 @@ function answerAt(
   const status = numbers[start]!;
   if (status > FITS) return chargeAt(numbers, start, operand, later);
   const readings = operand.claim!.limits.map((_, index): Reading => {
-    const at = start + HEAD + 3 * index;
+    const at = start + HEAD + PER_LIMIT * index;
     const wait = numbers[at + 2]!;
     const waitMs = wait === -1 ? Infinity : wait < 0 ? -wait - 1 : wait;
-    return { used: numbers[at]!, resetMs: numbers[at + 1]!, waitMs, isPending: wait < -1 };
+    return {
+      used: numbers[at]!,
+      resetMs: numbers[at + 1]!,
+      waitMs,
+      isPending: wait < -1,
+      emptyInMs: numbers[at + 3]!,
+    };
   });
   if (status === FITS) return { status: 'fits', readings };
   return {
@@ -164,9 +172,15 @@ function chargeAt(
   const readings = new Array<Reading>(length);
   const lapses = new Array<number>(length);
   for (let index = 0; index < length; index++) {
-    const at = start + HEAD + 3 * index;
+    const at = start + HEAD + PER_LIMIT * index;
     const used = numbers[at]! - later * (claim!.amounts[index] ?? 0);
-    readings[index] = { used, resetMs: numbers[at + 1]!, waitMs: 0, isPending: false };
+    readings[index] = {
+      used,
+      resetMs: numbers[at + 1]!,
+      waitMs: 0,
+      isPending: false,
+      emptyInMs: numbers[at + 3]!,
+    };
     lapses[index] = numbers[at + 2]!;
   }
   const receipt = { key, holder, chargedAt: numbers[0]!, generation: numbers[start + 2]!, lapses };

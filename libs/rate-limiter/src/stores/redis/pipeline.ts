@@ -64,6 +64,11 @@ export class Pipeline {
     return [...this.flights].some(({ isAbandoned }) => isAbandoned);
   }
 
+  /** Whether any call waits for an answer. */
+  get isBusy(): boolean {
+    return this.first !== undefined || [...this.flights].some(({ isAbandoned }) => !isAbandoned);
+  }
+
   add(batch: Batch): void {
     const flight = new Flight(batch);
     if (this.last) this.last.next = flight;
@@ -182,8 +187,7 @@ export class Pipeline {
   }
 
   private endDrains(): void {
-    if (this.first || ![...this.flights].every(({ isAbandoned }) => isAbandoned)) return;
-    for (const resolve of this.drains.splice(0)) resolve();
+    if (!this.isBusy) for (const resolve of this.drains.splice(0)) resolve();
   }
 
   private takeLane(slot: number): Lane {

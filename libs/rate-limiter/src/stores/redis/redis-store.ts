@@ -10,8 +10,8 @@ import {
   type Claim,
   type DataLoss,
   type Owner,
-  type PastUse,
   type RateLimitStore,
+  type Remembered,
   type Stay,
 } from '../../engine/store.js';
 import { acquireAcrossSlots } from './across-slots.js';
@@ -40,8 +40,9 @@ export class RedisStore implements RateLimitStore {
   private readonly batcher: Batcher;
   private readonly leases: LeaseKeeper;
   private readonly losses = new Channel<DataLoss>();
-  /** Whether Redis may have lost leases, or missed their release. */
+  /** Whether Redis may have missed renewals or releases, and how often it has lost all leases. */
   private areLeasesBehind = false;
+  private restarts = 0;
   private apps = 0;
   private isClosed = false;
 
@@ -123,8 +124,8 @@ export class RedisStore implements RateLimitStore {
     await this.batcher.add('stand', [{ key: this.nameOf(claim), detail }]);
   }
 
-  async block(owner: Owner, durationMs: number): Promise<void> {
-    await this.batcher.add('block', [{ key: this.nameOf(owner), detail: durationMs }]);
+  async block(owner: Owner, durationMs: number, quietMs = 0): Promise<void> {
+    await this.batcher.add('block', [{ key: this.nameOf(owner), detail: [durationMs, quietMs] }]);
   }
 
   async reset(owner: Owner): Promise<void> {
@@ -135,7 +136,7 @@ export class RedisStore implements RateLimitStore {
     return this.losses.listen(listener);
   }
 
-  async restore(owner: Owner, blockedMs: number, uses: readonly PastUse[]): Promise<void> {
+  async restore(owner: Owner, { blockedMs, quietMs, uses }: Remembered): Promise<void> {
     const key = this.nameOf(owner);
     const totals = new Map<string, number>();
     const operands = uses.map(({ claim, lapsesInMs }): Operand => {
@@ -144,7 +145,7 @@ export class RedisStore implements RateLimitStore {
       totals.set(id, (totals.get(id) ?? 0) + claim.amounts[at]!);
       return { key, claim, detail: [lapsesInMs, totals.get(id)] };
     });
-    if (blockedMs > 0) operands.push({ key, detail: blockedMs });
+    if (blockedMs + quietMs > 0) operands.push({ key, detail: [blockedMs, quietMs] });
     try {
       await Promise.all(operands.map((operand) => this.batcher.add('restore', [operand])));
     } catch (error) {
@@ -155,10 +156,13 @@ export class RedisStore implements RateLimitStore {
 
   /** Writes on every master. `PING` would pass on a full or read-only server. */
   async probe(): Promise<void> {
+    if (this.isClosed) throw new StoreFault(CLOSED);
     await this.session().probe();
     if (!this.areLeasesBehind) return;
     this.areLeasesBehind = false;
-    await this.leases.catchUp();
+    const { restarts } = this;
+    await this.leases.catchUp(restarts > 0 ? 'reinstate' : 'renew');
+    this.restarts = Math.max(0, this.restarts - restarts);
   }
 
   /** Connects, and throws if the first attempt fails. It goes on trying either way. */
@@ -170,7 +174,7 @@ export class RedisStore implements RateLimitStore {
     await this.probe();
   }
 
-  /** When the last app closes, it disconnects: once the work that still holds a lease has ended. */
+  /** When the last app closes, it disconnects. Work that is still running can end its leases and settle. */
   async close(): Promise<void> {
     this.apps = Math.max(0, this.apps - 1);
     if (this.apps > 0) return;
@@ -181,8 +185,7 @@ export class RedisStore implements RateLimitStore {
     await this.drain();
     if (this.apps > 0) return;
     this.isClosed = true;
-    if (this.leases.size > 0) this.#session?.linger();
-    else this.disconnect();
+    this.windDown();
   }
 
   private operand(claim: Claim, hasHolder: boolean): Operand {
@@ -213,17 +216,21 @@ export class RedisStore implements RateLimitStore {
   }
 
   private async end(lease: Lease | undefined): Promise<void> {
-    try {
-      await this.leases.release(lease);
-    } finally {
-      if (this.isClosed && this.leases.size === 0) await this.drain();
-      if (this.isClosed && this.leases.size === 0) this.disconnect();
-    }
+    await this.leases.release(lease);
+    if (this.isClosed) await this.drain().then(() => this.windDown());
   }
 
   private send(batch: Batch): void {
-    if (this.isClosed && !this.#session) batch.reject(new StoreFault(CLOSED));
-    else this.session().send(batch);
+    const session = this.session();
+    session.send(batch);
+    if (this.isClosed) void session.drain().then(() => this.windDown());
+  }
+
+  /** A closed store keeps its connection only for leases, and then keeps no process alive. */
+  private windDown(): void {
+    if (!this.isClosed || this.#session?.isBusy) return;
+    if (this.leases.size > 0) this.#session?.linger();
+    else this.disconnect();
   }
 
   private async drain(): Promise<void> {
@@ -232,8 +239,7 @@ export class RedisStore implements RateLimitStore {
   }
 
   private session(): Session {
-    if (this.#session) return this.#session;
-    if (this.isClosed) throw new StoreFault(CLOSED);
+    if (this.#session && !this.#session.isClosed) return this.#session;
     const listener = {
       onChange: (change: Change, at: number) => this.report(change, at),
       onSlots: (areEnforced: boolean) => void (this.batcher.keepsToSlots = areEnforced),
@@ -244,6 +250,7 @@ export class RedisStore implements RateLimitStore {
   private report(change: Change, at: number): void {
     if (change.kind === 'flushed') return this.losses.emit({ kind: 'flushed', at });
     this.areLeasesBehind = true;
+    this.restarts++;
     this.batcher.flush();
     const covers = (owner: Owner) => change.has(this.slots.of(this.nameOf(owner)));
     this.losses.emit({ kind: 'restarted', covers });

@@ -18,7 +18,7 @@ export interface SessionListener {
 
 /**
  * Our link to Redis, from `open` to `close`. Batches go only to a server that has been checked
- * since the last sign of trouble. They wait for that check, and for a new connection, until their
+ * since the connection was last in doubt. They wait for that check, and for a new connection, until their
  * deadline.
  */
 export class Session implements ConnectionListener, PipelineHost {
@@ -62,7 +62,16 @@ export class Session implements ConnectionListener, PipelineHost {
     });
   }
 
+  get isClosed(): boolean {
+    return this.state === 'closed';
+  }
+
+  get isBusy(): boolean {
+    return this.pipeline.isBusy;
+  }
+
   send(batch: Batch): void {
+    if (this.state === 'lingering') this.connection.keepAlive(true);
     if (this.fault) batch.reject(this.fault);
     else this.pipeline.add(batch);
   }
@@ -78,7 +87,7 @@ export class Session implements ConnectionListener, PipelineHost {
         if (error) reject(error);
         else resolve();
       });
-      if (this.cleared === this.doubts) this.doubt('connection');
+      if (this.cleared === this.doubts) this.doubt('nothing');
       else if (this.fault) void this.check();
     });
   }
@@ -91,7 +100,7 @@ export class Session implements ConnectionListener, PipelineHost {
   linger(): void {
     if (this.fault) return this.close();
     this.state = 'lingering';
-    this.connection.unref();
+    this.connection.keepAlive(false);
   }
 
   close(): void {
@@ -108,6 +117,11 @@ export class Session implements ConnectionListener, PipelineHost {
     return batch.input(clock === systemClock ? -1 : clock.now(), leaseTtlMs);
   }
 
+  retryDelay(attempt: number): number {
+    // A server may take each connection and then refuse us, as a read-only one does.
+    return backOff(attempt + this.failures);
+  }
+
   onOpen(): void {
     this.connecting.stop(this.reconnect);
     this.reconnect = undefined;
@@ -122,15 +136,20 @@ export class Session implements ConnectionListener, PipelineHost {
     this.reconnect ??= this.connecting.start(() => this.fail(this.silence()));
   }
 
+  onSlotsMoved(): void {
+    if (this.markers.areMisplaced) this.doubt('nothing');
+  }
+
   onNodeClose(): void {
     this.cuts++;
     this.doubt('connection');
   }
 
-  doubt(what: 'connection' | 'data'): void {
+  /** Only a connection that may lead to another server holds batches back. */
+  doubt(what: 'connection' | 'data' | 'nothing'): void {
     if (what === 'data') this.noticedAt ??= this.settings.clock.now();
     this.doubts++;
-    this.pipeline.pause();
+    if (what === 'connection') this.pipeline.pause();
     if (this.failures === 0) void this.check();
   }
 
@@ -164,7 +183,7 @@ export class Session implements ConnectionListener, PipelineHost {
     const { doubts } = this;
     const error = await this.checkServer().catch((failure: Error) => failure);
     this.isChecking = false;
-    if ((this.state as string) === 'closed') return;
+    if (this.isClosed) return;
     if (error) {
       if (isAnswer(error) || this.fault) this.fail(explain(error));
       return this.checkLater();

@@ -17,7 +17,7 @@ ${restoring}
     for at = first, last, 4 do
       local index, terms, amounts, holder = claimAt(at)
       finish(index, terms, amounts, holder, start, admitted and fits[at] or 0)
-      start = start + 3 + #terms * 3
+      start = start + 3 + #terms * 4
     end
   end
 
@@ -33,7 +33,7 @@ ${restoring}
     read(index, terms, -1, 1)
     finish(index, terms, -1, nil, start, 0)
     reply[start + 1], reply[start + 3] = tookTurn, record.reset and record.reset[2] or 0
-    for n = 1, #terms do reply[start + 3 + n * 3] = lapses[n] or 0 end
+    for n = 1, #terms do reply[start + 2 + n * 4] = lapses[n] or 0 end
   end
 
   -- The detail is the charge's time and reset mark, a holder if what is added is pending, and the
@@ -87,7 +87,7 @@ ${restoring}
     end
   end
 
-  function operations.renew(at)
+  function operations.renew(at, _, wasLost)
     local ledger = getLedger()
     for _, holding in ipairs(input[at + 3]) do
       local suffix, holder, amount, lapsesAt = unpack(holding)
@@ -96,11 +96,14 @@ ${restoring}
       -- Permits that Redis has lost are put back. A charge that has become final stays so.
       if lapsesAt == 0 then
         ledger.put(key, holder, amount, now + leaseTtl)
-      elseif lapsesAt > now and ledger.remove(key, holder, amount) then
+      elseif lapsesAt > now and (wasLost or ledger.remove(key, holder, amount)) then
         ledger.put(key, holder, amount, min(lapsesAt, now + leaseTtl))
       end
     end
   end
+
+  -- After a restart, pending charges are put back too.
+  function operations.reinstate(at) operations.renew(at, 1, true) end
 
   -- The detail is a place, and then how long it lasts and its grace, unless it is given up.
   function operations.stand(at)
@@ -109,10 +112,15 @@ ${restoring}
     record[id], changed[index] = lasts and { now + lasts, max(0, now - waited), grace, size }, true
   end
 
+  -- The detail is the block's duration and its quiet time.
   function operations.block(at)
-    local index, _, _, duration = claimAt(at)
+    local index, _, _, detail = claimAt(at)
     local record = records[index] or load(index)
-    record.block = { max(now + duration, record.block and record.block[EXPIRES_AT] or 0) }
+    local function extend(id, duration)
+      record[id] = { max(now + duration, record[id] and record[id][EXPIRES_AT] or 0) }
+    end
+    if detail[1] > 0 then extend('block', detail[1]) end
+    if detail[2] > detail[1] then extend('quiet', detail[2]) end
     changed[index] = true
   end
 
