@@ -137,8 +137,10 @@ describeWithRedis.each(CLIENTS)('with %s', (_, Client, ClusterClient) => {
     const keys = (await from.cli('cluster', 'getkeysinslot', slot, 100)).split('\n');
     await from.cli('migrate', '127.0.0.1', to.port, '', 0, 5000, 'keys', ...keys);
     for (const server of [to, from]) await server.cli('cluster', 'setslot', slot, 'node', toId);
-    await until(async () => !(await limiter.peek(key)).degraded);
-    expect((await limiter.peek(key)).quotas.map((quota) => quota.remaining)).toEqual([0, 7]);
+    await until(async () => {
+      const { degraded, quotas } = await limiter.peek(key);
+      return !degraded && quotas.map((quota) => quota.remaining).join() === '0,7';
+    });
     expect(app.events).toEqual([]);
     expect(app.logs.join()).not.toContain(key);
   });

@@ -5,7 +5,7 @@ import { algorithms, limits } from './groups/algorithms.js';
 import { http } from './groups/http.js';
 import { guard, memory } from './groups/memory.js';
 import { heap, stall } from './groups/million-keys.js';
-import { cluster, redis } from './groups/redis.js';
+import { cluster, functions, redis } from './groups/redis.js';
 import { cellsOf, hardware, progress, table, type Row } from './harness/report.js';
 
 const groups = new Map(
@@ -17,6 +17,7 @@ const groups = new Map(
     heap,
     stall,
     redis,
+    functions,
     cluster,
     http,
     adaptive,

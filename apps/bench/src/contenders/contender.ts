@@ -12,6 +12,12 @@ export interface Setup {
   algorithm?: Algorithm;
   /** Ours only: time moves 1 ms with each of so many calls, and then stands still. */
   ticks?: number;
+  /** Ours only: keys are user ids, which Redis gets as digests. */
+  byUser?: boolean;
+  /** Ours only: the limits come from a function. */
+  byFunction?: boolean;
+  /** For a route: the address that a trusted proxy names. */
+  forwardedFor?: string;
   /** One server, or the nodes of a Cluster. Default: in memory. */
   redisPorts?: number[];
 }

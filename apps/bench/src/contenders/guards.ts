@@ -24,7 +24,11 @@ export async function trivialApp(guard: Guard, setup: Setup): Promise<AppParts> 
   const controllers = [TrivialController];
   if (guard === 'none') return { controllers };
   if (guard === 'nestjs-sluice') {
-    const options = { globalPolicy: limitsOf(setup), store: await storeOf(setup) };
+    const options = {
+      globalPolicy: limitsOf(setup),
+      store: await storeOf(setup),
+      trustedProxies: setup.forwardedFor && 'loopback',
+    };
     return { controllers, imports: [RateLimiterModule.forRoot(options)] };
   }
   const throttlers = windowsOf(setup).map((ttl) => ({ ttl, limit: setup.limit }));

@@ -1,10 +1,13 @@
 import {
+  byIp,
+  byUser,
   concurrency,
   leakyBucket,
   MemoryStore,
   RateLimiterModule,
   RateLimiterService,
   type Lease,
+  type LimitDefinition,
   type Limits,
   type RateLimitStore,
 } from 'nestjs-sluice';
@@ -32,7 +35,13 @@ export async function sluiceOn(
   store: RateLimitStore,
   setup: Setup,
 ): Promise<Contender<string, Lease>> {
-  const module = RateLimiterModule.forRoot({ store, policies: { api: limitsOf(setup) } });
+  const limits = limitsOf(setup) as LimitDefinition[];
+  const api = {
+    key: setup.byUser ? byUser() : byIp(),
+    // New definitions on each call, as a function that looks a plan up makes.
+    limits: setup.byFunction ? () => limits.map((limit) => ({ ...limit })) : limits,
+  };
+  const module = RateLimiterModule.forRoot({ store, policies: { api } });
   const limiter = (await createContext({ imports: [module] }))
     .get(RateLimiterService)
     .policy('api');

@@ -1,4 +1,4 @@
-import type { Algorithm } from '../contenders/contender.js';
+import { HOUR, type Algorithm } from '../contenders/contender.js';
 import { figure, type Group, type Row } from '../harness/report.js';
 import { median, pairedRatio } from '../harness/statistics.js';
 import { timeDecisions } from '../harness/time-decisions.js';
@@ -25,6 +25,11 @@ export const algorithms: Group = async function* ({ quick }) {
     const target = algorithm === 'slidingLog' ? undefined : { atMost: 1.5 };
     yield { ...costRow(measure, others[at]!, 'fixedWindow', fixed!), target };
   }
+  const [three, one] = await timeDecisions(
+    [{ ...workloads[0]!, windows: [HOUR, 2 * HOUR, 24 * HOUR] }, workloads[0]!],
+    quick,
+  );
+  yield { ...costRow('Three limits, 100,000 keys', three!, 'one', one!), target: { atMost: 1.5 } };
 };
 
 const LARGE_LIMITS: [Algorithm, number][] = [

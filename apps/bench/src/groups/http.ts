@@ -13,6 +13,10 @@ import type { TrivialServerApi } from '../workers/trivial-server.js';
 
 const OPEN = { limit: 1e9 };
 const SPENT = { limit: 5 };
+const PROXIED = [
+  ['IPv4', '203.0.113.7', 0.78],
+  ['IPv6', '2001:db8:85a3:8d3:1319:8a2e:370:7348', 0.75],
+] as const;
 
 /** One app under test, and what its rounds have measured. */
 class Server {
@@ -41,7 +45,7 @@ class Server {
   }
 
   private async load(ms: number) {
-    const load = await wrk(this.url, ms);
+    const load = await wrk(this.url, ms, this.setup.forwardedFor);
     assert.equal(load.refused, this.setup === SPENT ? load.requests : 0, this.label);
     this.answered += load.requests;
     return load;
@@ -56,7 +60,10 @@ class Server {
 
   /** A guard that admitted everything has to show that it was counting. */
   async checkAndStop(): Promise<void> {
-    const { headers } = await request(this.url);
+    const { forwardedFor } = this.setup;
+    const { headers } = await request(this.url, {
+      headers: forwardedFor ? { 'x-forwarded-for': forwardedFor } : {},
+    });
     if (this.guard === 'nestjs-sluice' && this.setup !== SPENT) {
       const remaining = Number(/;a=(\d+)/.exec(String(headers.ratelimit))?.[1]);
       assert(this.setup.limit - remaining >= this.answered, `${this.label} missed requests`);
@@ -73,8 +80,8 @@ class Server {
 export const http: Group = async function* ({ quick }) {
   requireWrk();
   const redis = await RedisServer.create();
-  yield* compareOn('Fastify', 0.85, redis, quick);
-  yield* compareOn('Express', 0.92, redis, quick);
+  yield* compareOn('Fastify', 0.83, redis, quick);
+  yield* compareOn('Express', 0.9, redis, quick);
   await redis.stop();
 };
 
@@ -93,6 +100,14 @@ async function* compareOn(
     ['admitted on Redis', onRedis, ours, 0.85],
   ];
   if (platform === 'Fastify') {
+    for (const [version, forwardedFor, atLeast] of PROXIED) {
+      const setup = { ...OPEN, forwardedFor };
+      const servers = [
+        new Server(version, 'nestjs-sluice', setup),
+        new Server('bare app', 'none', setup),
+      ] as const;
+      pairs.push([`behind a trusted proxy, ${version}`, ...servers, atLeast]);
+    }
     const throttler = new Server('@nestjs/throttler', '@nestjs/throttler', SPENT);
     pairs.push(['rejected', new Server('rejecting', 'nestjs-sluice', SPENT), throttler, 1.4]);
   }

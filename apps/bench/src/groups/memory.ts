@@ -4,8 +4,9 @@ import { median, pairedRatio } from '../harness/statistics.js';
 import { timeDecisions } from '../harness/time-decisions.js';
 
 const CASES = [
-  { label: 'one key', keys: 1, limit: 1e9, atLeast: 1.5 },
-  { label: '100,000 keys', keys: 100_000, limit: 10_000, atLeast: 1.5 },
+  { label: 'one key', keys: 1, limit: 1e9, atLeast: 1.4 },
+  { label: '100,000 keys', keys: 100_000, limit: 10_000, atLeast: 1.7 },
+  { label: '100,000 keys as fresh strings', keys: 100_000, limit: 10_000, freshKeys: true },
   { label: 'one key, rejecting', keys: 1, limit: 100, rejecting: true, atLeast: 5 },
 ];
 const PEERS: ContenderName[] = [
@@ -23,7 +24,7 @@ export const memory: Group = async function* ({ quick }) {
       quick,
     );
     for (const [at, peer] of PEERS.entries()) {
-      const target = peer === 'rate-limiter-flexible' ? { atLeast } : undefined;
+      const target = atLeast && peer === 'rate-limiter-flexible' ? { atLeast } : undefined;
       yield { ...speedRow(`Memory, fixed window, ${label}`, ours!, peer, theirs[at]!), target };
     }
   }

@@ -6,8 +6,9 @@ import { median, pairedRatio } from '../harness/statistics.js';
 import { timeDecisions } from '../harness/time-decisions.js';
 import type { Workload } from '../workers/decisions.js';
 
-interface Case extends Pick<Workload, 'keys' | 'inFlight' | 'windows'> {
+interface Case extends Omit<Workload, 'name' | 'limit'> {
   label: string;
+  limit?: number;
   peers: ContenderName[];
   atLeast?: number;
 }
@@ -28,25 +29,69 @@ const THREE_LIMITS: Case = {
   windows: [HOUR, 2 * HOUR, 24 * HOUR],
   peers: ['@nestjs/throttler'],
 };
+const FLOOD = {
+  label: 'a flood on 1,000 spent keys, by CPU',
+  keys: 1000,
+  inFlight: 64,
+  limit: 5,
+  rejecting: true,
+  byCpu: true,
+};
+
+const rate = (samples: number[]) => `${figure(1e6 / median(samples))}k/s`;
 
 export const redis: Group = async function* ({ quick }) {
   yield* compareOn('Redis', [await RedisServer.create()], quick, [
-    { ...MANY_KEYS, peers: PEERS, atLeast: 2 },
-    { ...ONE_KEY, peers: PEERS, atLeast: 5 },
     { label: '1 in flight', keys: 1000, peers: PEERS, atLeast: 0.85 },
-    { ...THREE_LIMITS, atLeast: 3 },
+    { ...MANY_KEYS, peers: PEERS, atLeast: 2.1 },
+    ...(['slidingWindow', 'tokenBucket'] as const).map((algorithm) => ({
+      ...MANY_KEYS,
+      label: `${MANY_KEYS.label}, our ${algorithm}`,
+      algorithm,
+      peers: PEERS,
+      atLeast: 1.5,
+    })),
+    { ...MANY_KEYS, label: '64 in flight, 10,000 user ids', byUser: true, peers: PEERS },
+    { ...ONE_KEY, peers: PEERS, atLeast: 5 },
+    { ...ONE_KEY, label: '64 in flight, one user id', byUser: true, peers: PEERS },
+    { ...THREE_LIMITS, atLeast: 5 },
+    { ...FLOOD, peers: PEERS, atLeast: 8 },
   ]);
+};
+
+/** Limits from a function against the same ones given once. */
+export const functions: Group = async function* ({ quick }) {
+  const server = await RedisServer.create();
+  for (const { label, ...load } of [ONE_KEY, MANY_KEYS]) {
+    const fixed: Workload = {
+      name: 'nestjs-sluice',
+      algorithm: 'fixedWindow',
+      limit: 1e9,
+      redisPorts: [server.port],
+      ...load,
+    };
+    const [ours, base] = await timeDecisions([{ ...fixed, byFunction: true }, fixed], quick);
+    yield {
+      measure: `Redis, a limits function, ${label}`,
+      ours: rate(ours!),
+      against: `static limits ${rate(base!)}`,
+      result: [pairedRatio(base!, ours!), '× the speed'],
+      target: { atLeast: 0.7 },
+    };
+    await server.cli('flushall');
+  }
+  await server.stop();
 };
 
 export const cluster: Group = async function* ({ quick }) {
   yield* compareOn('Three-node Cluster', await createCluster(), quick, [
-    { ...MANY_KEYS, peers: CLUSTER_PEERS },
+    { ...MANY_KEYS, peers: CLUSTER_PEERS, atLeast: 1 },
     { ...ONE_KEY, peers: CLUSTER_PEERS },
     THREE_LIMITS,
   ]);
 };
 
-/** Fixed windows, which is what every peer keeps in Redis. The ratio is to the fastest peer. */
+/** Every peer keeps fixed windows in Redis, and so do we unless a case says otherwise. The ratio is to the fastest peer. */
 async function* compareOn(
   place: string,
   servers: RedisServer[],
@@ -54,7 +99,6 @@ async function* compareOn(
   cases: Case[],
 ): AsyncIterable<Row> {
   const redisPorts = servers.map(({ port }) => port);
-  const rate = (samples: number[]) => `${figure(1e6 / median(samples))}k/s`;
   for (const { label, peers, atLeast, ...load } of cases) {
     const names: ContenderName[] = ['nestjs-sluice', ...peers];
     const [ours, ...theirs] = await timeDecisions(

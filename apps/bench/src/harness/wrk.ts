@@ -10,8 +10,9 @@ export function requireWrk(): void {
 }
 
 /** Keeps a URL busy over keep-alive connections. */
-export async function wrk(url: string, ms: number) {
+export async function wrk(url: string, ms: number, forwardedFor?: string) {
   const flags = ['-t1', `-c${CONNECTIONS}`, '-d60s', '--timeout', '60s', url];
+  if (forwardedFor) flags.unshift('-H', `X-Forwarded-For: ${forwardedFor}`);
   const child = own(spawn('wrk', flags, { stdio: ['ignore', 'pipe', 'inherit'] }));
   // Its own duration is whole seconds, but it reports when interrupted.
   setTimeout(() => child.kill('SIGINT'), ms);

@@ -4,6 +4,7 @@ import { admits, type Contender, type Setup } from '../contenders/contender.js';
 import { createContender, type ContenderName } from '../contenders/index.js';
 import { address } from '../harness/addresses.js';
 import { serve } from '../harness/child.js';
+import { connect } from '../contenders/redis-client.js';
 
 export interface Workload extends Setup {
   name: ContenderName;
@@ -12,6 +13,10 @@ export interface Workload extends Setup {
   inFlight?: number;
   /** Spends the limit first, so that every timed call must be rejected. Else none may be. */
   rejecting?: boolean;
+  /** Each call gets a new string, in scattered order, as keys come from requests. */
+  freshKeys?: boolean;
+  /** Counts the CPU time of this process and Redis, once calls have been coming for a while. */
+  byCpu?: boolean;
 }
 
 /** By count, as the JIT goes by count: a slow path needs as many calls as a fast one. */
@@ -21,11 +26,14 @@ let workload: Workload;
 let contender: Contender;
 let keys: string[];
 let turn = 0;
+let redis: Awaited<ReturnType<typeof connect>> | undefined;
 
 async function start(given: Workload): Promise<void> {
   workload = given;
   contender = await createContender(workload.name, workload);
-  keys = Array.from({ length: workload.keys }, (_, n) => address(n));
+  keys = Array.from({ length: workload.keys }, (_, n) =>
+    workload.byUser ? `user-${address(n).replaceAll('.', '')}` : address(n),
+  );
   if (workload.rejecting) for (const key of keys) await exhaust(key);
   // One at a time at first, as a Cluster client connects to each node when it first needs it.
   await time(100, 1);
@@ -42,6 +50,21 @@ async function exhaust(key: string): Promise<void> {
 
 /** Gives nanoseconds per decision. */
 async function round(ms: number): Promise<number> {
+  if (!workload.byCpu) return timeRound(ms);
+  await timeRound(3 * ms);
+  const [cpuBefore, turnBefore] = [await cpuMicroseconds(), turn];
+  await timeRound(4 * ms);
+  return (1000 * ((await cpuMicroseconds()) - cpuBefore)) / (turn - turnBefore);
+}
+
+async function cpuMicroseconds(): Promise<number> {
+  redis ??= await connect(workload.redisPorts!);
+  const seconds = [...(await redis.info('cpu')).matchAll(/used_cpu_(?:sys|user):([\d.]+)/g)];
+  const { user, system } = process.cpuUsage();
+  return seconds.reduce((sum, [, each]) => sum + 1e6 * Number(each), user + system);
+}
+
+async function timeRound(ms: number): Promise<number> {
   // Few enough that prepared requests die young, and enough to keep every lane busy.
   const batch = Math.max(256, 64 * (workload.inFlight ?? 1));
   let calls = 0;
@@ -53,7 +76,9 @@ async function round(ms: number): Promise<number> {
 async function time(calls: number, inFlight = workload.inFlight ?? 1): Promise<number> {
   const { name, rejecting } = workload;
   const inputs = Array.from({ length: calls }, () => {
-    const key = keys[turn++ % keys.length]!;
+    const key = workload.freshKeys
+      ? address((7919 * turn++) % keys.length)
+      : keys[turn++ % keys.length]!;
     return contender.prepare?.(key) ?? key;
   });
   const batch = { inputs, next: 0, admitted: 0 };

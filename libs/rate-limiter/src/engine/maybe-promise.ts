@@ -41,3 +41,12 @@ export function inSequence<T>(
   }
   return step.value;
 }
+
+/** Like a rejected promise, but far cheaper than that or than `throw`. It calls back at once. */
+export function rejectWith(error: unknown): PromiseLike<never> {
+  const rejected = {
+    then: (_: unknown, recover?: ((error: unknown) => unknown) | null) =>
+      recover ? recover(error) : rejected,
+  };
+  return rejected as PromiseLike<never>;
+}

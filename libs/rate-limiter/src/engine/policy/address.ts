@@ -1,9 +1,13 @@
 import { isIPv4, isIPv6 } from 'node:net';
 import ipaddr from 'ipaddr.js';
+import { keepingRecent } from '../recent.js';
 
 const MAX_LENGTH = 100;
 const MAPPED = '::ffff:';
 const WITH_PORT = /^(?:\[(.+)\](?::\d+)?|([\d.]+):\d+)$/;
+
+/** By prefix. Reading IPv6 takes longer than all the rest of a decision. */
+const readers: Record<number, (text: string) => string | undefined> = {};
 
 /**
  * The one spelling of a client's address: no port or zone, IPv4 unwrapped from IPv6, and other
@@ -14,7 +18,10 @@ export function normaliseAddress(text: unknown, ipv6Prefix = 128): string | unde
   // Nearly every request comes in one of these two forms.
   const plain = text.startsWith(MAPPED) ? text.slice(MAPPED.length) : text;
   if (isIPv4(plain)) return plain;
+  return (readers[ipv6Prefix] ??= keepingRecent((other) => readAddress(other, ipv6Prefix)))(text);
+}
 
+function readAddress(text: string, ipv6Prefix: number): string | undefined {
   const trimmed = text.trim();
   const match = WITH_PORT.exec(trimmed);
   let host = (match?.[1] ?? match?.[2] ?? trimmed).replace(/%.*/s, '');

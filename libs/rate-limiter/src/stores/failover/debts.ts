@@ -4,7 +4,7 @@ import type { Backlog } from './backlog.js';
 import { Debt, type Creditor } from './debt.js';
 import type { LocalCharge } from './local-counts.js';
 import { joins } from './uses.js';
-import { ownCopy } from '../memory/key-index.js';
+import { ownCopy } from '../../engine/recent.js';
 
 /** The receipt of a charge that this process made by itself. */
 export class LocalReceipt {

@@ -4,6 +4,7 @@ import type { Limit } from '../../limits/limit.js';
 import { PermitTrace } from './permit-trace.js';
 import { UsageTrace } from './usage-trace.js';
 import { claimOn } from './uses.js';
+import type { Rejections } from './rejections.js';
 
 /** Why a key should outlast others in a full memory. */
 export const Rank = { ordinary: 0, spent: 1, blocked: 2 } as const;
@@ -25,6 +26,7 @@ export class RememberedKey implements Owner, Listed<RememberedKey> {
   copy = 0;
   /** Whether this process has reset the key since, which leaves nothing to refund. */
   wasReset = false;
+  rejections: Rejections | undefined = undefined;
   private traces: Trace[] = [];
 
   constructor(

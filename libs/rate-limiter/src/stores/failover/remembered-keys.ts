@@ -1,7 +1,7 @@
 import { ArrivalList } from '../../engine/queue/arrival-list.js';
 import type { Claim, Owner, Reading } from '../../engine/store.js';
 import type { Amounts } from '../../limits/limit-set.js';
-import { ownCopy } from '../memory/key-index.js';
+import { ownCopy } from '../../engine/recent.js';
 import type { OwnPermits } from './own-permits.js';
 import { PermitTrace } from './permit-trace.js';
 import { Rank, RememberedKey } from './remembered-key.js';
@@ -113,6 +113,7 @@ export class RememberedKeys {
 
   private touch(known: RememberedKey, rank: Rank, now: number): void {
     known.copy = 0;
+    if (known.rejections) known.rejections.kept = undefined;
     known.seenAt = now;
     if (rank === known.rank && now < known.arrival + SAME_USE_MS) return;
     this.ranks[known.rank]!.remove(known);

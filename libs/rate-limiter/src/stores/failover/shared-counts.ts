@@ -17,6 +17,7 @@ import { OwnPermits } from './own-permits.js';
 import { probe } from './probe.js';
 import { RememberedKeys } from './remembered-keys.js';
 import { Restorer } from './restorer.js';
+import { Floods } from './floods.js';
 
 /** The keys and corrections of one step of a catch-up. Calls get their turn between two steps. */
 const SLICE = 400;
@@ -26,6 +27,7 @@ export class SharedCounts implements Recovery {
   readonly clock: Clock;
   readonly permits = new OwnPermits();
   readonly memory: RememberedKeys;
+  readonly floods: Floods;
   readonly breaker: Breaker;
   readonly backlog: Backlog;
   private readonly restorer: Restorer;
@@ -42,6 +44,7 @@ export class SharedCounts implements Recovery {
   ) {
     const clock = (this.clock = store.clock);
     this.memory = new RememberedKeys(maxKeys, this.permits);
+    this.floods = new Floods(this.memory);
     this.breaker = new Breaker(this, reporter);
     this.backlog = new Backlog(maxKeys, this.breaker, clock, reporter);
     this.restorer = new Restorer(store, clock, this.memory, this.backlog);
@@ -59,9 +62,10 @@ export class SharedCounts implements Recovery {
   }
 
   /** Remembers an answer. A charge's receipt is then a `Grant`. */
-  hear(claim: Claim, answer: Answer, askedAt: number, now: number): Answer {
+  hear(claim: Claim, answer: Answer, askedAt: number, now: number, isPeek = false): Answer {
     if (answer.status !== 'charged') {
-      this.memory.learn(claim, answer, undefined, askedAt, now);
+      const known = this.memory.learn(claim, answer, undefined, askedAt, now);
+      if (known && !isPeek) this.floods.hear(known, claim, answer, askedAt, now);
       return answer;
     }
     this.permits.count(claim, 1);

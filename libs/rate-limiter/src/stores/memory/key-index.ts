@@ -1,4 +1,5 @@
 import { randomInt } from 'node:crypto';
+import { ownCopy } from '../../engine/recent.js';
 
 const SEED = randomInt(2 ** 32) | 0;
 const MIN_SLOTS = 8;
@@ -12,11 +13,6 @@ export function hashOf(key: string): number {
   }
   hash = Math.imul(hash, 9);
   return Math.imul(hash ^ (hash >>> 11), 32_769);
-}
-
-/** V8 keeps a substring of 13 characters or more as a view that pins the whole of its source. */
-export function ownCopy(key: string): string {
-  return key.length < 13 ? key : [key[0], key.slice(1)].join('');
 }
 
 /**

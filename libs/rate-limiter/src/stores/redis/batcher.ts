@@ -12,7 +12,7 @@ export class Batcher {
 
   constructor(
     private readonly slots: Slots,
-    private readonly send: (batch: Batch) => void,
+    private readonly send: (batches: readonly Batch[]) => void,
   ) {}
 
   get keepsToSlots(): boolean {
@@ -29,8 +29,10 @@ export class Batcher {
     let batch = this.open.get(slot);
     if (!batch) this.open.set(slot, (batch = new Batch(slot)));
     const answers = batch.add(name, operands);
-    if (batch.isFull) this.close(batch);
-    else if (!this.isScheduled) {
+    if (batch.isFull) {
+      this.open.delete(slot);
+      this.send([batch]);
+    } else if (!this.isScheduled) {
       this.isScheduled = true;
       detached(() => setImmediate(() => this.flush()));
     }
@@ -40,11 +42,8 @@ export class Batcher {
   /** Sends what is open. */
   flush(): void {
     this.isScheduled = false;
-    for (const batch of this.open.values()) this.close(batch);
-  }
-
-  private close(batch: Batch): void {
-    this.open.delete(batch.slot);
-    if (batch.size > 0) this.send(batch);
+    const batches = [...this.open.values()].filter(({ size }) => size > 0);
+    this.open.clear();
+    if (batches.length > 0) this.send(batches);
   }
 }

@@ -2,12 +2,10 @@ import { hash } from 'node:crypto';
 import type { Cluster, Redis, RedisOptions } from 'ioredis';
 import { createClient, isCluster, type Source } from './clients.js';
 import { causeOf, LOST } from './errors.js';
-import { SCRIPT } from './lua/index.js';
 import { markerScript } from './lua/marker.js';
+import type { Script } from './scripts.js';
 
-type Client = (Redis | Cluster) & {
-  sluice(keyCount: number, keys: string[], input: string, serial: string): Promise<number[]>;
-};
+type Client = Redis | Cluster;
 
 export interface ConnectionListener {
   retryDelay(attempt: number): number;
@@ -25,18 +23,18 @@ export class Connection {
   /** Why it is closed. */
   lastError = 'not connected';
   private readonly client: Client;
+  /** The scripts that each server has been sent. */
+  private readonly loaded = new Map<string | undefined, Set<Script>>();
 
   constructor(source: Source, timeoutMs: number, listener: ConnectionListener) {
-    const client = (this.client = createClient(source, timeoutMs, (n) =>
-      listener.retryDelay(n),
-    ) as Client);
-    client.defineCommand('sluice', { lua: SCRIPT });
+    const client = (this.client = createClient(source, timeoutMs, (n) => listener.retryDelay(n)));
     client.on('error', (error: Error) => {
       this.lastError = causeOf(error);
       if (!this.isOpen) listener.onClose();
     });
     client.on('ready', () => {
       this.lastError = LOST;
+      this.loaded.clear();
       listener.onOpen();
     });
     client.on('close', () => listener.onClose());
@@ -57,8 +55,35 @@ export class Connection {
     return isCluster(this.client) ? Array.from(this.client.slots, (nodes) => nodes?.[0]) : [];
   }
 
-  run(keys: string[], input: string, serial: string): Promise<number[]> {
-    return this.client.sluice(keys.length, keys, input, serial);
+  /** `isMissing` if the server has said that it lacks the script. */
+  run(
+    script: Script,
+    slot: number,
+    keys: string[],
+    args: string[],
+    isMissing = false,
+  ): Promise<Buffer | number> {
+    const { client } = this;
+    const server = isCluster(client) ? client.slots[slot]?.[0] : undefined;
+    let scripts = this.loaded.get(server);
+    if (!scripts) this.loaded.set(server, (scripts = new Set()));
+    const isLoaded = !isMissing && scripts.has(script);
+    if (!isLoaded) scripts.add(script);
+    const all = [isLoaded ? script.sha : script.lua, String(keys.length), ...keys, ...args];
+    return client.callBuffer(isLoaded ? 'evalsha' : 'eval', all) as Promise<Buffer | number>;
+  }
+
+  /** Runs `send`, and writes what it sent to each node at once. */
+  together(send: () => void): void {
+    const { client } = this;
+    const nodes = isCluster(client) ? client.nodes('master') : [client];
+    const streams = nodes.map(({ stream }) => stream as Redis['stream'] | undefined);
+    for (const stream of streams) stream?.cork();
+    try {
+      send();
+    } finally {
+      for (const stream of streams) stream?.uncork();
+    }
   }
 
   /** Reads and renews a marker. One that begins with `cold` was made on a new server. */

@@ -36,6 +36,8 @@ export interface Reply {
 /** An answer as the script gives it. A correction is `charged`, with these two as well. */
 export type RedisAnswer = Answer<Receipt> & { blockedMs?: number; tookTurn?: boolean };
 
+/** A shaped script takes their number as one character of ASCII. */
+const MAX_REPEATS = 127;
 const HEAD = 3;
 const PER_LIMIT = 4;
 const FITS = 0;
@@ -46,35 +48,38 @@ const TOO_MANY_SHAPES = -3;
 export class Operation {
   private readonly resolvers: ((answers: RedisAnswer[] | Promise<never>) => void)[] = [];
 
-  /** `encoded` is the operands as the script reads them. */
+  readonly isLoneClaim: boolean;
+
+  /** `keyIndex` is that of its first key in the batch. */
   constructor(
-    private readonly name: OperationName,
-    private readonly operands: readonly Operand[],
-    private readonly encoded: string,
-  ) {}
+    readonly name: OperationName,
+    readonly operands: readonly Operand[],
+    readonly keyIndex: number,
+  ) {
+    this.isLoneClaim = name === 'acquire' && operands.length === 1;
+  }
+
+  get repeats(): number {
+    return this.resolvers.length;
+  }
 
   /** Whether a claim can be decided together with this one, as if it came right after. */
   takes(other: Claim): boolean {
     const { claim } = this.operands[0]!;
     return (
       this.isLoneClaim &&
+      this.resolvers.length < MAX_REPEATS &&
       haveSameTerms(claim!, other) &&
       claim!.amounts === other.amounts &&
       other.blockMs === 0 &&
       other.pending !== 'own' &&
-      other.limits.every(({ algorithm }) => algorithms[algorithm].mergeable)
+      (this.resolvers.length > 1 ||
+        other.limits.every(({ algorithm }) => algorithms[algorithm].mergeable))
     );
   }
 
   join(): Promise<RedisAnswer[]> {
     return new Promise((resolve) => this.resolvers.push(resolve));
-  }
-
-  /** A lone claim, the usual case, goes as 0 and the number of times that it is made. */
-  encode(): string {
-    return this.isLoneClaim
-      ? `,0,${this.resolvers.length}${this.encoded}`
-      : `,"${this.name}",${this.operands.length}${this.encoded}`;
   }
 
   resolve(reply: Reply): void {
@@ -102,10 +107,6 @@ export class Operation {
     for (const resolve of this.resolvers.splice(0)) {
       resolve(Promise.reject(new StoreFault(cause, { late: this.join() })));
     }
-  }
-
-  private get isLoneClaim(): boolean {
-    return this.name === 'acquire' && this.operands.length === 1;
   }
 }
 

@@ -1,11 +1,12 @@
 import { randomBytes } from 'node:crypto';
 import { StoreFault } from '../../engine/store.js';
-import type { Batch } from './batch.js';
+import type { Batch, Command } from './batch.js';
 import type { Connection } from './connection.js';
 import { explain, isAnswer } from './errors.js';
-import { HAD_LANE, NOT_RUN, SERIAL_DIGITS, WROTE_LANE } from './lua/replies.js';
+import { NOT_RUN, SERIAL_DIGITS } from './lua/replies.js';
 import type { Slots } from './slots.js';
 import type { Deadline, Watchdog } from './watchdog.js';
+import { askingScript } from './scripts.js';
 
 /** Operations in flight: about 20 ms of Redis's time, so that our own line misses no deadline. */
 const MAX_LOAD = 1024;
@@ -16,13 +17,23 @@ interface Lane {
   isWritten: boolean;
 }
 
+/** The lanes of one slot, and the latest batch that is in one of them. */
+interface Lanes {
+  readonly free: Lane[];
+  made: number;
+  newest: Flight | undefined;
+}
+
 /** A batch, from its place in line until it is known what became of it. */
 class Flight {
   next: Flight | undefined = undefined;
   deadline: Deadline | undefined = undefined;
   lane!: Lane;
   serial = '';
-  input = '';
+  command!: Command;
+  /** Its neighbours among the unanswered batches of its slot, which run in order. */
+  before: Flight | undefined = undefined;
+  after: Flight | undefined = undefined;
   /** Whether it has ever been sent without an answer, and whether it is yet to be sent again. */
   mayHaveRun = false;
   isLost = false;
@@ -35,14 +46,14 @@ class Flight {
 export interface PipelineHost {
   readonly connection: Connection;
   readonly watchdog: Watchdog;
-  inputOf(batch: Batch): string;
+  commandOf(batch: Batch): Command;
   /** Something is amiss, so the server has to be checked. */
   doubt(what: 'connection' | 'data'): void;
   /** A batch has missed its deadline, or Redis won't say what became of it. */
   giveUp(error?: Error): void;
 }
 
-/** Sends batches in order, a bounded number at a time, so that each runs once at most. */
+/** Sends batches in order, a bounded number at a time, so that each runs once at most, and in its turn. */
 export class Pipeline {
   private first: Flight | undefined;
   private last: Flight | undefined;
@@ -51,7 +62,9 @@ export class Pipeline {
   private isPaused = true;
   private readonly name = randomBytes(9).toString('base64url');
   private serials = 0;
-  private readonly lanes = new Map<number, { free: Lane[]; made: number }>();
+  private readonly lanes = new Map<number, Lanes>();
+  /** The last batch behind one that has to be sent again. A new batch would only come too early. */
+  private barrier: Flight | undefined;
   private readonly drains: (() => void)[] = [];
   private readonly onMiss = () => this.host.giveUp();
 
@@ -69,12 +82,15 @@ export class Pipeline {
     return this.first !== undefined || [...this.flights].some(({ isAbandoned }) => !isAbandoned);
   }
 
-  add(batch: Batch): void {
-    const flight = new Flight(batch);
-    if (this.last) this.last.next = flight;
-    else this.first = flight;
-    this.last = flight;
-    this.advance();
+  add(batches: readonly Batch[]): void {
+    for (const batch of batches) {
+      const flight = new Flight(batch);
+      if (this.last) this.last.next = flight;
+      else this.first = flight;
+      this.last = flight;
+    }
+    if (batches.length === 1) this.advance();
+    else this.host.connection.together(() => this.advance());
   }
 
   /** Waits until every call has an answer or has failed. */
@@ -115,8 +131,13 @@ export class Pipeline {
   /** Asks Redis what became of the abandoned batches. One that has not run never will. */
   async settleAbandoned(): Promise<void> {
     const abandoned = [...this.flights].filter(({ isAbandoned }) => isAbandoned);
-    const ask = async (flight: Flight) =>
-      this.land(flight, await this.host.connection.run([flight.lane.key], '', flight.serial));
+    const ask = async (flight: Flight) => {
+      const { batch, lane, serial } = flight;
+      this.land(
+        flight,
+        await this.host.connection.run(askingScript, batch.slot, [lane.key], ['', serial], true),
+      );
+    };
     await Promise.all(abandoned.map(ask));
   }
 
@@ -130,43 +151,60 @@ export class Pipeline {
   private advance(): void {
     if (this.drains.length > 0) this.endDrains();
     for (let flight = this.first; flight; flight = this.first) {
-      if (!this.isPaused && this.load >= MAX_LOAD) return;
+      if (!this.isPaused && (this.load >= MAX_LOAD || this.barrier)) return;
       flight.deadline ??= this.host.watchdog.start(this.onMiss);
       if (this.isPaused) return;
       this.first = flight.next;
       flight.next = undefined;
       if (!this.first) this.last = undefined;
-      flight.lane = this.takeLane(flight.batch.slot);
+      this.takeLane(flight);
       flight.serial = String(++this.serials).padStart(SERIAL_DIGITS, '0');
-      flight.input = this.host.inputOf(flight.batch);
-      flight.batch.keys.push(flight.lane.key);
+      flight.command = this.host.commandOf(flight.batch);
       this.flights.add(flight);
       this.load += flight.batch.size;
       this.send(flight);
     }
   }
 
-  private send(flight: Flight): void {
+  private send(flight: Flight, lacksScript = false): void {
+    const { batch, lane, before, command } = flight;
+    const keys = before ? [...batch.keys, before.lane.key, lane.key] : [...batch.keys, lane.key];
+    const args = [command.input, before ? flight.serial + before.serial : flight.serial];
+    if (command.claims) args.push(command.claims);
     flight.isLost = false;
-    this.host.connection.run(flight.batch.keys, flight.input, flight.serial).then(
+    this.host.connection.run(command.script, batch.slot, keys, args, lacksScript).then(
       (reply) => this.land(flight, reply),
       (error: Error) => this.crash(flight, error),
     );
   }
 
-  private land(flight: Flight, reply: number[]): void {
+  /** Redis has answered, but had lost the script, or had not run the batch before. */
+  private sendAgain(flight: Flight, lacksScript: boolean): void {
+    if (!this.flights.has(flight) || flight.isAbandoned) return;
+    if (this.isPaused) return void (flight.isLost = true);
+    this.barrier = this.lanes.get(flight.batch.slot)!.newest;
+    this.host.watchdog.stop(flight.deadline);
+    flight.deadline = this.host.watchdog.start(this.onMiss);
+    this.send(flight, lacksScript);
+  }
+
+  private land(flight: Flight, reply: Buffer | number): void {
+    if (typeof reply === 'number' && reply !== NOT_RUN) return this.sendAgain(flight, false);
     if (!this.remove(flight)) return;
     const { lane, batch } = flight;
-    const flags = reply.at(-1)!;
-    if (lane.isWritten && !(flags & HAD_LANE)) this.host.doubt('data');
-    lane.isWritten = (flags & (HAD_LANE | WROTE_LANE)) !== 0;
-    if (flags & NOT_RUN) batch.reject(new StoreFault('the call never reached Redis'));
-    else batch.resolve(reply);
+    if (typeof reply === 'number') batch.reject(new StoreFault('the call never reached Redis'));
+    else {
+      const numbers = numbersIn(reply);
+      if (lane.isWritten && numbers.at(-1) === 0) this.host.doubt('data');
+      batch.resolve(numbers);
+    }
+    lane.isWritten = true;
     this.advance();
   }
 
   private crash(flight: Flight, error: Error): void {
     if (!this.flights.has(flight) || flight.isAbandoned) return;
+    if (error.message.startsWith('NOSCRIPT')) return this.sendAgain(flight, true);
     if (!isAnswer(error)) {
       flight.mayHaveRun = flight.isLost = true;
       return this.host.doubt('connection');
@@ -182,7 +220,13 @@ export class Pipeline {
     if (!this.flights.delete(flight)) return false;
     this.host.watchdog.stop(flight.deadline);
     this.load -= flight.batch.size;
-    this.lanes.get(flight.batch.slot)!.free.push(flight.lane);
+    const lanes = this.lanes.get(flight.batch.slot)!;
+    const { before, after } = flight;
+    lanes.free.push(flight.lane);
+    if (before) before.after = after;
+    if (after) after.before = before;
+    else lanes.newest = before;
+    if (this.barrier === flight) this.barrier = undefined;
     return true;
   }
 
@@ -190,14 +234,23 @@ export class Pipeline {
     if (!this.isBusy) for (const resolve of this.drains.splice(0)) resolve();
   }
 
-  private takeLane(slot: number): Lane {
+  private takeLane(flight: Flight): void {
+    const { slot } = flight.batch;
     let lanes = this.lanes.get(slot);
-    if (!lanes) this.lanes.set(slot, (lanes = { free: [], made: 0 }));
-    return (
-      lanes.free.pop() ?? {
-        key: this.slots.keyIn(slot, `reply:${this.name}.${lanes.made++}`),
-        isWritten: false,
-      }
-    );
+    if (!lanes) this.lanes.set(slot, (lanes = { free: [], made: 0, newest: undefined }));
+    flight.lane = lanes.free.pop() ?? {
+      key: this.slots.keyIn(slot, `reply:${this.name}.${lanes.made++}`),
+      isWritten: false,
+    };
+    flight.before = lanes.newest;
+    if (lanes.newest) lanes.newest.after = flight;
+    lanes.newest = flight;
   }
+}
+
+function numbersIn(reply: Buffer): number[] {
+  const numbers = new Array<number>(reply.length / 8);
+  // Lua has a negative zero too.
+  for (let at = 0; at < numbers.length; at++) numbers[at] = reply.readDoubleLE(8 * at) + 0;
+  return numbers;
 }

@@ -15,7 +15,8 @@ import {
   type Stay,
 } from '../../engine/store.js';
 import { acquireAcrossSlots } from './across-slots.js';
-import { placeOf, type Batch } from './batch.js';
+import type { Batch } from './batch.js';
+import { placeOf } from './input.js';
 import { Batcher } from './batcher.js';
 import { pendingSuffix, recordKey } from './key-names.js';
 import { LeaseKeeper } from './lease-keeper.js';
@@ -35,7 +36,8 @@ export class RedisStore implements RateLimitStore {
   // Private at run time, so that logging the module's options can't print a password.
   readonly #settings: RedisSettings;
   #session: Session | undefined;
-  #named: { owner: Owner; name: string } | undefined;
+  #named: Owner | undefined;
+  #name = '';
   private readonly slots: Slots;
   private readonly batcher: Batcher;
   private readonly leases: LeaseKeeper;
@@ -50,7 +52,7 @@ export class RedisStore implements RateLimitStore {
     const { clock, keyPrefix, prefix, leaseTtlMs } = (this.#settings = readRedisOptions(options));
     this.clock = clock;
     this.slots = new Slots(keyPrefix, prefix);
-    this.batcher = new Batcher(this.slots, (batch) => this.send(batch));
+    this.batcher = new Batcher(this.slots, (batches) => this.send(batches));
     this.leases = new LeaseKeeper(clock, leaseTtlMs, (name, lease) =>
       this.batcher.add(name, [operandOf(lease)]).catch((error) => {
         this.areLeasesBehind = true;
@@ -61,9 +63,14 @@ export class RedisStore implements RateLimitStore {
 
   acquire(claims: readonly Claim[]): Promise<Answer[]> {
     if (this.batcher.keepsToSlots && claims.length > 1) return acquireAcrossSlots(this, claims);
-    const operands = claims.map((claim) => this.operand(claim, needsHolder(claim)));
+    const operands = new Array<Operand>(claims.length);
+    let hasHolder = false;
+    for (let at = 0; at < claims.length; at++) {
+      operands[at] = this.operand(claims[at]!, needsHolder(claims[at]!));
+      hasHolder ||= operands[at]!.holder !== undefined;
+    }
     const answers = this.batcher.add('acquire', operands);
-    if (!operands.some(({ holder }) => holder)) return answers;
+    if (!hasHolder) return answers;
     return whenever(answers, (all) => all.map((each, at) => this.keepLeases(operands[at]!, each)));
   }
 
@@ -195,10 +202,11 @@ export class RedisStore implements RateLimitStore {
 
   /** A flood, or a shared key, asks for the same name again and again, and it may take a digest. */
   private nameOf(owner: Owner): string {
-    if (this.#named?.owner.key !== owner.key || this.#named.owner.scope !== owner.scope) {
-      this.#named = { owner, name: recordKey(this.#settings.prefix, owner) };
+    if (this.#named?.key !== owner.key || this.#named.scope !== owner.scope) {
+      this.#named = owner;
+      this.#name = recordKey(this.#settings.prefix, owner);
     }
-    return this.#named.name;
+    return this.#name;
   }
 
   private keepLeases<T extends RedisAnswer>(operand: Operand, answer: T): T {
@@ -220,9 +228,9 @@ export class RedisStore implements RateLimitStore {
     if (this.isClosed) await this.drain().then(() => this.windDown());
   }
 
-  private send(batch: Batch): void {
+  private send(batches: readonly Batch[]): void {
     const session = this.session();
-    session.send(batch);
+    session.send(batches);
     if (this.isClosed) void session.drain().then(() => this.windDown());
   }
 
@@ -272,7 +280,8 @@ function whenever<T, R>(result: Promise<T>, next: (result: T) => R): Promise<R> 
 }
 
 function needsHolder({ pending, limits, amounts }: Claim): boolean {
-  return pending === 'own' || limits.some(({ held }, at) => held && amounts[at]);
+  for (let at = 0; at < limits.length; at++) if (limits[at]!.held && amounts[at]) return true;
+  return pending === 'own';
 }
 
 function chargesRates({ limits, amounts }: Claim): boolean {

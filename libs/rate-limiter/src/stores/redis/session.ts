@@ -1,6 +1,6 @@
 import { systemClock } from '../../engine/clock.js';
 import { StoreFault } from '../../engine/store.js';
-import type { Batch } from './batch.js';
+import type { Batch, Command } from './batch.js';
 import { backOff, CONNECT_MS } from './clients.js';
 import { Connection, type ConnectionListener } from './connection.js';
 import { CLOSED, explain, isAnswer } from './errors.js';
@@ -70,10 +70,10 @@ export class Session implements ConnectionListener, PipelineHost {
     return this.pipeline.isBusy;
   }
 
-  send(batch: Batch): void {
+  send(batches: readonly Batch[]): void {
     if (this.state === 'lingering') this.connection.keepAlive(true);
-    if (this.fault) batch.reject(this.fault);
-    else this.pipeline.add(batch);
+    if (this.fault) for (const batch of batches) batch.reject(this.fault);
+    else this.pipeline.add(batches);
   }
 
   /** Passes once the server has been checked anew. */
@@ -112,9 +112,9 @@ export class Session implements ConnectionListener, PipelineHost {
     this.connection.close();
   }
 
-  inputOf(batch: Batch): string {
+  commandOf(batch: Batch): Command {
     const { clock, leaseTtlMs } = this.settings;
-    return batch.input(clock === systemClock ? -1 : clock.now(), leaseTtlMs);
+    return batch.command(clock === systemClock ? -1 : clock.now(), leaseTtlMs);
   }
 
   retryDelay(attempt: number): number {

@@ -1,6 +1,7 @@
 import proxyaddr from 'proxy-addr';
 import { normaliseAddress } from '../../engine/policy/address.js';
 import { expected, readCount, SettingError, show } from '../../options/setting.js';
+import { keepingRecent } from '../../engine/recent.js';
 
 /** Whether to believe what an address, so many hops from us, says of the one before it. */
 export type Trust = (address: string | undefined, hop: number) => boolean;
@@ -18,7 +19,7 @@ export function readRanges(value: unknown): (address: string) => boolean {
     }
   }
   const contains = proxyaddr.compile(ranges);
-  return (address) => contains(address, 0);
+  return keepingRecent((address) => contains(address, 0));
 }
 
 /** Undefined for an empty list or blank text, which is what a variable that is not set gives. */

@@ -8,7 +8,7 @@ export function entriesOf({ headers }: Request, header: string): string[] {
   const value = headers[header]?.toString();
   if (!value) return [];
   if (header === 'forwarded') return readForwarded(value);
-  const entries = value.split(',').map((entry) => entry.trim());
+  const entries = value.includes(',') ? value.split(',').map((it) => it.trim()) : [value.trim()];
   // Other headers hold one address. Of several, only the last can't be the caller's own.
   return header === FORWARDED_FOR ? entries.filter(Boolean) : entries.slice(-1);
 }

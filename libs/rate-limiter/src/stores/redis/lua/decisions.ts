@@ -12,9 +12,6 @@ import { MAX_SHAPES } from '../../../engine/store.js';
  * - A limit's last number is the time until all that was in use before has come back.
  */
 export const decisions = /* lua */ `
-local reply, length = { now }, 1
-local FITS, REFUSED, STARTED_BLOCK, TOO_MANY_SHAPES = 0, -1, -2, -3
-
 -- Points a limit at a key, and gives the permits in use there.
 local function seek(limit, index, record)
   local usage = record[limit.id]

@@ -5,7 +5,7 @@ export const operations = /* lua */ `
 local function makeOperations()
   local operations = {}
 ${restoring}
-  local function claimAt(at) return input[at], allTerms[input[at + 1]], input[at + 2], input[at + 3] end
+  local function claimAt(at) return input[at], termsOf[input[at + 1]], input[at + 2], input[at + 3] end
 
   function operations.acquire(first, claims)
     local start, last, admitted, fits = length, first + claims * 4 - 1, true, {}

@@ -1,11 +1,5 @@
-/**
- * A record is all that one policy knows of one key: a MessagePack map from a limit's id to its
- * usage. Records are read together before the first operation and written after the last.
- */
-export const records = /* lua */ `
-local records, storedExpiry, changed = {}, {}, {}
-
--- Raises an error on anything but a sound record. Drops what has expired.
+/** Raises an error on anything but a sound record. Drops what has expired. */
+export const soundRecord = /* lua */ `
 local function decode(value)
   local record, latest = cmsgpack.unpack(value), 0
   for id, usage in next, record do
@@ -19,6 +13,14 @@ local function decode(value)
   end
   return record, latest
 end
+`;
+
+/**
+ * A record is all that one policy knows of one key: a MessagePack map from a limit's id to its
+ * usage. Records are read together before the first operation and written after the last.
+ */
+export const records = /* lua */ `
+local records, storedExpiry, changed = {}, {}, {}
 
 local function load(index)
   local isSound, record, latest

@@ -1,24 +1,33 @@
+import type { AlgorithmName } from '../../../limits/limit.js';
 import { arithmetic } from './arithmetic.js';
+import { call } from './call.js';
 import { concurrency } from './concurrency.js';
 import { decisions } from './decisions.js';
 import { fixedWindow } from './fixed-window.js';
 import { leakyBucket } from './leaky-bucket.js';
 import { ledger } from './ledger.js';
 import { lines } from './lines.js';
-import { operations } from './operations.js';
-import { records } from './records.js';
+import { records, soundRecord } from './records.js';
+import { findReply } from './replies.js';
 import { slidingLog } from './sliding-log.js';
 import { slidingWindow } from './sliding-window.js';
 import { tokenBucket } from './token-bucket.js';
-import { call } from './call.js';
-import { endWithReply, findReply } from './replies.js';
 
-// Each algorithm mirrors its namesake in limits/algorithms, where the fields are explained.
-// `Batch` writes the arguments.
+/** Each mirrors its namesake in limits/algorithms, where the fields are explained. */
+export const ALGORITHMS: Record<AlgorithmName, string> = {
+  fixedWindow,
+  slidingWindow,
+  slidingLog,
+  tokenBucket,
+  leakyBucket,
+  concurrency,
+};
 
-const start = /* lua */ `
+/** How every script begins. `Batch` writes the input. */
+export const opening = /* lua */ `${call}${findReply}
 local EXPIRES_AT, USED, SINCE, POSITION, OPENED_AT = 1, 2, 3, 4, 5
 local UNKNOWN = -1
+local FITS, REFUSED, STARTED_BLOCK, TOO_MANY_SHAPES = 0, -1, -2, -3
 
 local input = cjson.decode(ARGV[1])
 local now, leaseTtl, allTerms = input[1], input[2], input[3]
@@ -28,13 +37,15 @@ if now < 0 then
   local time = call('TIME')
   now, slack = time[1] * 1000 + math.floor(time[2] / 1000), 0
 end
+-- Room for one answer, as a table is slow to grow.
+local reply, length = { now, 0, 0, 0, 0, 0, 0, 0, 0 }, 1
 
 -- A script is run afresh each time, so it builds only the algorithms that this batch uses.
 local makers = {}
-`;
+${arithmetic}${soundRecord}`;
 
-const run = /* lua */ `
-local algorithms = {}
+const terms = /* lua */ `
+local algorithms, termsOf = {}, {}
 for n, packed in ipairs(allTerms) do
   local pending = packed[4]
   local terms = {
@@ -55,42 +66,11 @@ for n, packed in ipairs(allTerms) do
       algorithm = algorithm,
     }
   end
-  allTerms[n] = terms
-end
-
-local at, last, operations = 4, #input, nil
-while at < last do
-  local name, count = input[at], input[at + 1]
-  if name == 0 then
-    acquireAlone(input[at + 2], allTerms[input[at + 3]], input[at + 4], input[at + 5], count)
-    at = at + 6
-  else
-    operations = operations or makeOperations()
-    operations[name](at + 2, count)
-    at = at + 2 + count * 4
-  end
+  termsOf[n] = terms
 end
 `;
 
-const pieces = [
-  call,
-  findReply,
-  start,
-  arithmetic,
-  records,
-  ledger,
-  fixedWindow,
-  slidingWindow,
-  slidingLog,
-  tokenBucket,
-  leakyBucket,
-  concurrency,
-  lines,
-  decisions,
-  operations,
-  run,
-  endWithReply,
-];
-
-/** The one script that carries out every batch. */
-export const SCRIPT = pieces.join('');
+/** All that it takes to decide any claim on any record, with these algorithms' pieces. */
+export function anyClaim(algorithms: readonly string[]): string {
+  return [records, ledger, ...algorithms, lines, decisions, terms].join('');
+}
