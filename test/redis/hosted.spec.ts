@@ -22,6 +22,7 @@ import {
   passes,
   patientStore,
   remaining,
+  scriptCalls,
   serveOn,
   SHORT_TIMEOUT,
   startOn,
@@ -193,6 +194,17 @@ describeWithRedis('a hosted server', () => {
       expect((await app.app.get(RateLimiterHealthIndicator).check('it')).it.store).toBe('down');
     },
   );
+
+  it('that refuses one command is down once, until it allows it', async () => {
+    const server = await startRedis(['user default on nopass ~* +@all -zadd']);
+    const app = await startOn(patientStore({ url: server.url }), { test: concurrency(1) });
+    (await app.limiter().tryAcquire('key')).release();
+    const calls = await scriptCalls(server);
+    await until(async () => (await scriptCalls(server)) > calls + 16);
+    expect(app.events).toHaveLength(1);
+    await server.cli('acl', 'setuser', 'default', '+zadd');
+    await app.recovered();
+  });
 
   it('is sent its name by SNI', async () => {
     const server = createServer({ SNICallback: (name, done) => done(new Error(name)) });

@@ -4,6 +4,7 @@ import {
   EnableRateLimiting,
   fixedWindow,
   leakyBucket,
+  RateLimiterHealthIndicator,
   slidingLog,
   slidingWindow,
   tokenBucket,
@@ -100,6 +101,34 @@ describeWithRedis('after an outage', () => {
     const left = await Promise.all(keys.map((key) => remaining(limiters[0], key)));
     expect(left.filter((each) => each === 4)).toHaveLength(10);
     expect(apps[0].logs.filter((line) => line.includes('rememberedKeys'))).toHaveLength(1);
+  });
+
+  it('what has lapsed makes room first, and then what will lapse soonest', async () => {
+    const limits = ({ key }) => (key.startsWith('daily') ? '1/day' : '1/second');
+    const { clock, limiters, outage } = await startFleet(1, { limits }, { rememberedKeys: 40 });
+    const [limiter] = limiters;
+    const daily = Array.from({ length: 30 }, (_, n) => `daily${n}`);
+    const flood = async () => {
+      for (let n = 0; n < 200; n++)
+        await limiter.tryAcquire(`key${n}`).then(() => clock.advance(20));
+    };
+    const left = async () =>
+      new Set(await Promise.all(daily.map((key) => remaining(limiter, key))));
+    await outage(() => Promise.all(daily.map((key) => limiter.tryAcquire(key))).then(flood));
+    expect(await left()).toEqual(new Set([0]));
+    await flood();
+    expect(await outage(left)).toEqual(new Set([0]));
+  });
+
+  it('a bucket that grew in it is charged at its new size', async () => {
+    let rate = '10/day';
+    const { limiters, outage } = await startFleet(1, { limits: () => tokenBucket(rate) });
+    await outage(async () => {
+      await limiters[0].tryAcquire('key');
+      rate = '1000/day';
+      await passes(limiters[0], 500);
+    });
+    expect(await remaining(limiters[0])).toBe(499);
   });
 
   it('an app that closes before it has noticed the recovery still writes back', async () => {
@@ -377,6 +406,7 @@ describeWithRedis('a Redis that comes back empty', () => {
       await clock.advance('1s');
       await flush(server);
       await passes(limiter, 2, 'since');
+      await apps[0].app.get(RateLimiterHealthIndicator).check('it');
       expect(apps[0].events).toEqual([]);
       await restart(async () => expect(await remaining(limiter)).toBe(3));
       expect([await remaining(limiter), await remaining(limiter, 'since')]).toEqual([3, 1]);

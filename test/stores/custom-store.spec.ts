@@ -72,6 +72,27 @@ it.each([
   expect(logs[0]).toContain('breaks the contract of RateLimitStore');
 });
 
+it('gets back a permit that was released while it was down', async () => {
+  let isDown = false;
+  class Flaky extends MemoryStore {
+    release(...args) {
+      if (isDown) throw new Error('down');
+      return super.release(...args);
+    }
+  }
+  const { service } = await startApp(
+    { policies: { test: concurrency(1) } },
+    { createStore: (clock) => new Flaky({ clock }) },
+  );
+  const limiter = service.policy('test');
+  const lease = await limiter.tryAcquire('a');
+  isDown = true;
+  lease.release();
+  isDown = false;
+  await until(async () => !(await limiter.peek('a')).degraded);
+  expect((await limiter.peek('a')).remaining).toBe(1);
+});
+
 it('recovers though every reset throws, and is never healthy while it refuses calls', async () => {
   const reset = () => Promise.reject(new Error('not supported'));
   const { limiter, health, logs } = await start(

@@ -168,7 +168,7 @@ export interface RateLimitStore<Receipt = unknown> {
    * `lapsesInMs` is given. Without it, what is admitted in an outage is never charged.
    */
   record?(claim: Claim, lapsesInMs?: number): MaybePromise<Adjusted<Receipt>>;
-  /** Frees the concurrency permits of a charge. Called once. */
+  /** Frees the concurrency permits of a charge. Called again only if it throws. */
   release(claim: Claim, receipt: Receipt): MaybePromise<void>;
   /** Makes a pending charge final. A store without it has no pending charges. */
   confirm?(claim: Claim, receipt: Receipt): MaybePromise<void>;

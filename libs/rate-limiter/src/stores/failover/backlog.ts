@@ -4,11 +4,10 @@ import type { Reporter } from '../../engine/report/reporter.js';
 import { idOf, lateResultOf, StoreFault, type Owner } from '../../engine/store.js';
 import type { Breaker } from './breaker.js';
 import { KINDS, type Correction } from './correction.js';
+import { LapseOrder, type Lapsing } from './lapse-order.js';
 
 /** How often a store may fail on a correction for no known reason. */
 const MAX_REFUSALS = 3;
-/** How many keys are compared to find the one to drop. */
-const SAMPLE = 8;
 
 interface Attempts {
   /** Until the store's answer or fault. */
@@ -19,8 +18,14 @@ interface Attempts {
 }
 
 /** One key's corrections, oldest first. */
-class Corrections extends Map<Correction, Attempts> {
+class Corrections extends Map<Correction, Attempts> implements Lapsing {
   hasUnsent = false;
+  notedLapse = 0;
+  heapIndex = 0;
+
+  constructor(readonly id: string) {
+    super();
+  }
 }
 
 const NONE: readonly Correction[] = [];
@@ -28,8 +33,7 @@ const NONE: readonly Correction[] = [];
 /** What waits for the store, by key. Each correction is made once. */
 export class Backlog {
   private readonly keys = new Map<string, Corrections>();
-  /** Where the search for a key to drop goes on. It is let go soon, as it pins the map's old tables. */
-  private hand: Iterator<[string, Corrections], undefined> | undefined;
+  private readonly order = new LapseOrder(lastLapseOf);
   private isClosed = false;
 
   constructor(
@@ -76,7 +80,6 @@ export class Backlog {
 
   /** Sends all, and gives the calls that are under way for one key after another. */
   *sendAll(): Generator<Promise<void>[]> {
-    this.hand = undefined;
     for (const id of [...this.keys.keys()]) {
       this.sendKey(id);
       yield sendingOf(this.keys.get(id));
@@ -96,8 +99,9 @@ export class Backlog {
   private enter(id: string, correction: Correction): Attempts {
     let corrections = this.keys.get(id);
     if (!corrections) {
-      if (this.keys.size >= this.maxKeys) this.makeRoom();
-      this.keys.set(id, (corrections = new Corrections()));
+      this.makeRoom();
+      this.keys.set(id, (corrections = new Corrections(id)));
+      this.order.add(corrections);
     }
     const attempts = { sending: undefined, isOpen: false, refusals: 0 };
     corrections.set(correction, attempts).hasUnsent = true;
@@ -161,18 +165,17 @@ export class Backlog {
   private end(id: string, correction: Correction, isMade: boolean): void {
     const corrections = this.keys.get(id);
     if (!corrections?.delete(correction)) return;
-    if (corrections.size === 0) this.keys.delete(id);
+    if (corrections.size === 0) {
+      this.keys.delete(id);
+      this.order.remove(corrections);
+    }
     correction.onEnd?.(isMade);
   }
 
-  /** Of the next few keys, drops the one whose corrections lapse first. */
+  /** Drops a key that has lapsed, or if the backlog is full the one that will first. */
   private makeRoom(): void {
-    let least: [string, Corrections] | undefined;
-    for (let seen = 0; seen < SAMPLE; seen++) {
-      const next = this.hand?.next().value ?? (this.hand = this.keys.entries()).next().value!;
-      if (!least || lastLapseOf(next[1]) < lastLapseOf(least[1])) least = next;
-    }
-    if (!this.drop(...least!)) return;
+    const first = this.order.first(this.keys.size < this.maxKeys ? this.clock.now() : Infinity);
+    if (!first || !this.drop(first.id, first)) return;
     this.reporter.problem(
       'What one key used in this outage was dropped, as there are more keys than rememberedKeys',
     );

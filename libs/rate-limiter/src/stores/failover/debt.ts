@@ -33,8 +33,9 @@ export class Debt implements Correction<Adjusted | undefined> {
 
   constructor(
     private readonly creditor: Creditor,
-    readonly claim: Claim,
-    readonly at: number,
+    /** That of its latest charge, as a limit's size may change, and the limit's place in it. */
+    public claim: Claim,
+    public at: number,
     readonly isPending: boolean,
     private readonly afterEnd?: () => void,
   ) {

@@ -80,7 +80,10 @@ export class Debts {
     // A charge that was pending may be older than the newest.
     const near = live.find((debt) => debt.lapsesAt >= lapsesAt) ?? live.at(-1);
     const [first, last] = [lapsesAt, near?.lapsesAt ?? 0].sort((a, b) => a - b);
-    if (near && joins(limit, last!, first!, live.length)) return near;
+    if (near && joins(limit, last!, first!, live.length)) {
+      if (near.limit !== limit) [near.claim, near.at] = [{ ...claim, key: near.claim.key }, at];
+      return near;
+    }
     const debt = this.open(claim, at, false, () => {
       const rest = finals.get(id)!.filter((other) => other !== debt);
       if (rest.length > 0) finals.set(id, rest);

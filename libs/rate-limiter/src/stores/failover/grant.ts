@@ -52,7 +52,7 @@ export class Grant {
       const { used, resetMs } = readings[at]!;
       if (this.at + timedAlgorithmOf(limit).timeToLapse(limit, used, resetMs) <= now) return [];
       trace.refunded -= amounts[at]!;
-      known!.copy = 0;
+      known!.isCopyBehind = true;
       return () => (trace.refunded = Math.max(0, trace.refunded + amounts[at]!));
     });
     return () => credits.forEach((end) => end());
@@ -63,6 +63,6 @@ export class Grant {
     this.pending![at]! += by;
     if (!trace || by === 0) return;
     trace.pending = Math.max(0, trace.pending + by);
-    this.known!.copy = 0;
+    this.known!.isCopyBehind = true;
   }
 }

@@ -45,6 +45,13 @@ export class LocalCounts {
 
   /** The receipts of charged claims are `LocalCharge`s. */
   decide(claims: readonly Claim[], method: 'acquire' | 'peek'): Answer[] {
+    const behind = claims
+      .flatMap((claim) => this.memory.find(claim) ?? [])
+      .filter((known) => known.isCopyBehind);
+    // A copy that is behind only shows too much, so it is good enough for a call that fits.
+    if (behind.length > 0 && (method === 'peek' || !this.fit(claims))) {
+      for (const known of behind) known.copy = 0;
+    }
     const answers = this.withCounts(claims, (local) => this.store[method](local));
     return answers.map((answer, at) => {
       if (answer.status !== 'charged') return answer;
@@ -86,13 +93,18 @@ export class LocalCounts {
     this.clearedAt = ++this.copies;
   }
 
-  /** If not, the key is to be copied again, from debts that now show the change. */
+  private fit(claims: readonly Claim[]): boolean {
+    const answers = this.withCounts(claims, (local) => this.store.peek(local));
+    return answers.every(({ status }) => status === 'fits');
+  }
+
+  /** If not, only the debts show the change, until the key is copied again. */
   private isCurrent(claim: Claim, { copy }: LocalCharge): boolean {
     const known = this.memory.find(claim);
     if (known ? copy === known.copy && copy > this.clearedAt : copy === -this.clearedAt) {
       return true;
     }
-    if (known) known.copy = 0;
+    if (known) known.isCopyBehind = true;
     return false;
   }
 
@@ -158,6 +170,7 @@ export class LocalCounts {
     const { store } = this;
     const corrections = [...this.backlog.of(known)];
     known.copy = ++this.copies;
+    known.isCopyBehind = false;
     store.reset(known);
     if (!corrections.some(({ kind }) => kind === 'reset')) this.copyMemory(known, now);
     const pending = new Map<string, { debt: Debt; amount: number }>();

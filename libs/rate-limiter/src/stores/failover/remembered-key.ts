@@ -5,6 +5,7 @@ import { PermitTrace } from './permit-trace.js';
 import { UsageTrace } from './usage-trace.js';
 import { claimOn } from './uses.js';
 import type { Rejections } from './rejections.js';
+import type { Lapsing } from './lapse-order.js';
 
 /** Why a key should outlast others in a full memory. */
 export const Rank = { ordinary: 0, spent: 1, blocked: 2 } as const;
@@ -13,7 +14,9 @@ export type Rank = (typeof Rank)[keyof typeof Rank];
 type Trace = UsageTrace | PermitTrace;
 
 /** What this process knows of one key from the store's answers. */
-export class RememberedKey implements Owner, Listed<RememberedKey> {
+export class RememberedKey implements Owner, Listed<RememberedKey>, Lapsing {
+  notedLapse = 0;
+  heapIndex = 0;
   arrival = 0;
   earlier: RememberedKey | undefined = undefined;
   later: RememberedKey | undefined = undefined;
@@ -24,6 +27,8 @@ export class RememberedKey implements Owner, Listed<RememberedKey> {
   quietUntil = 0;
   /** Names the local counts that were made from it, or 0 if it has changed since. */
   copy = 0;
+  /** Whether some of that copy has been refunded or confirmed since. */
+  isCopyBehind = false;
   /** Whether this process has reset the key since, which leaves nothing to refund. */
   wasReset = false;
   rejections: Rejections | undefined = undefined;
@@ -40,8 +45,9 @@ export class RememberedKey implements Owner, Listed<RememberedKey> {
     return this.traces.filter((trace) => trace instanceof UsageTrace);
   }
 
-  hasLapsed(now: number): boolean {
-    return this.blockedUntil <= now && this.traces.every(({ lapsesAt }) => lapsesAt <= now);
+  /** When nothing that is known of it holds any more. */
+  get lapsesAt(): number {
+    return this.traces.reduce((last, { lapsesAt }) => Math.max(last, lapsesAt), this.blockedUntil);
   }
 
   /** `at` is the limit's place in its claim, and mostly its trace's too. */

@@ -5,6 +5,7 @@ import { ownCopy } from '../../engine/recent.js';
 import type { OwnPermits } from './own-permits.js';
 import { PermitTrace } from './permit-trace.js';
 import { Rank, RememberedKey } from './remembered-key.js';
+import { LapseOrder } from './lapse-order.js';
 
 /** A key that is seen again this soon keeps its place in the order of use. */
 const SAME_USE_MS = 1000;
@@ -20,7 +21,10 @@ export class RememberedKeys {
   /** How often the store has restarted without its data. */
   restarts = 0;
   private readonly scopes = new Map<string, Map<string, RememberedKey>>();
-  private readonly ranks = Object.values(Rank).map(() => new ArrivalList<RememberedKey>());
+  /** Ordinary keys go in the order of their use, and the two higher ranks in that of their lapse. */
+  private readonly ordinary = new ArrivalList<RememberedKey>();
+  private readonly spent = new LapseOrder(lapseOf);
+  private readonly blocked = new LapseOrder(lapseOf);
   private size = 0;
   private last: RememberedKey | undefined;
 
@@ -95,7 +99,7 @@ export class RememberedKeys {
     const known = this.find(owner);
     if (!known) return;
     this.scopes.get(known.scope.id)!.delete(known.key);
-    this.ranks[known.rank]!.remove(known);
+    this.rankOf(known).remove(known);
     this.size--;
     this.last = undefined;
   }
@@ -115,27 +119,33 @@ export class RememberedKeys {
     known.copy = 0;
     if (known.rejections) known.rejections.kept = undefined;
     known.seenAt = now;
-    if (rank === known.rank && now < known.arrival + SAME_USE_MS) return;
-    this.ranks[known.rank]!.remove(known);
+    const isPlaced = rank !== Rank.ordinary || now < known.arrival + SAME_USE_MS;
+    if (rank === known.rank && isPlaced) return;
+    this.rankOf(known).remove(known);
     known.rank = rank;
     this.append(known, now);
   }
 
   private append(known: RememberedKey, now: number): void {
-    const list = this.ranks[known.rank]!;
-    known.arrival = Math.max(now, list.newest?.arrival ?? 0);
-    list.add(known);
+    known.arrival = Math.max(now, this.ordinary.newest?.arrival ?? 0);
+    this.rankOf(known).add(known);
   }
 
-  /** One that has lapsed, or else the oldest of the lowest rank. Each search looks at others. */
-  private leastNeeded(now: number): RememberedKey {
-    const [lowest, ...higher] = this.ranks.filter(({ size }) => size > 0);
-    for (const list of higher) {
-      const oldest = list.oldest!;
-      if (oldest.hasLapsed(now)) return oldest;
-      list.remove(oldest);
-      this.append(oldest, now);
-    }
-    return lowest!.oldest!;
+  private rankOf({ rank }: RememberedKey) {
+    return rank === Rank.ordinary ? this.ordinary : rank === Rank.spent ? this.spent : this.blocked;
   }
+
+  /** One that has lapsed, or else the first of the lowest rank. */
+  private leastNeeded(now: number): RememberedKey {
+    const { ordinary, spent, blocked } = this;
+    return (spent.first(now) ??
+      blocked.first(now) ??
+      ordinary.oldest ??
+      spent.first() ??
+      blocked.first())!;
+  }
+}
+
+function lapseOf({ lapsesAt }: RememberedKey): number {
+  return lapsesAt;
 }

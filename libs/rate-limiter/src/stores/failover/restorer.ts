@@ -32,7 +32,7 @@ export class Restorer {
     known.restarts += missed;
     const { blockedUntil, quietUntil } = known;
     const now = this.clock.now();
-    if (known.hasLapsed(now) || !this.restarts.slice(-missed).some((covers) => covers(known))) {
+    if (known.lapsesAt <= now || !this.restarts.slice(-missed).some((covers) => covers(known))) {
       return;
     }
     // The next answers will show less, so this is the memory as it is now.

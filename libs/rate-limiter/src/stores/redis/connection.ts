@@ -4,6 +4,7 @@ import { createClient, isCluster, type Source } from './clients.js';
 import { causeOf, LOST } from './errors.js';
 import { markerScript } from './lua/marker.js';
 import type { Script } from './scripts.js';
+import { DRILL_SCRIPT } from './lua/drill.js';
 
 type Client = Redis | Cluster;
 
@@ -98,6 +99,11 @@ export class Connection {
       await client.eval(markerScript('cold'), 1, key);
       return (await client.eval(warm, 1, key)) as string;
     }
+  }
+
+  /** Throws if the server refuses a command that ledgers need. */
+  async drill(key: string): Promise<void> {
+    await this.client.eval(DRILL_SCRIPT, 1, key);
   }
 
   /** Asks a Cluster where its slots are now. */

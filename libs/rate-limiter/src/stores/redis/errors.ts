@@ -5,7 +5,8 @@ export const CLOSED = 'the store is closed';
 
 /** What Redis says of its own state, before a script's first write. */
 const REFUSAL =
-  /\b(OOM|READONLY|MISCONF|NOREPLICAS|LOADING|BUSY|MASTERDOWN|CLUSTERDOWN|CROSSSLOT|MOVED|NOPERM|NOAUTH|WRONGPASS)\b|can't run this command|unknown (redis )?command/i;
+  /\b(OOM|READONLY|MISCONF|NOREPLICAS|LOADING|BUSY|MASTERDOWN|CLUSTERDOWN|CROSSSLOT|MOVED|NOAUTH|WRONGPASS)\b/;
+const FORBIDDEN = /NOPERM|no permissions|can't run this command|unknown (redis )?command/i;
 
 /** A slot is on its way to another node. ioredis tries again on any node, and may end on `MOVED`. */
 const MIGRATION = /\b(TRYAGAIN|ASK)\b|redirections.*MOVED/;
@@ -15,12 +16,19 @@ export function isAnswer({ name, message }: Error): boolean {
   return name === 'ReplyError' || message.includes('Last error: ReplyError');
 }
 
+/** Whether the server lacks a command, or our user may not run it. */
+export function isForbidden({ message }: Error): boolean {
+  return FORBIDDEN.test(message);
+}
+
 /** An error of ioredis as we pass it on: without the command's arguments, which hold keys. */
 export function explain(error: Error): Error {
   if (error instanceof StoreFault) return error;
   const message = causeOf(error);
   if (MIGRATION.test(message)) return new StoreFault(message, { isOfKey: true });
-  return !isAnswer(error) || REFUSAL.test(message) ? new StoreFault(message) : new Error(message);
+  return !isAnswer(error) || REFUSAL.test(message) || isForbidden(error)
+    ? new StoreFault(message)
+    : new Error(message);
 }
 
 export function causeOf(error: Error): string {

@@ -2,7 +2,7 @@ import { randomBytes } from 'node:crypto';
 import { StoreFault } from '../../engine/store.js';
 import type { Batch, Command } from './batch.js';
 import type { Connection } from './connection.js';
-import { explain, isAnswer } from './errors.js';
+import { explain, isAnswer, isForbidden } from './errors.js';
 import { NOT_RUN, SERIAL_DIGITS } from './lua/replies.js';
 import type { Slots } from './slots.js';
 import type { Deadline, Watchdog } from './watchdog.js';
@@ -48,7 +48,7 @@ export interface PipelineHost {
   readonly watchdog: Watchdog;
   commandOf(batch: Batch): Command;
   /** Something is amiss, so the server has to be checked. */
-  doubt(what: 'connection' | 'data'): void;
+  doubt(what: 'connection' | 'data' | 'rights'): void;
   /** A batch has missed its deadline, or Redis won't say what became of it. */
   giveUp(error?: Error): void;
 }
@@ -209,6 +209,7 @@ export class Pipeline {
       flight.mayHaveRun = flight.isLost = true;
       return this.host.doubt('connection');
     }
+    if (isForbidden(error)) this.host.doubt('rights');
     // That a second try was refused says nothing of the first.
     if (flight.mayHaveRun) return this.host.giveUp(error);
     this.remove(flight);

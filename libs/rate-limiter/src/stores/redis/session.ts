@@ -7,7 +7,7 @@ import { CLOSED, explain, isAnswer } from './errors.js';
 import { Markers, type Change } from './markers.js';
 import type { RedisSettings } from './options.js';
 import { Pipeline, type PipelineHost } from './pipeline.js';
-import type { Slots } from './slots.js';
+import { ANY_SLOT, type Slots } from './slots.js';
 import { Watchdog, type Deadline } from './watchdog.js';
 
 export interface SessionListener {
@@ -39,6 +39,7 @@ export class Session implements ConnectionListener, PipelineHost {
   private cuts = 1;
   private checkedCuts = 0;
   private noticedAt: number | undefined;
+  private areRightsInDoubt = false;
   private isChecking = false;
   private failures = 0;
   private cancelRetry: (() => void) | undefined;
@@ -47,7 +48,7 @@ export class Session implements ConnectionListener, PipelineHost {
 
   constructor(
     private readonly settings: RedisSettings,
-    slots: Slots,
+    private readonly slots: Slots,
     private readonly listener: SessionListener,
   ) {
     const { source, timeoutMs, clock } = settings;
@@ -146,7 +147,8 @@ export class Session implements ConnectionListener, PipelineHost {
   }
 
   /** Only a connection that may lead to another server holds batches back. */
-  doubt(what: 'connection' | 'data' | 'nothing'): void {
+  doubt(what: 'connection' | 'data' | 'rights' | 'nothing'): void {
+    if (what === 'rights') this.areRightsInDoubt = true;
     if (what === 'data') this.noticedAt ??= this.settings.clock.now();
     this.doubts++;
     if (what === 'connection') this.pipeline.pause();
@@ -206,6 +208,10 @@ export class Session implements ConnectionListener, PipelineHost {
     );
     if (wasCut) this.listener.onSlots(areEnforced);
     this.checkedCuts = cuts;
+    // The markers need only some of the commands, and a check must not pass where calls would fail.
+    if (this.areRightsInDoubt)
+      await patience.watch(connection.drill(this.slots.keyIn(ANY_SLOT, 'drill')));
+    this.areRightsInDoubt = false;
     while (pipeline.hasAbandoned) await patience.watch(pipeline.settleAbandoned());
   }
 
