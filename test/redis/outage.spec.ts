@@ -134,7 +134,6 @@ describeWithRedis('an outage', () => {
     const app = await startOn(new RedisStore({ url: silent.url, ...options }), policies);
     const soundConnection = async () =>
       /^id=\d+(?=.*name=sound)/m.exec(await server.cli('client', 'list'))[0];
-    // A connection lost with a call under way leaves a timer running in ioredis 5.
     cut.loseNextReply();
     await passes(sound.limiter(), 1);
     const before = await soundConnection();

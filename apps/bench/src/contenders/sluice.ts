@@ -26,8 +26,11 @@ export function limitsOf(setup: Setup): Limits {
   });
 }
 
-export async function storeOf({ redisPorts }: Setup): Promise<RateLimitStore> {
-  return redisPorts ? new RedisStore({ client: await connect(redisPorts) }) : new MemoryStore();
+export async function storeOf({ redisPorts, byFunction }: Setup): Promise<RateLimitStore> {
+  if (!redisPorts) return new MemoryStore();
+  // It runs beside another of ours, with the same keys.
+  const prefix = byFunction ? 'second:' : undefined;
+  return new RedisStore({ client: await connect(redisPorts), prefix });
 }
 
 /** `tryAcquire` on a named policy, as a service would call it. */

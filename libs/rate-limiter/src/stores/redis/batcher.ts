@@ -9,6 +9,7 @@ export class Batcher {
   private isBySlot = true;
   private readonly open = new Map<number, Batch>();
   private isScheduled = false;
+  private readonly flushSoon = () => setImmediate(() => this.flush());
 
   constructor(
     private readonly slots: Slots,
@@ -34,7 +35,7 @@ export class Batcher {
       this.send([batch]);
     } else if (!this.isScheduled) {
       this.isScheduled = true;
-      detached(() => setImmediate(() => this.flush()));
+      detached(this.flushSoon);
     }
     return answers;
   }
@@ -42,8 +43,12 @@ export class Batcher {
   /** Sends what is open. */
   flush(): void {
     this.isScheduled = false;
-    const batches = [...this.open.values()].filter(({ size }) => size > 0);
-    this.open.clear();
+    const batches: Batch[] = [];
+    // Not `clear`, whose old tables would keep each batch alive through a minor collection.
+    for (const [slot, batch] of this.open) {
+      this.open.delete(slot);
+      if (batch.size > 0) batches.push(batch);
+    }
     if (batches.length > 0) this.send(batches);
   }
 }

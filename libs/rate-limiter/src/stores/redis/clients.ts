@@ -3,7 +3,6 @@ import { Redis, type Cluster, type RedisOptions } from 'ioredis';
 
 export const CONNECT_MS = 2000;
 export const RETRY_MS = 250;
-const SILENCE_MS = 5000;
 
 export type Source = string | Redis | Cluster;
 
@@ -28,7 +27,8 @@ export function createClient(
     maxRetriesPerRequest: 0,
     commandTimeout: undefined,
     connectTimeout: Math.max(CONNECT_MS, timeoutMs),
-    socketTimeout: Math.max(SILENCE_MS, 2 * timeoutMs),
+    // It costs a timer for each command. `Connection.dropSilent` does its job.
+    socketTimeout: undefined,
     disconnectTimeout: 100,
     // It needs INFO, which some hosts lack. Our own check finds a server that isn't ready.
     enableReadyCheck: false,
@@ -51,7 +51,7 @@ export function createClient(
       redisOptions: { ...source.options.redisOptions, ...node },
     });
     const follow = credentialsOf(() => source.options.redisOptions ?? {});
-    return cluster.on('+node', (each: Redis) => follow(dropTimerOnClose(each)));
+    return cluster.on('+node', (each: Redis) => follow(each));
   }
   const options = {
     ...common,
@@ -66,8 +66,8 @@ export function createClient(
     // A demoted master stays connected. Connecting anew finds its successor.
     reconnectOnError: (error: Error) => error.message.includes('READONLY'),
   } satisfies RedisOptions;
-  if (typeof source === 'string') return dropTimerOnClose(new Redis(source, options));
-  const client = dropTimerOnClose(source.duplicate(options));
+  if (typeof source === 'string') return new Redis(source, options);
+  const client = source.duplicate(options);
   const follow = credentialsOf(() => source.options);
   return client.on('reconnecting', () => follow(client));
 }
@@ -92,13 +92,4 @@ function serverNameOf(source: string | Redis): Pick<RedisOptions, 'tls'> {
       : source.options;
   const isName = host && !isIP(host) && !host.startsWith('[');
   return tls && isName && !sentinels ? { tls: { servername: host, ...(tls as object) } } : {};
-}
-
-/** ioredis 5 leaves a lost socket's `socketTimeout` running, which then destroys the next socket. */
-function dropTimerOnClose(node: Redis): Redis {
-  const internals = node as unknown as { socketTimeoutTimer?: NodeJS.Timeout };
-  return node.on('close', () => {
-    clearTimeout(internals.socketTimeoutTimer);
-    internals.socketTimeoutTimer = undefined;
-  });
 }

@@ -6,6 +6,8 @@ import { markerScript } from './lua/marker.js';
 import type { Script } from './scripts.js';
 import { DRILL_SCRIPT } from './lua/drill.js';
 
+const SILENCE_MS = 5000;
+
 type Client = Redis | Cluster;
 
 export interface ConnectionListener {
@@ -24,10 +26,12 @@ export class Connection {
   /** Why it is closed. */
   lastError = 'not connected';
   private readonly client: Client;
+  /** How much each socket had read when it was first found silent. */
+  private readonly silences = new WeakMap<object, { bytesRead: number; since: number }>();
   /** The scripts that each server has been sent. */
   private readonly loaded = new Map<string | undefined, Set<Script>>();
 
-  constructor(source: Source, timeoutMs: number, listener: ConnectionListener) {
+  constructor(source: Source, private readonly timeoutMs: number, listener: ConnectionListener) {
     const client = (this.client = createClient(source, timeoutMs, (n) => listener.retryDelay(n)));
     client.on('error', (error: Error) => {
       this.lastError = causeOf(error);
@@ -76,14 +80,12 @@ export class Connection {
 
   /** Runs `send`, and writes what it sent to each node at once. */
   together(send: () => void): void {
-    const { client } = this;
-    const nodes = isCluster(client) ? client.nodes('master') : [client];
-    const streams = nodes.map(({ stream }) => stream as Redis['stream'] | undefined);
-    for (const stream of streams) stream?.cork();
+    const { streams } = this;
+    for (const stream of streams) stream.cork();
     try {
       send();
     } finally {
-      for (const stream of streams) stream?.uncork();
+      for (const stream of streams) stream.uncork();
     }
   }
 
@@ -129,6 +131,17 @@ export class Connection {
     if (!isCluster(client) && client.options.db) await client.select(client.options.db);
   }
 
+  /** For while answers are owed: ends each connection that has long been silent, so that it is made anew. */
+  dropSilent(): void {
+    const now = performance.now();
+    for (const stream of this.streams) {
+      const { bytesRead } = stream;
+      const silence = this.silences.get(stream);
+      if (silence?.bytesRead !== bytesRead) this.silences.set(stream, { bytesRead, since: now });
+      else if (now - silence.since >= Math.max(SILENCE_MS, 2 * this.timeoutMs)) stream.destroy();
+    }
+  }
+
   /** Looks for a way out of an outage where ioredis would not by itself. */
   reconnect(): void {
     const { client } = this;
@@ -140,13 +153,16 @@ export class Connection {
 
   /** Whether the process stays alive for it. */
   keepAlive(isKept: boolean): void {
-    const { client } = this;
-    for (const node of isCluster(client) ? client.nodes() : [client]) {
-      node.stream?.[isKept ? 'ref' : 'unref']();
-    }
+    for (const stream of this.streams) stream[isKept ? 'ref' : 'unref']();
   }
 
   close(): void {
     this.client.disconnect();
+  }
+
+  private get streams(): Redis['stream'][] {
+    const { client } = this;
+    // A node has none until its first command.
+    return (isCluster(client) ? client.nodes() : [client]).map(({ stream }) => stream).filter(Boolean);
   }
 }

@@ -227,6 +227,7 @@ export class Pipeline {
     if (before) before.after = after;
     if (after) after.before = before;
     else lanes.newest = before;
+    flight.before = flight.after = undefined;
     if (this.barrier === flight) this.barrier = undefined;
     return true;
   }

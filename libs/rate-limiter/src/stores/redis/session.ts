@@ -156,6 +156,7 @@ export class Session implements ConnectionListener, PipelineHost {
   }
 
   giveUp(error?: Error): void {
+    this.connection.dropSilent();
     this.fail(error ? explain(error) : this.silence());
     this.doubt('connection');
   }
@@ -217,6 +218,7 @@ export class Session implements ConnectionListener, PipelineHost {
 
   private checkLater(): void {
     if (this.state === 'lingering') return this.close();
+    this.connection.dropSilent();
     this.connection.reconnect();
     this.cancelRetry = systemClock.schedule(backOff(++this.failures), () => void this.check());
   }
