@@ -115,6 +115,14 @@ describeWithRedis('the stored format, version 1', () => {
     ]);
   });
 
+  it('has every number in its widest form, where a plain call wrote it', async () => {
+    const { limiter, redis } = await start(limits[0], T);
+    await limiter.tryAcquire('192.0.2.1', { cost: 7 });
+    expect(await redis.getBuffer(RECORD)).toEqual(
+      mapOf(['a666363030303092cf000001a3185d3a60cf0000000000000007']),
+    );
+  });
+
   it('names limits by their shape', async () => {
     const { limiter, redis } = await start(
       [

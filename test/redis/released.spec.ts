@@ -53,16 +53,23 @@ describeWithRedis('a process of the first release, on one Redis with this one', 
     return { ...app, clock, old: old.policy('test'), current: app.limiter() };
   }
 
-  it('shares every count, block and reset', async () => {
-    const { old, current, clock } = await start([
-      fixedWindow('60/minute'),
-      fixedWindow('900/month', { align: 'calendar' }),
-      slidingWindow('50/minute'),
-      slidingLog('40/minute'),
-      tokenBucket('20/10s'),
-      leakyBucket('20/second', { capacity: 9 }),
-      concurrency(5),
-    ]);
+  const IN_THE_RECORD = [
+    fixedWindow('60/minute'),
+    fixedWindow('900/month', { align: 'calendar' }),
+    slidingWindow('50/minute'),
+    tokenBucket('20/10s'),
+  ];
+  const OTHERS = [
+    slidingLog('40/minute'),
+    leakyBucket('20/second', { capacity: 9 }),
+    concurrency(5),
+  ];
+
+  it.each([
+    ['a shaped script', IN_THE_RECORD],
+    ['the general script', [...IN_THE_RECORD, ...OTHERS]],
+  ])('shares every count, block and reset, under %s', async (_, limits) => {
+    const { old, current, clock } = await start(limits);
     const { pick, between, chance } = randomFrom(20261231);
     const leases = [];
     const seen = new Set();

@@ -56,6 +56,7 @@ export class AppliedPolicy {
   readonly cost: Policy['cost'];
   readonly statesCost: boolean;
   readonly only: readonly RoutePart[] | undefined;
+  private readonly host: { clock: Clock; place: string };
   /** Set if no function of the user's has a say in a call. */
   private readonly fixed: { limits: LimitSet; cost: number } | undefined;
 
@@ -65,6 +66,7 @@ export class AppliedPolicy {
   ) {
     const policy = (this.policy = home.policy);
     const { limits, key } = policy;
+    this.host = { clock: home.clock, place: `${policy.place}: limits` };
     this.scopes = scopes;
     this.beforeAuth = beforeAuth;
     this.only = only;
@@ -81,14 +83,14 @@ export class AppliedPolicy {
   demandOf(subject: Subject, identity?: Identity, cost?: number): MaybePromise<Demand | undefined> {
     if (subject.isExempt) return undefined;
     const { fixed } = this;
-    if (!fixed) return inSequence(this.harmlessInShadow(this.ask(subject, identity, cost)));
+    if (!fixed) return this.run(this.ask(subject, identity, cost));
     identity ??= this.identify(subject, this.keyOf(subject));
     return this.demand(identity, fixed.limits, cost ?? fixed.cost, undefined);
   }
 
   /** A demand that the middleware has made, at the cost that applies here. */
   reprice(paid: Demand, subject: Subject): MaybePromise<Demand | undefined> {
-    return inSequence(this.harmlessInShadow(this.askCost(paid, subject)));
+    return this.run(this.askCost(paid, subject));
   }
 
   /** The limits that a call which is still waiting would be given now. */
@@ -114,12 +116,16 @@ export class AppliedPolicy {
     );
   }
 
+  private run(steps: Steps): MaybePromise<Demand | undefined> {
+    return inSequence(this.policy.shadow ? this.harmlessInShadow(steps) : steps);
+  }
+
   private *ask(subject: Subject, identity?: Identity, cost?: number): Steps {
     const context = this.contextFor(subject, identity);
-    if (yield this.policy.skip?.(context)) return undefined;
+    if (this.policy.skip && (yield this.policy.skip(context))) return undefined;
     identity ??= this.identify(subject, yield this.keyOf(context));
     context.key = keyText(identity);
-    cost ??= this.permitsFor(yield this.costOf(context));
+    cost ??= typeof this.cost === 'number' ? this.cost : this.permitsFor(yield this.cost(context));
     const definitions = yield this.definitionsFor(context);
     return this.demand(identity, this.limitsFrom(definitions, cost), cost, definitions);
   }
@@ -133,7 +139,6 @@ export class AppliedPolicy {
     try {
       return yield* steps;
     } catch (error) {
-      if (!this.policy.shadow) throw error;
       this.home.reporter.problem(`${this.policy.place} failed in shadow`, error);
       return undefined;
     }
@@ -185,15 +190,15 @@ export class AppliedPolicy {
   }
 
   private definitionsFor(context: PolicyContext): unknown {
-    const { limits, place } = this.policy;
+    const { limits } = this.policy;
     if (typeof limits !== 'function') return undefined;
-    context[HOST] = { clock: this.home.clock, place: `${place}: limits` };
+    context[HOST] = this.host;
     return limits(context);
   }
 
   private limitsFrom(definitions: unknown, cost: number): LimitSet {
-    const { limits, place } = this.policy;
+    const { limits } = this.policy;
     if (typeof limits !== 'function') return limits;
-    return within(`${place}: limits`, () => this.home.sets.get(definitions, cost));
+    return within(this.host.place, () => this.home.sets.get(definitions, cost));
   }
 }

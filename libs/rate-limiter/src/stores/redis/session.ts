@@ -210,8 +210,9 @@ export class Session implements ConnectionListener, PipelineHost {
     if (wasCut) this.listener.onSlots(areEnforced);
     this.checkedCuts = cuts;
     // The markers need only some of the commands, and a check must not pass where calls would fail.
-    if (this.areRightsInDoubt)
+    if (this.areRightsInDoubt) {
       await patience.watch(connection.drill(this.slots.keyIn(ANY_SLOT, 'drill')));
+    }
     this.areRightsInDoubt = false;
     while (pipeline.hasAbandoned) await patience.watch(pipeline.settleAbandoned());
   }

@@ -68,8 +68,10 @@ export class ClientAddresses {
     );
   }
 
-  private find(request: Request): Client {
+  private find(original: Request): Client {
     const { header } = this;
+    // Each read of a request of Express's is slow, as no two have the same shape.
+    const request = { headers: original.headers, socket: original.socket };
     const peer = request.socket?.remoteAddress;
     const { trustedProxies } = this.settings;
     const isForwarded = request.headers[header] !== undefined;
@@ -78,7 +80,7 @@ export class ClientAddresses {
     }
     const named = trustedProxies
       ? this.walk(request, trustedProxies)
-      : (request.ip ?? (isForwarded && request.socket ? this.adapter.addressOf(request) : peer));
+      : (original.ip ?? (isForwarded && request.socket ? this.adapter.addressOf(original) : peer));
     if (named === peer) return this.peerOf(request);
     const address = normaliseAddress(named);
     if (address === undefined) return this.peerOf(request, 'unreadable');

@@ -1,0 +1,71 @@
+import { concurrency, fixedWindow, tokenBucket } from 'nestjs-sluice';
+import { describeWithRedis } from '../support/redis-server.js';
+import { passes, scriptCalls, startFleet } from './support.js';
+
+describeWithRedis('a flood', () => {
+  async function start(policy, cost = 1) {
+    const fleet = await startFleet(2, policy);
+    const [limiter, other] = fleet.limiters;
+    const lease = await limiter.tryAcquire('key', { cost });
+    for (let n = 0; n < 15; n++) await limiter.tryAcquire('key', { cost });
+    const asks = async (steps) => {
+      const before = await scriptCalls(fleet.server);
+      await steps();
+      return (await scriptCalls(fleet.server)) - before;
+    };
+    return { ...fleet, limiter, other, lease, asks };
+  }
+
+  it('is put to Redis every 100 ms, and gets the answers that Redis would give', async () => {
+    const { limiter, other, clock, asks } = await start(fixedWindow('1/minute'));
+    const flood = async () => {
+      for (let n = 0; n < 100; n++) await clock.advance(10).then(() => passes(limiter, 1));
+    };
+    expect(await asks(flood)).toBe(10);
+    await clock.advance(37);
+    expect((await limiter.tryAcquire('key')).toJSON()).toEqual(
+      (await other.tryAcquire('key')).toJSON(),
+    );
+  });
+
+  it('passes at the very millisecond that there is room', async () => {
+    const { limiter, clock } = await start(tokenBucket('1/30ms'));
+    const passed = [];
+    for (let ms = 1; ms <= 90; ms++) {
+      await clock.advance(1);
+      if ((await limiter.tryAcquire('key')).acquired) passed.push(ms);
+    }
+    expect(passed).toEqual([30, 60, 90]);
+  });
+
+  it('holds back no smaller cost, and no larger limit', async () => {
+    let count = 10;
+    const { limiter } = await start({ limits: () => fixedWindow(`${count}/day`) }, 6);
+    count = 12;
+    expect((await limiter.tryAcquire('key', { cost: 6 })).acquired).toBe(true);
+    count = 13;
+    for (let n = 0; n < 15; n++) await limiter.tryAcquire('key', { cost: 6 });
+    expect(await passes(limiter, 1)).toEqual([true]);
+  });
+
+  it.each([
+    ['reset', ({ limiter }) => limiter.reset('key')],
+    ['refund', ({ lease }) => lease.settle(0)],
+  ])('ends at once with a %s in the same process', async (_, change) => {
+    const fleet = await start(fixedWindow('1/day'));
+    void change(fleet);
+    expect(await passes(fleet.limiter, 2)).toEqual([true, false]);
+  });
+
+  it('ends within 100 ms of a reset in another process', async () => {
+    const { limiter, other, clock } = await start(fixedWindow('1/day'));
+    await other.reset('key');
+    await clock.advance(100);
+    expect(await passes(limiter, 1)).toEqual([true]);
+  });
+
+  it('is always put to Redis if permits have a part in it', async () => {
+    const { limiter, asks } = await start(concurrency(1));
+    expect(await asks(() => passes(limiter, 5))).toBe(5);
+  });
+});

@@ -1,0 +1,57 @@
+import { Redis } from 'ioredis';
+import { fixedWindow, slidingWindow, tokenBucket } from 'nestjs-sluice';
+import { describeWithRedis } from '../support/redis-server.js';
+import { ownClient, passes, patientStore, remaining, startOn, startRedis } from './support.js';
+
+describeWithRedis('the scripts', () => {
+  it('keep calls in order, and run each once, while the cache is flushed', async () => {
+    const server = await startRedis();
+    const redis = ownClient(new Redis(server.url));
+    const start = () => startOn(patientStore({ url: server.url }), { test: fixedWindow('9/day') });
+    const [app, other] = [await start(), await start()];
+    const keys = Array.from({ length: 64 }, (_, n) => `key${n}`);
+    const each = (call) => keys.map((key) => call(app.limiter(), key));
+    for (let round = 0; round < 5; round++) {
+      await redis.script('FLUSH');
+      // Redis has the general script again, but not the shaped one.
+      await other.limiter().peek('other');
+      const answers = await Promise.all([
+        ...each((limiter, key) => limiter.tryAcquire(key)),
+        ...each((limiter, key) => limiter.peek(key)),
+      ]);
+      expect(new Set(answers.map((answer) => answer.remaining))).toEqual(new Set([8 - round]));
+    }
+    expect(app.events).toEqual([]);
+  });
+
+  it('decide a batch of several shapes, with a blocked key among them', async () => {
+    const app = await startOn(patientStore({ url: (await startRedis()).url }), {
+      fixed: fixedWindow('2/day'),
+      both: [
+        tokenBucket('3/day'),
+        slidingWindow('9/day', { name: 'a name of more than thirty-one bytes' }),
+      ],
+    });
+    await app.limiter('both').block('b', '1h');
+    const calls = [...'aabaaba'].flatMap((key) =>
+      ['fixed', 'both'].map((name) => app.limiter(name).tryAcquire(key)),
+    );
+    const left = (await Promise.all(calls)).map((lease) =>
+      lease.acquired ? lease.remaining : '-',
+    );
+    expect(left.join('')).toBe('12011--0--0---');
+  });
+
+  it('stay few, whatever limits a function makes up', async () => {
+    const server = await startRedis();
+    const limits = ({ key }) => [
+      slidingWindow('2/day', { segments: 1 + (key % 10), name: `tenant ${key}` }),
+      slidingWindow('9/week', { segments: 1 + Math.floor(key / 10) }),
+    ];
+    const app = await startOn(patientStore({ url: server.url }), { test: { limits } });
+    for (let key = 0; key < 100; key++) await passes(app.limiter(), 1, `${key}`);
+    const [, scripts] = /number_of_cached_scripts:(\d+)/.exec(await server.cli('info', 'memory'));
+    expect(Number(scripts)).toBeLessThan(40);
+    expect(await remaining(app.limiter(), '99')).toBe(1);
+  });
+});
