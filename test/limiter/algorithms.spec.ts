@@ -42,6 +42,7 @@ describeOnBothStores('algorithms', (createStore) => {
     });
     await clock.advance('30s');
     expect(await limiter.peek('a')).toEqual({
+      degraded: false,
       remaining: 60,
       quotas: [{ name: 'test', limit: 100, remaining: 60, resetMs: 20_000 }],
     });
