@@ -54,8 +54,9 @@ const callers = Object.entries(policies).flatMap(([policy, { key }]) =>
 
 for (const cost of [3, 11, 6]) {
   await clock.advance('13m');
-  for (const { limiter, key } of callers)
+  for (const { limiter, key } of callers) {
     await (await limiter.tryAcquire(key, { cost })).settle(2 * cost - 4);
+  }
 }
 const banned = callers.filter(({ key }) => key === KEYS.address[1] || key === KEYS.user[1]);
 for (const { limiter, key } of banned) await limiter.block(key, '50m');

@@ -48,6 +48,12 @@ describeWithRedis('a flood', () => {
     expect(await passes(limiter, 1)).toEqual([true]);
   });
 
+  it('is told of a call that was made just before', async () => {
+    const { limiter } = await start(tokenBucket('3/3s'), 2);
+    const leases = await Promise.all([1, 2].map((cost) => limiter.tryAcquire('key', { cost })));
+    expect(leases.map((lease) => lease.retryAfterMs)).toEqual([undefined, 2000]);
+  });
+
   it.each([
     ['reset', ({ limiter }) => limiter.reset('key')],
     ['refund', ({ lease }) => lease.settle(0)],

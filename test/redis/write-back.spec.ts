@@ -109,8 +109,9 @@ describeWithRedis('after an outage', () => {
     const [limiter] = limiters;
     const daily = Array.from({ length: 30 }, (_, n) => `daily${n}`);
     const flood = async () => {
-      for (let n = 0; n < 200; n++)
+      for (let n = 0; n < 200; n++) {
         await limiter.tryAcquire(`key${n}`).then(() => clock.advance(20));
+      }
     };
     const left = async () =>
       new Set(await Promise.all(daily.map((key) => remaining(limiter, key))));

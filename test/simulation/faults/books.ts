@@ -51,8 +51,9 @@ export class Books {
 
   reset(account, app) {
     for (const charge of account.charges) {
-      if (charge.app !== app && charge.call.state === 'running')
+      if (charge.app !== app && charge.call.state === 'running') {
         charge.wiped = (charge.wiped ?? 0) + charge.amount;
+      }
       charge.amount = 0;
     }
     Object.assign(account, { left: [], blockedUntil: [] });

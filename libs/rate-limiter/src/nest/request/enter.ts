@@ -6,10 +6,9 @@ import { RequestCall } from './request-call.js';
 
 /** The call that a handler's arguments belong to, as an app takes it up. */
 export function enter(app: AppState, transport: Transport, args: unknown[]): Call {
-  const carrier = transport.carrier(args);
-  const call = callOn(carrier);
+  const call = callOn(transport.carrier(args));
   if (call) return call.passTo(app, args);
   return transport.response
-    ? new RequestCall(app, transport, args, carrier)
-    : new MessageCall(app, transport, args, carrier);
+    ? new RequestCall(app, transport, args)
+    : new MessageCall(app, transport, args);
 }

@@ -79,7 +79,7 @@ export class MessageCall extends Call {
   /** An interceptor ahead of ours may retry, and each attempt needs permits of its own. */
   private again(tickets: readonly Ticket[]): MessageCall {
     const { app, transport, args, plan, executionContext, postponed } = this;
-    const attempt = Object.assign(new MessageCall(app, transport, args, transport.carrier(args)), {
+    const attempt = Object.assign(new MessageCall(app, transport, args), {
       plan,
       executionContext,
     });

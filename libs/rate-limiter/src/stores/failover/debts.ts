@@ -1,10 +1,10 @@
+import { ownCopy } from '../../engine/recent.js';
 import { idOf, type Claim } from '../../engine/store.js';
 import { timedAlgorithmOf } from '../../limits/algorithms/index.js';
 import type { Backlog } from './backlog.js';
 import { Debt, type Creditor } from './debt.js';
 import type { LocalCharge } from './local-counts.js';
 import { joins } from './uses.js';
-import { ownCopy } from '../../engine/recent.js';
 
 /** The receipt of a charge that this process made by itself. */
 export class LocalReceipt {

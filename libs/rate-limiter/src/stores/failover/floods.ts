@@ -16,21 +16,14 @@ export class Floods {
   /** The answers to a call, if the store need not be asked. */
   answer(claims: readonly Claim[], now: number): Answer[] | undefined {
     if (now >= this.until) return undefined;
-    const answers = new Array<Answer>(claims.length);
-    let flooded: Rejections | undefined;
-    for (let at = 0; at < claims.length; at++) {
-      const claim = claims[at]!;
+    const answers = this.repeat(claims, now);
+    if (answers) return answers;
+    // This call may be charged, and those that follow have to see that.
+    for (const claim of claims) {
       const rejections = this.memory.find(claim)?.rejections;
-      const kept = rejections && rejections.refundsUnderWay <= 0 ? rejections.kept : undefined;
-      if (!kept || now >= kept.until || !isRepeat(claim, kept.claim)) return undefined;
-      if (now > kept.heardAt) kept.answer = later(kept.answer, now - kept.heardAt);
-      kept.heardAt = now;
-      answers[at] = kept.answer;
-      const stops = kept.answer.status === 'refused' && !claim.shadow;
-      if (stops && rejections!.isFlood(now)) flooded = rejections;
+      if (rejections) rejections.kept = undefined;
     }
-    flooded?.add(now);
-    return flooded && answers;
+    return undefined;
   }
 
   /** Lets a key's calls through to the store, until the returned function is called. */
@@ -50,6 +43,24 @@ export class Floods {
     if (now >= this.until) return;
     const until = Math.min(now + ASK_MS, askedAt + holdsFor(claim, answer));
     if (until > now) rejections.kept = { claim, answer, heardAt: now, until };
+  }
+
+  private repeat(claims: readonly Claim[], now: number): Answer[] | undefined {
+    const answers = new Array<Answer>(claims.length);
+    let flooded: Rejections | undefined;
+    for (let at = 0; at < claims.length; at++) {
+      const claim = claims[at]!;
+      const rejections = this.memory.find(claim)?.rejections;
+      const kept = rejections && rejections.refundsUnderWay <= 0 ? rejections.kept : undefined;
+      if (!kept || now >= kept.until || !isRepeat(claim, kept.claim)) return undefined;
+      if (now > kept.heardAt) kept.answer = later(kept.answer, now - kept.heardAt);
+      kept.heardAt = now;
+      answers[at] = kept.answer;
+      const stops = kept.answer.status === 'refused' && !claim.shadow;
+      if (stops && rejections!.isFlood(now)) flooded = rejections;
+    }
+    flooded?.add(now);
+    return flooded && answers;
   }
 }
 

@@ -1,14 +1,13 @@
 import type { Clock } from '../../engine/clock.js';
-import type { Adjusted, Answer, Claim, Owner, Reading } from '../../engine/store.js';
+import type { Adjusted, Answer, Claim, Reading } from '../../engine/store.js';
+import type { Limit } from '../../limits/limit.js';
 import { MemoryStore } from '../memory/memory-store.js';
 import type { Backlog } from './backlog.js';
-import { Debt } from './debt.js';
+import { copyKey } from './copy-key.js';
 import type { OwnPermits } from './own-permits.js';
 import type { PermitTrace } from './permit-trace.js';
 import type { RememberedKey } from './remembered-key.js';
 import type { RememberedKeys } from './remembered-keys.js';
-import { claimOn, type Use } from './uses.js';
-import { isBlock } from './correction.js';
 
 /** A charge in the local counts, with what the other processes are taken to have used beside it. */
 export interface LocalCharge {
@@ -113,7 +112,7 @@ export class LocalCounts {
     const now = this.clock.now();
     for (const claim of claims) {
       const known = this.memory.find(claim);
-      if (known && known.copy <= this.clearedAt) this.copy(known, now);
+      if (known && known.copy <= this.clearedAt) this.copy(known);
       this.setPermits(claim, (limit, at) => {
         const trace = known?.traceOf(limit, at) as PermitTrace | undefined;
         const others = trace?.leftToOthers(limit, claim.amounts[at] ?? 0, now) ?? 0;
@@ -129,7 +128,7 @@ export class LocalCounts {
 
   private setPermits(
     { scope, key, limits }: Claim,
-    count: (limit: Claim['limits'][number], at: number) => number,
+    count: (limit: Limit, at: number) => number,
   ): void {
     limits.forEach((limit, at) => {
       if (!limit.held) return;
@@ -165,73 +164,9 @@ export class LocalCounts {
     };
   }
 
-  /** Makes a key's local counts from what is remembered of it, and what the store has yet to get. */
-  private copy(known: RememberedKey, now: number): void {
-    const { store } = this;
-    const corrections = [...this.backlog.of(known)];
+  private copy(known: RememberedKey): void {
     known.copy = ++this.copies;
     known.isCopyBehind = false;
-    store.reset(known);
-    if (!corrections.some(({ kind }) => kind === 'reset')) this.copyMemory(known, now);
-    const pending = new Map<string, { debt: Debt; amount: number }>();
-    for (const correction of corrections) {
-      const { kind, lapsesAt } = correction;
-      if (isBlock(correction)) this.block(known, correction.blockedUntil, lapsesAt, now);
-      if (kind !== 'usage' || !(correction instanceof Debt)) continue;
-      const { claim, at, limit, isPending } = correction;
-      const amount = correction.leftAt(now);
-      if (amount === 0) continue;
-      const part = known.usageOf(limit, at)?.partFor(1) ?? 1;
-      const assumed = Math.round(amount / part - amount);
-      if (!isPending) this.put(claim, at, { amount, lapsesAt }, 0, now);
-      const before = pending.get(limit.id)?.amount ?? 0;
-      if (isPending) pending.set(limit.id, { debt: correction, amount: before + amount + assumed });
-      else this.put(claim, at, { amount: assumed, lapsesAt }, assumed, now);
-    }
-    for (const { debt, amount } of pending.values()) {
-      this.put(debt.claim, debt.at, { amount, lapsesAt: debt.lapsesAt }, amount, now);
-    }
-  }
-
-  private copyMemory(known: RememberedKey, now: number): void {
-    const { scope, key, blockedUntil, quietUntil } = known;
-    this.block(known, blockedUntil, quietUntil, now);
-    for (const trace of known.usages) {
-      const uses = trace.usesAt(now);
-      let { refunded } = trace;
-      let final = uses.reduce((sum, { amount }) => sum + amount, 0) - refunded - trace.unsure;
-      // Refunds are taken off the oldest use, and the newest counts as pending.
-      for (const { amount: whole, lapsesAt } of uses) {
-        const amount = Math.max(0, whole - refunded);
-        refunded -= whole - amount;
-        const pending = amount - Math.max(0, Math.min(amount, final));
-        final -= amount;
-        this.put(
-          { scope, key, limits: trace.limits },
-          trace.at,
-          { amount, lapsesAt },
-          pending,
-          now,
-        );
-      }
-    }
-  }
-
-  private block(owner: Owner, blockedUntil: number, quietUntil: number, now: number): void {
-    if (Math.max(blockedUntil, quietUntil) <= now) return;
-    this.store.block(owner, Math.max(0, blockedUntil - now), Math.max(0, quietUntil - now));
-  }
-
-  private put(
-    owner: Parameters<typeof claimOn>[0],
-    at: number,
-    { amount, lapsesAt }: Use,
-    pending: number,
-    now: number,
-  ): void {
-    if (amount > pending) {
-      this.store.record(claimOn(owner, at, amount - pending, 'others'), lapsesAt - now);
-    }
-    if (pending > 0) this.store.record(claimOn(owner, at, pending, 'own'), lapsesAt - now);
+    copyKey(this.store, known, [...this.backlog.of(known)]);
   }
 }

@@ -1,11 +1,11 @@
 import type { Listed } from '../../engine/queue/arrival-list.js';
 import type { Claim, Owner, PastUse, Scope } from '../../engine/store.js';
 import type { Limit } from '../../limits/limit.js';
+import type { Lapsing } from './lapse-order.js';
 import { PermitTrace } from './permit-trace.js';
+import type { Rejections } from './rejections.js';
 import { UsageTrace } from './usage-trace.js';
 import { claimOn } from './uses.js';
-import type { Rejections } from './rejections.js';
-import type { Lapsing } from './lapse-order.js';
 
 /** Why a key should outlast others in a full memory. */
 export const Rank = { ordinary: 0, spent: 1, blocked: 2 } as const;

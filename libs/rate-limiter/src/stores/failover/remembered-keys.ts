@@ -1,11 +1,11 @@
 import { ArrivalList } from '../../engine/queue/arrival-list.js';
+import { ownCopy } from '../../engine/recent.js';
 import type { Claim, Owner, Reading } from '../../engine/store.js';
 import type { Amounts } from '../../limits/limit-set.js';
-import { ownCopy } from '../../engine/recent.js';
+import { LapseOrder } from './lapse-order.js';
 import type { OwnPermits } from './own-permits.js';
 import { PermitTrace } from './permit-trace.js';
 import { Rank, RememberedKey } from './remembered-key.js';
-import { LapseOrder } from './lapse-order.js';
 
 /** A key that is seen again this soon keeps its place in the order of use. */
 const SAME_USE_MS = 1000;

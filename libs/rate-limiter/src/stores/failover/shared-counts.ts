@@ -12,12 +12,12 @@ import type {
 } from '../../engine/store.js';
 import { Backlog } from './backlog.js';
 import { Breaker, type Recovery } from './breaker.js';
+import { Floods } from './floods.js';
 import { Grant } from './grant.js';
 import { OwnPermits } from './own-permits.js';
 import { probe } from './probe.js';
 import { RememberedKeys } from './remembered-keys.js';
 import { Restorer } from './restorer.js';
-import { Floods } from './floods.js';
 
 /** The keys and corrections of one step of a catch-up. Calls get their turn between two steps. */
 const SLICE = 400;

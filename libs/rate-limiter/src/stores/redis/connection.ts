@@ -2,9 +2,9 @@ import { hash } from 'node:crypto';
 import type { Cluster, Redis, RedisOptions } from 'ioredis';
 import { createClient, isCluster, type Source } from './clients.js';
 import { causeOf, LOST } from './errors.js';
+import { DRILL_SCRIPT } from './lua/drill.js';
 import { markerScript } from './lua/marker.js';
 import type { Script } from './scripts.js';
-import { DRILL_SCRIPT } from './lua/drill.js';
 
 const SILENCE_MS = 5000;
 
@@ -26,12 +26,16 @@ export class Connection {
   /** Why it is closed. */
   lastError = 'not connected';
   private readonly client: Client;
-  /** How much each socket had read when it was first found silent. */
+  /** How much each socket had read when it first missed a deadline. */
   private readonly silences = new WeakMap<object, { bytesRead: number; since: number }>();
   /** The scripts that each server has been sent. */
   private readonly loaded = new Map<string | undefined, Set<Script>>();
 
-  constructor(source: Source, private readonly timeoutMs: number, listener: ConnectionListener) {
+  constructor(
+    source: Source,
+    private readonly timeoutMs: number,
+    listener: ConnectionListener,
+  ) {
     const client = (this.client = createClient(source, timeoutMs, (n) => listener.retryDelay(n)));
     client.on('error', (error: Error) => {
       this.lastError = causeOf(error);
@@ -137,8 +141,9 @@ export class Connection {
     for (const stream of this.streams) {
       const { bytesRead } = stream;
       const silence = this.silences.get(stream);
-      if (silence?.bytesRead !== bytesRead) this.silences.set(stream, { bytesRead, since: now });
-      else if (now - silence.since >= Math.max(SILENCE_MS, 2 * this.timeoutMs)) stream.destroy();
+      if (silence?.bytesRead !== bytesRead) {
+        this.silences.set(stream, { bytesRead, since: now - this.timeoutMs });
+      } else if (now - silence.since >= Math.max(SILENCE_MS, 2 * this.timeoutMs)) stream.destroy();
     }
   }
 
@@ -163,6 +168,8 @@ export class Connection {
   private get streams(): Redis['stream'][] {
     const { client } = this;
     // A node has none until its first command.
-    return (isCluster(client) ? client.nodes() : [client]).map(({ stream }) => stream).filter(Boolean);
+    return (isCluster(client) ? client.nodes() : [client])
+      .map(({ stream }) => stream)
+      .filter(Boolean);
   }
 }

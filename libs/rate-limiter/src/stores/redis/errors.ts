@@ -1,4 +1,4 @@
-import { StoreFault } from '../../engine/store.js';
+import { lateResultOf, StoreFault } from '../../engine/store.js';
 
 export const LOST = 'connection lost';
 export const CLOSED = 'the store is closed';
@@ -45,4 +45,12 @@ export function causeOf(error: Error): string {
   }
   const cause = message.replace(/,? with args beginning.*/s, '').replace(/\{.*\}/s, '{…}');
   return command?.name === 'select' ? `${cause} (in SELECT)` : cause || (code ?? name);
+}
+
+/** Like `then`, but also for a result that comes after the call has failed. */
+export function whenever<T, R>(result: Promise<T>, next: (result: T) => R): Promise<R> {
+  return result.then(next, (error: Error) => {
+    const late = lateResultOf<T>(error)?.then(next);
+    throw late ? new StoreFault(error.message, { late }) : error;
+  });
 }

@@ -1,7 +1,7 @@
 import { randomBytes } from 'node:crypto';
 import type { Clock } from '../../engine/clock.js';
-import type { Holding, Lease } from './receipt.js';
 import { StoreFault } from '../../engine/store.js';
+import type { Holding, Lease } from './receipt.js';
 
 /** Leases sent before the next are. Calls then wait behind a few milliseconds' work at most. */
 const SLICE = 500;

@@ -43,6 +43,12 @@ export class Markers {
     this.onChange(restarted.length > 0 ? { kind: 'restarted', has } : { kind: 'flushed' });
   }
 
+  /** Throws if any master refuses a command that ledgers need. Each has its own rights. */
+  async drill(): Promise<void> {
+    const keys = this.ends().map((slot) => this.slots.keyIn(slot, 'drill'));
+    await Promise.all(keys.map((key) => this.connection.drill(key)));
+  }
+
   /** Whether a script's keys must share a slot. Some hosts hide a Cluster behind one address. */
   async enforcesSlots(): Promise<boolean> {
     if (this.connection.isCluster) return true;

@@ -3,45 +3,14 @@ import { StoreFault } from '../../engine/store.js';
 import type { Batch, Command } from './batch.js';
 import type { Connection } from './connection.js';
 import { explain, isAnswer, isForbidden } from './errors.js';
-import { NOT_RUN, SERIAL_DIGITS } from './lua/replies.js';
-import type { Slots } from './slots.js';
-import type { Deadline, Watchdog } from './watchdog.js';
+import { Flight, type Lanes } from './flight.js';
+import { SERIAL_DIGITS, TOO_EARLY } from './lua/replies.js';
 import { askingScript } from './scripts.js';
+import type { Slots } from './slots.js';
+import type { Watchdog } from './watchdog.js';
 
 /** Operations in flight: about 20 ms of Redis's time, so that our own line misses no deadline. */
 const MAX_LOAD = 1024;
-
-/** A key in which Redis keeps a reply. It carries one batch at a time. */
-interface Lane {
-  readonly key: string;
-  isWritten: boolean;
-}
-
-/** The lanes of one slot, and the latest batch that is in one of them. */
-interface Lanes {
-  readonly free: Lane[];
-  made: number;
-  newest: Flight | undefined;
-}
-
-/** A batch, from its place in line until it is known what became of it. */
-class Flight {
-  next: Flight | undefined = undefined;
-  deadline: Deadline | undefined = undefined;
-  lane!: Lane;
-  serial = '';
-  command!: Command;
-  /** Its neighbours among the unanswered batches of its slot, which run in order. */
-  before: Flight | undefined = undefined;
-  after: Flight | undefined = undefined;
-  /** Whether it has ever been sent without an answer, and whether it is yet to be sent again. */
-  mayHaveRun = false;
-  isLost = false;
-  /** Its calls have been failed, and only their late results wait for it. */
-  isAbandoned = false;
-
-  constructor(readonly batch: Batch) {}
-}
 
 export interface PipelineHost {
   readonly connection: Connection;
@@ -63,8 +32,6 @@ export class Pipeline {
   private readonly name = randomBytes(9).toString('base64url');
   private serials = 0;
   private readonly lanes = new Map<number, Lanes>();
-  /** The last batch behind one that has to be sent again. A new batch would only come too early. */
-  private barrier: Flight | undefined;
   private readonly drains: (() => void)[] = [];
   private readonly onMiss = () => this.host.giveUp();
 
@@ -151,7 +118,7 @@ export class Pipeline {
   private advance(): void {
     if (this.drains.length > 0) this.endDrains();
     for (let flight = this.first; flight; flight = this.first) {
-      if (!this.isPaused && (this.load >= MAX_LOAD || this.barrier)) return;
+      if (!this.isPaused && this.load >= MAX_LOAD) return;
       flight.deadline ??= this.host.watchdog.start(this.onMiss);
       if (this.isPaused) return;
       this.first = flight.next;
@@ -162,7 +129,8 @@ export class Pipeline {
       flight.command = this.host.commandOf(flight.batch);
       this.flights.add(flight);
       this.load += flight.batch.size;
-      this.send(flight);
+      if (this.lanesOf(flight).parked > 0) this.park(flight);
+      else this.send(flight);
     }
   }
 
@@ -178,18 +146,34 @@ export class Pipeline {
     );
   }
 
-  /** Redis has answered, but had lost the script, or had not run the batch before. */
-  private sendAgain(flight: Flight, lacksScript: boolean): void {
-    if (!this.flights.has(flight) || flight.isAbandoned) return;
-    if (this.isPaused) return void (flight.isLost = true);
-    this.barrier = this.lanes.get(flight.batch.slot)!.newest;
+  /** Redis has answered meanwhile, so its deadline starts anew. */
+  private sendAgain(flight: Flight, lacksScript = false): void {
     this.host.watchdog.stop(flight.deadline);
     flight.deadline = this.host.watchdog.start(this.onMiss);
-    this.send(flight, lacksScript);
+    if (this.isPaused) flight.isLost = true;
+    else this.send(flight, lacksScript);
+  }
+
+  private park(flight: Flight): void {
+    this.host.watchdog.stop(flight.deadline);
+    flight.isParked = true;
+    this.lanesOf(flight).parked++;
+  }
+
+  /** Sends a batch that is now first in its slot, if it was parked, and those parked right behind it. */
+  private unpark(first: Flight | undefined): void {
+    for (let flight = first; flight?.isParked && !flight.isAbandoned; flight = flight.after) {
+      flight.isParked = false;
+      this.lanesOf(flight).parked--;
+      this.sendAgain(flight);
+    }
   }
 
   private land(flight: Flight, reply: Buffer | number): void {
-    if (typeof reply === 'number' && reply !== NOT_RUN) return this.sendAgain(flight, false);
+    if (reply === TOO_EARLY) {
+      if (!this.flights.has(flight) || flight.isAbandoned) return;
+      return flight.before ? this.park(flight) : this.sendAgain(flight);
+    }
     if (!this.remove(flight)) return;
     const { lane, batch } = flight;
     if (typeof reply === 'number') batch.reject(new StoreFault('the call never reached Redis'));
@@ -221,14 +205,15 @@ export class Pipeline {
     if (!this.flights.delete(flight)) return false;
     this.host.watchdog.stop(flight.deadline);
     this.load -= flight.batch.size;
-    const lanes = this.lanes.get(flight.batch.slot)!;
+    const lanes = this.lanesOf(flight);
     const { before, after } = flight;
     lanes.free.push(flight.lane);
     if (before) before.after = after;
     if (after) after.before = before;
     else lanes.newest = before;
     flight.before = flight.after = undefined;
-    if (this.barrier === flight) this.barrier = undefined;
+    if (flight.isParked) lanes.parked--;
+    if (!before) this.unpark(after);
     return true;
   }
 
@@ -236,12 +221,16 @@ export class Pipeline {
     if (!this.isBusy) for (const resolve of this.drains.splice(0)) resolve();
   }
 
-  private takeLane(flight: Flight): void {
-    const { slot } = flight.batch;
+  private lanesOf({ batch: { slot } }: Flight): Lanes {
     let lanes = this.lanes.get(slot);
-    if (!lanes) this.lanes.set(slot, (lanes = { free: [], made: 0, newest: undefined }));
+    if (!lanes) this.lanes.set(slot, (lanes = { free: [], made: 0, newest: undefined, parked: 0 }));
+    return lanes;
+  }
+
+  private takeLane(flight: Flight): void {
+    const lanes = this.lanesOf(flight);
     flight.lane = lanes.free.pop() ?? {
-      key: this.slots.keyIn(slot, `reply:${this.name}.${lanes.made++}`),
+      key: this.slots.keyIn(flight.batch.slot, `reply:${this.name}.${lanes.made++}`),
       isWritten: false,
     };
     flight.before = lanes.newest;

@@ -52,3 +52,13 @@ export function pendingOf(
     return [{ suffix: pendingSuffix(limit), holder, amount, lapsesAt: lapses[at]! }];
   });
 }
+
+/** Whether its charge goes into a ledger, where it needs a name. */
+export function needsHolder({ pending, limits, amounts }: Claim): boolean {
+  for (let at = 0; at < limits.length; at++) if (limits[at]!.held && amounts[at]) return true;
+  return pending === 'own';
+}
+
+export function chargesRates({ limits, amounts }: Claim): boolean {
+  return limits.some(({ held }, at) => !held && amounts[at] !== null);
+}

@@ -16,17 +16,25 @@ import {
 } from '../../engine/store.js';
 import { acquireAcrossSlots } from './across-slots.js';
 import type { Batch } from './batch.js';
-import { placeOf } from './input.js';
 import { Batcher } from './batcher.js';
+import { CLOSED, whenever } from './errors.js';
+import { placeOf } from './input.js';
 import { pendingSuffix, recordKey } from './key-names.js';
 import { LeaseKeeper } from './lease-keeper.js';
 import type { Change } from './markers.js';
 import type { Operand, RedisAnswer } from './operation.js';
 import { readRedisOptions, type RedisSettings, type RedisStoreOptions } from './options.js';
-import { pendingOf, permitsOf, type Holding, type Lease, type Receipt } from './receipt.js';
+import {
+  chargesRates,
+  needsHolder,
+  pendingOf,
+  permitsOf,
+  type Holding,
+  type Lease,
+  type Receipt,
+} from './receipt.js';
 import { Session } from './session.js';
 import { Slots } from './slots.js';
-import { CLOSED } from './errors.js';
 
 type RedisAdjusted = Charged<Receipt> & Adjusted<Receipt>;
 
@@ -269,23 +277,6 @@ export class RedisStore implements RateLimitStore {
     this.#session = undefined;
     if (this.leases.size === 0) this.leases.close();
   }
-}
-
-/** Like `then`, but also for a result that comes after the call has failed. */
-function whenever<T, R>(result: Promise<T>, next: (result: T) => R): Promise<R> {
-  return result.then(next, (error: Error) => {
-    const late = lateResultOf<T>(error)?.then(next);
-    throw late ? new StoreFault(error.message, { late }) : error;
-  });
-}
-
-function needsHolder({ pending, limits, amounts }: Claim): boolean {
-  for (let at = 0; at < limits.length; at++) if (limits[at]!.held && amounts[at]) return true;
-  return pending === 'own';
-}
-
-function chargesRates({ limits, amounts }: Claim): boolean {
-  return limits.some(({ held }, at) => !held && amounts[at] !== null);
 }
 
 function operandOf({ key, holdings }: Lease): Operand {

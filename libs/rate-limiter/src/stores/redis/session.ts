@@ -7,7 +7,7 @@ import { CLOSED, explain, isAnswer } from './errors.js';
 import { Markers, type Change } from './markers.js';
 import type { RedisSettings } from './options.js';
 import { Pipeline, type PipelineHost } from './pipeline.js';
-import { ANY_SLOT, type Slots } from './slots.js';
+import type { Slots } from './slots.js';
 import { Watchdog, type Deadline } from './watchdog.js';
 
 export interface SessionListener {
@@ -18,8 +18,8 @@ export interface SessionListener {
 
 /**
  * Our link to Redis, from `open` to `close`. Batches go only to a server that has been checked
- * since the connection was last in doubt. They wait for that check, and for a new connection, until their
- * deadline.
+ * since the connection was last in doubt. They wait for that check, and for a new connection, until
+ * their deadline.
  */
 export class Session implements ConnectionListener, PipelineHost {
   readonly connection: Connection;
@@ -48,7 +48,7 @@ export class Session implements ConnectionListener, PipelineHost {
 
   constructor(
     private readonly settings: RedisSettings,
-    private readonly slots: Slots,
+    slots: Slots,
     private readonly listener: SessionListener,
   ) {
     const { source, timeoutMs, clock } = settings;
@@ -210,9 +210,7 @@ export class Session implements ConnectionListener, PipelineHost {
     if (wasCut) this.listener.onSlots(areEnforced);
     this.checkedCuts = cuts;
     // The markers need only some of the commands, and a check must not pass where calls would fail.
-    if (this.areRightsInDoubt) {
-      await patience.watch(connection.drill(this.slots.keyIn(ANY_SLOT, 'drill')));
-    }
+    if (this.areRightsInDoubt) await patience.watch(markers.drill());
     this.areRightsInDoubt = false;
     while (pipeline.hasAbandoned) await patience.watch(pipeline.settleAbandoned());
   }

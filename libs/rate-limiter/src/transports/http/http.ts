@@ -14,28 +14,19 @@ interface FastifyReply {
 
 type Args = [NodeRequest | FastifyRequest, NodeResponse | FastifyReply, ...rest: unknown[]];
 
-function setHeader(args: Args, name: string, value: string): void {
-  const response = args[1];
+function setHeader([, response]: Args, name: string, value: string): void {
   if (response.raw) response.header(name, value);
   else if (!response.headersSent) response.setHeader(name, value);
 }
 
-/**
- * Fastify's middleware sees only Node's request. Express gives each of those a shape of its own, so
- * that a new property costs microseconds, while its list of raw headers is an ordinary array.
- */
-export function carrierOf(request: { raw?: object | undefined }): object {
-  const node = (request.raw ?? request) as { rawHeaders?: object };
-  return node.rawHeaders ?? node;
-}
-
 export const http: Transport<Args> = {
   type: 'http',
-  carrier: (args) => carrierOf(args[0]),
+  // Fastify's middleware sees only Node's request.
+  carrier: ([request]) => request.raw ?? request,
   request: (args) => args[0],
   data: (args) => args[0].body,
   user: ([request]) => request.user ?? request.raw?.user,
-  begin: (args) => destroyStreamOnAbort(args[0].raw ?? args[0]),
+  begin: ([request]) => destroyStreamOnAbort(request.raw ?? request),
   caller: ([request, response]) => new Exchange(request.raw ?? request, response.raw ?? response),
   response: { setHeader, isSent: ([, response]) => (response.raw ?? response).writableEnded },
 
