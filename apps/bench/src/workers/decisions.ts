@@ -106,8 +106,14 @@ async function lane(
 
 /** Shows that the same set-up does limit. It comes last, so as not to disturb the JIT. */
 async function checkLimit(): Promise<void> {
-  const { name, algorithm, redisPorts, windows, ticks } = workload;
-  const setup = { algorithm, redisPorts, limit: 5, windows: ticks ? undefined : windows };
+  const { name, algorithm, redisPorts, windows, ticks, byFunction } = workload;
+  const setup = {
+    byFunction,
+    algorithm,
+    redisPorts,
+    limit: 5,
+    windows: ticks ? undefined : windows,
+  };
   const strict = await createContender(name, setup);
   const key = address(keys.length);
   let admitted = 0;
