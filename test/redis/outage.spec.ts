@@ -3,7 +3,7 @@ import { Redis } from 'ioredis';
 import { Redis as Redis5 } from 'ioredis5';
 import { concurrency, fixedWindow } from 'nestjs-sluice';
 import { RedisStore } from 'nestjs-sluice/redis';
-import { describeWithRedis } from '../support/redis-server.js';
+import { PERSISTENT, describeWithRedis } from '../support/redis-server.js';
 import { until } from '../support/until.js';
 import { FAULTS } from './faults.js';
 import {
@@ -25,9 +25,6 @@ const SOURCES = {
   'a default client': (url) => ({ client: ownClient(new Redis(url)) }),
   'a default ioredis 5 client': (url) => ({ client: ownClient(new Redis5(url)) }),
 };
-
-/** What a killed server had counted is there again after its restart. */
-const PERSISTENT = ['appendonly yes'];
 
 async function start(policy, { config, timeout = SHORT_TIMEOUT } = {}) {
   const server = await startRedis(config);

@@ -3,7 +3,7 @@ import { setTimeout } from 'node:timers/promises';
 import { Cluster, Redis } from 'ioredis';
 import { fixedWindow } from 'nestjs-sluice';
 import { RedisStore } from 'nestjs-sluice/redis';
-import { startCluster, startSentinel } from '../support/redis-server.js';
+import { PERSISTENT, startCluster, startSentinel } from '../support/redis-server.js';
 import { until } from '../support/until.js';
 import { FAULTS } from './faults.js';
 import { forThisTest, remaining, startOn, startRedis, traffic } from './support.js';
@@ -49,7 +49,7 @@ async function measure(name, options, outage) {
 
 describe.each(RUNS)('run %i', () => {
   it.each(Object.keys(FAULTS))('%s', async (name) => {
-    const server = await startRedis(['appendonly yes']);
+    const server = await startRedis(PERSISTENT);
     await measure(name, { url: server.url }, async () => {
       await FAULTS[name].begin(server);
       // At random, so that the end falls anywhere between two probes.

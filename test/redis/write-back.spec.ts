@@ -10,7 +10,7 @@ import {
   tokenBucket,
 } from 'nestjs-sluice';
 import { RedisStore } from 'nestjs-sluice/redis';
-import { describeWithRedis } from '../support/redis-server.js';
+import { PERSISTENT, describeWithRedis } from '../support/redis-server.js';
 import { gate, until } from '../support/until.js';
 import {
   exhaust,
@@ -371,9 +371,42 @@ describeWithRedis('a Redis that comes back empty', () => {
     expect(await remaining(await stranger())).toBe(3);
   });
 
+  it('gets what it lacks if it comes back with older data', async () => {
+    const { server, clock, apps, limiters, restart, stranger } = await startFleet(2, EVERY_KIND);
+    await limiters[0].reset('key');
+    for (const limiter of limiters) await limiter.tryAcquire('key', { cost: 5 });
+    await server.cli('save');
+    await clock.advance('1ms');
+    for (const limiter of limiters) await limiter.tryAcquire('key', { cost: 10 });
+    await limiters[0].tryAcquire('new');
+    await limiters[1].block('banned', '7d');
+    await clock.advance('1ms');
+    await restart(() => Promise.all(limiters.map((limiter) => limiter.tryAcquire('key'))));
+
+    const other = await stranger();
+    expect(await leftOf(other)).toEqual(EVERY_KIND.map(() => 68));
+    expect(await remaining(other, 'new')).toBe(99);
+    expect((await other.tryAcquire('banned')).reason).toBe('blocked');
+    for (const app of apps) expect(types(app)).toEqual(['storeDown', 'storeReset', 'storeUp']);
+  });
+
+  it('does not get an old memory of a key that the older data has whole', async () => {
+    const { server, clock, limiters, restart, stranger } = await startFleet(2, '9/day');
+    const lease = await limiters[1].tryAcquire('key', { cost: 5 });
+    await limiters[0].tryAcquire('key');
+    await lease.settle(1);
+    await clock.advance('1m');
+    await limiters[0].tryAcquire('other');
+    await server.cli('save');
+    await limiters[0].tryAcquire('other');
+    await restart();
+    const other = await stranger();
+    expect([await remaining(other), await remaining(other, 'other')]).toEqual([7, 7]);
+  });
+
   it('is not what a restart with its data is taken for', async () => {
     const { apps, limiters, restart } = await startFleet(1, '9/day', {
-      config: ['appendonly yes'],
+      config: PERSISTENT,
     });
     await passes(limiters[0], 2);
     await restart();
@@ -399,7 +432,7 @@ describeWithRedis('a Redis that comes back empty', () => {
   ])('is not what %s is taken for', (_, flush) => {
     it.each([
       ['empty', []],
-      ['with its data', ['appendonly yes']],
+      ['with its data', PERSISTENT],
     ])('even after a restart %s', async (_, config) => {
       const { server, clock, apps, limiters, restart } = await startFleet(1, '3/day', { config });
       const [limiter] = limiters;

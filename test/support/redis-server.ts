@@ -13,6 +13,9 @@ export const hasRedis = spawnSync('redis-server', ['--version']).status === 0;
 /** `describe`, or `describe.skip` where there is no redis-server. The run's summary says so. */
 export const describeWithRedis = hasRedis ? describe : describe.skip;
 
+/** A killed server keeps all that it answered. Under `everysec`, a slow disk would put writes off. */
+export const PERSISTENT = ['appendonly yes', 'appendfsync no'];
+
 /**
  * A port below those of outgoing connections, so that none takes it while its server is down.
  * The port 10,000 above is free too, as a Cluster node needs it.

@@ -20,6 +20,7 @@ export type {
   Reading,
   Refused,
   Remembered,
+  Restart,
   Stay,
 } from './engine/store.js';
 export { StoreFault } from './engine/store.js';

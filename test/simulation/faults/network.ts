@@ -1,5 +1,5 @@
 import { RedisStore } from 'nestjs-sluice/redis';
-import { RedisServer } from '../../support/redis-server.js';
+import { PERSISTENT, RedisServer } from '../../support/redis-server.js';
 import { Relay } from '../../support/relay.js';
 
 export const LEASE_TTL_MS = 300_000;
@@ -13,7 +13,7 @@ export class Network {
 
   async start(apps, clock) {
     this.clock = clock;
-    this.server = await RedisServer.start(['appendonly yes']);
+    this.server = await RedisServer.start(PERSISTENT);
     while (this.relays.length < apps) this.relays.push(await Relay.start(this.server));
     return this;
   }

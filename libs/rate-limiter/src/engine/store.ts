@@ -131,15 +131,20 @@ export interface Remembered {
   readonly quietMs: number;
   /** Each limit's oldest first. */
   readonly uses: readonly PastUse[];
+  /** How old the memory is, if the store has kept older data: what it has is then part of `uses`. */
+  readonly ageMs?: number | undefined;
 }
 
-/**
- * Counts that a store has lost: `restarted` without its data, or `flushed` on somebody's wish at a
- * time on its clock.
- */
-export type DataLoss =
-  | { readonly kind: 'restarted'; readonly covers: (owner: Owner) => boolean }
-  | { readonly kind: 'flushed'; readonly at: number };
+/** A store has come back without the data of some owners. */
+export interface Restart {
+  readonly kind: 'restarted';
+  readonly covers: (owner: Owner) => boolean;
+  /** If it has gone back to older data: a time on its clock up to which it has lost nothing. */
+  readonly since?: number | undefined;
+}
+
+/** Counts that a store has lost: in a restart, or `flushed` on somebody's wish at a time on its clock. */
+export type DataLoss = Restart | { readonly kind: 'flushed'; readonly at: number };
 
 /**
  * Where counts live. A rejection is a value: a method throws only on a fault, and then the
@@ -228,6 +233,11 @@ interface StoreFaultOptions {
 /** The result that a failed call may yet have. */
 export function lateResultOf<T>(error: unknown): Promise<T> | undefined {
   return error instanceof StoreFault ? (error.late as Promise<T> | undefined) : undefined;
+}
+
+/** Whether a claim takes from a window or bucket. */
+export function chargesRates({ limits, amounts }: Claim): boolean {
+  return limits.some(({ held }, at) => !held && amounts[at] !== null);
 }
 
 /** Text that is unique to an owner. */

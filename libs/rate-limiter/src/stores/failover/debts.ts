@@ -85,11 +85,12 @@ export class Debts {
       return near;
     }
     const debt = this.open(claim, at, false, () => {
-      const rest = finals.get(id)!.filter((other) => other !== debt);
+      const rest = finals.get(id)?.filter(({ hasEnded }) => !hasEnded) ?? [];
       if (rest.length > 0) finals.set(id, rest);
       else finals.delete(id);
     });
-    finals.set(id, [...(finals.get(id) ?? []), debt]);
+    // A closed backlog drops it at once.
+    if (!debt.hasEnded) finals.set(id, [...(finals.get(id) ?? []), debt]);
     return debt;
   }
 }

@@ -1,6 +1,6 @@
 import { ArrivalList } from '../../engine/queue/arrival-list.js';
 import { ownCopy } from '../../engine/recent.js';
-import type { Claim, Owner, Reading } from '../../engine/store.js';
+import { chargesRates, type Claim, type Owner, type Reading } from '../../engine/store.js';
 import type { Amounts } from '../../limits/limit-set.js';
 import { LapseOrder } from './lapse-order.js';
 import type { OwnPermits } from './own-permits.js';
@@ -74,10 +74,15 @@ export class RememberedKeys {
       }
     }
     known.blockedUntil = blockedMs && now + blockedMs;
-    if (own) known.quietUntil = 0;
-    else if (claim.blockMs > 0) known.quietUntil = Math.max(known.quietUntil, now + certainMs);
+    if (!own && claim.blockMs > 0) known.quietUntil = Math.max(known.quietUntil, now + certainMs);
     this.touch(known, blockedMs > 0 ? Rank.blocked : rank, now);
     return known;
+  }
+
+  /** The store has admitted a claim. If that took from a window or bucket, a block may start again. */
+  endQuiet(claim: Claim): void {
+    const known = this.find(claim);
+    if (known?.quietUntil && chargesRates(claim)) known.quietUntil = 0;
   }
 
   /** The store has taken a block. */

@@ -1,13 +1,13 @@
 import type { Clock } from '../../engine/clock.js';
-import type { Owner, RateLimitStore } from '../../engine/store.js';
+import type { RateLimitStore, Restart } from '../../engine/store.js';
 import type { Backlog } from './backlog.js';
 import type { RememberedKey } from './remembered-key.js';
 import type { RememberedKeys } from './remembered-keys.js';
 
 /** Puts what this process remembers back into a store that has restarted without it. */
 export class Restorer {
-  /** The keys that each restart took, of those that some key has yet to be put back after. */
-  private restarts: ((owner: Owner) => boolean)[] = [];
+  /** Those that some key has yet to be put back after. */
+  private restarts: Restart[] = [];
 
   constructor(
     private readonly shared: RateLimitStore,
@@ -20,8 +20,8 @@ export class Restorer {
     return this.restarts.length > 0;
   }
 
-  onRestart(covers: (owner: Owner) => boolean): void {
-    this.restarts = [...this.restarts, covers];
+  onRestart(restart: Restart): void {
+    this.restarts = [...this.restarts, restart];
     this.memory.restarts++;
   }
 
@@ -30,11 +30,13 @@ export class Restorer {
     const missed = known ? this.memory.restarts - known.restarts : 0;
     if (!known || missed === 0) return;
     known.restarts += missed;
-    const { blockedUntil, quietUntil } = known;
+    const { blockedUntil, quietUntil, seenAt } = known;
     const now = this.clock.now();
-    if (known.lapsesAt <= now || !this.restarts.slice(-missed).some((covers) => covers(known))) {
-      return;
-    }
+    const losses = this.restarts
+      .slice(-missed)
+      .filter(({ covers, since = -Infinity }) => seenAt >= since && covers(known));
+    if (known.lapsesAt <= now || losses.length === 0) return;
+    const isPartlyKept = losses.every(({ since }) => since !== undefined);
     // The next answers will show less, so this is the memory as it is now.
     const uses = known.usesAt(now);
     const lapsesAt = uses.reduce((last, use) => Math.max(last, use.lapsesAt), blockedUntil);
@@ -44,7 +46,12 @@ export class Restorer {
         .filter((use) => use.lapsesAt > time)
         .map(({ claim, lapsesAt }) => ({ claim, lapsesInMs: lapsesAt - time }));
       const [blockedMs, quietMs] = [blockedUntil, quietUntil].map((end) => Math.max(0, end - time));
-      return this.shared.restore?.(known, { blockedMs: blockedMs!, quietMs: quietMs!, uses: left });
+      return this.shared.restore?.(known, {
+        blockedMs: blockedMs!,
+        quietMs: quietMs!,
+        uses: left,
+        ageMs: isPartlyKept ? time - seenAt : undefined,
+      });
     };
     this.backlog.add(known, { kind: 'restore', lapsesAt, make });
   }

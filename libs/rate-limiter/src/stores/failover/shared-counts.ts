@@ -69,6 +69,7 @@ export class SharedCounts implements Recovery {
       return answer;
     }
     this.permits.count(claim, 1);
+    this.memory.endQuiet(claim);
     const { status, readings, delayMs } = answer;
     return { status, readings, delayMs, receipt: this.grant(claim, answer, askedAt, now) };
   }
@@ -153,10 +154,11 @@ export class SharedCounts implements Recovery {
       for (const known of this.memory.all()) if (known.seenAt < loss.at) this.memory.forget(known);
       return;
     }
-    this.restorer.onRestart(loss.covers);
+    this.restorer.onRestart(loss);
     this.breaker.trip(new Error('it has restarted'));
+    const lost = loss.since === undefined ? 'its data' : 'its latest data';
     this.reporter.log.warn(
-      'The store came back without its data. This process puts back what it remembers.',
+      `The store came back without ${lost}. This process puts back what it remembers.`,
     );
     this.reporter.events.emit({ type: 'storeReset' });
     void this.breaker.recover();

@@ -2,7 +2,8 @@ import type { Connection } from './connection.js';
 import { ANY_SLOT, type Slots } from './slots.js';
 
 /** What has become of the data that a marker stood for. `has` tells the slots that it was in. */
-export type Change = { kind: 'flushed' } | { kind: 'restarted'; has: (slot: number) => boolean };
+export type Change =
+  { kind: 'flushed' } | { kind: 'restarted'; has: (slot: number) => boolean; since?: number };
 
 /** A key on each master names its data. When that has changed, the counts are gone as well. */
 export class Markers {

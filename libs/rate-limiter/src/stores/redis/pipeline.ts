@@ -4,6 +4,7 @@ import type { Batch, Command } from './batch.js';
 import type { Connection } from './connection.js';
 import { explain, isAnswer, isForbidden } from './errors.js';
 import { Flight, type Lanes } from './flight.js';
+import type { LastAnswers } from './last-answers.js';
 import { SERIAL_DIGITS, TOO_EARLY } from './lua/replies.js';
 import { askingScript } from './scripts.js';
 import type { Slots } from './slots.js';
@@ -15,6 +16,7 @@ const MAX_LOAD = 1024;
 export interface PipelineHost {
   readonly connection: Connection;
   readonly watchdog: Watchdog;
+  readonly lastAnswers: LastAnswers;
   commandOf(batch: Batch): Command;
   /** Something is amiss, so the server has to be checked. */
   doubt(what: 'connection' | 'data' | 'rights'): void;
@@ -180,6 +182,7 @@ export class Pipeline {
     else {
       const numbers = numbersIn(reply);
       if (lane.isWritten && numbers.at(-1) === 0) this.host.doubt('data');
+      this.host.lastAnswers.note(batch.slot, lane.key, flight.serial, numbers[0]!);
       batch.resolve(numbers);
     }
     lane.isWritten = true;

@@ -1,4 +1,4 @@
-import type { Claim } from '../../engine/store.js';
+import { chargesRates, type Claim } from '../../engine/store.js';
 import { ledgerSuffix, pendingSuffix } from './key-names.js';
 
 /** A member of a ledger that this process keeps alive: permits, or part of a pending charge. */
@@ -57,8 +57,4 @@ export function pendingOf(
 export function needsHolder({ pending, limits, amounts }: Claim): boolean {
   for (let at = 0; at < limits.length; at++) if (limits[at]!.held && amounts[at]) return true;
   return pending === 'own';
-}
-
-export function chargesRates({ limits, amounts }: Claim): boolean {
-  return limits.some(({ held }, at) => !held && amounts[at] !== null);
 }

@@ -2,6 +2,7 @@ import { setImmediate } from 'node:timers/promises';
 import { detached, type Clock } from '../../engine/clock.js';
 import { Channel } from '../../engine/report/events.js';
 import {
+  chargesRates,
   lateResultOf,
   StoreFault,
   type Adjusted,
@@ -25,7 +26,6 @@ import type { Change } from './markers.js';
 import type { Operand, RedisAnswer } from './operation.js';
 import { readRedisOptions, type RedisSettings, type RedisStoreOptions } from './options.js';
 import {
-  chargesRates,
   needsHolder,
   pendingOf,
   permitsOf,
@@ -151,16 +151,17 @@ export class RedisStore implements RateLimitStore {
     return this.losses.listen(listener);
   }
 
-  async restore(owner: Owner, { blockedMs, quietMs, uses }: Remembered): Promise<void> {
+  async restore(owner: Owner, { blockedMs, quietMs, uses, ageMs }: Remembered): Promise<void> {
     const key = this.nameOf(owner);
     const totals = new Map<string, number>();
     const operands = uses.map(({ claim, lapsesInMs }): Operand => {
       const at = claim.amounts.findIndex(Boolean);
       const { id } = claim.limits[at]!;
       totals.set(id, (totals.get(id) ?? 0) + claim.amounts[at]!);
-      return { key, claim, detail: [lapsesInMs, totals.get(id)] };
+      return { key, claim, detail: [lapsesInMs, totals.get(id), ageMs ?? false] };
     });
-    if (blockedMs + quietMs > 0) operands.push({ key, detail: [blockedMs, quietMs] });
+    if (blockedMs + quietMs > 0)
+      operands.push({ key, detail: [blockedMs, quietMs, ageMs ?? false] });
     try {
       await Promise.all(operands.map((operand) => this.batcher.add('restore', [operand])));
     } catch (error) {
@@ -269,7 +270,7 @@ export class RedisStore implements RateLimitStore {
     this.restarts++;
     this.batcher.flush();
     const covers = (owner: Owner) => change.has(this.slots.of(this.nameOf(owner)));
-    this.losses.emit({ kind: 'restarted', covers });
+    this.losses.emit({ kind: 'restarted', covers, since: change.since });
   }
 
   private disconnect(): void {

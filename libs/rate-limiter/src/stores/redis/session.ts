@@ -4,6 +4,7 @@ import type { Batch, Command } from './batch.js';
 import { backOff, CONNECT_MS } from './clients.js';
 import { Connection, type ConnectionListener } from './connection.js';
 import { CLOSED, explain, isAnswer } from './errors.js';
+import { LastAnswers } from './last-answers.js';
 import { Markers, type Change } from './markers.js';
 import type { RedisSettings } from './options.js';
 import { Pipeline, type PipelineHost } from './pipeline.js';
@@ -24,6 +25,7 @@ export interface SessionListener {
 export class Session implements ConnectionListener, PipelineHost {
   readonly connection: Connection;
   readonly watchdog: Watchdog;
+  readonly lastAnswers: LastAnswers;
   /** Until the first check has ended, a step may take as long as connecting does. */
   private patience: Watchdog;
   /** However long calls may wait, a server that takes no connection for a while is down. */
@@ -55,12 +57,9 @@ export class Session implements ConnectionListener, PipelineHost {
     this.watchdog = new Watchdog(timeoutMs);
     this.patience = new Watchdog(Math.max(timeoutMs, CONNECT_MS));
     this.connection = new Connection(source, timeoutMs, this);
+    this.lastAnswers = new LastAnswers(this.connection, clock);
     this.pipeline = new Pipeline(this, slots);
-    this.markers = new Markers(this.connection, slots, (change) => {
-      listener.onChange(change, this.noticedAt ?? clock.now());
-      // Calls that wait were made before anything was put back.
-      if (change.kind === 'restarted') this.pipeline.failAll(new StoreFault('it has restarted'));
-    });
+    this.markers = new Markers(this.connection, slots, this.onChange);
   }
 
   get isClosed(): boolean {
@@ -161,6 +160,13 @@ export class Session implements ConnectionListener, PipelineHost {
     this.doubt('connection');
   }
 
+  private readonly onChange = (change: Change): void => {
+    this.lastAnswers.forget(change);
+    this.listener.onChange(change, this.noticedAt ?? this.settings.clock.now());
+    // Calls that wait were made before anything was put back.
+    if (change.kind === 'restarted') this.pipeline.failAll(new StoreFault('it has restarted'));
+  };
+
   private silence(): StoreFault {
     const { connection, patience } = this;
     return new StoreFault(connection.isOpen ? patience.silence : connection.lastError);
@@ -207,6 +213,7 @@ export class Session implements ConnectionListener, PipelineHost {
     const [areEnforced] = await patience.watch(
       Promise.all([wasCut && markers.enforcesSlots(), markers.check(wasCut)]),
     );
+    if (wasCut) await patience.watch(this.lastAnswers.check(this.onChange));
     if (wasCut) this.listener.onSlots(areEnforced);
     this.checkedCuts = cuts;
     // The markers need only some of the commands, and a check must not pass where calls would fail.

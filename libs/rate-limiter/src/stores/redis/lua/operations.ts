@@ -124,14 +124,15 @@ ${restoring}
     changed[index] = true
   end
 
-  -- With no claim, it is for a block. A reset that is found here is newer than any memory.
+  -- With no claim, it is for a block. The detail ends with the memory's age, if older data was kept.
   function operations.restore(at)
     local index, terms, amounts, detail = claimAt(at)
-    if (records[index] or load(index)).reset then return end
+    local reset, seenAt = (records[index] or load(index)).reset, detail[3] and now - detail[3]
+    if reset and (reset[2] or 0) > (seenAt or -1) then return end
     if not terms then return operations.block(at) end
     for n, limit in ipairs(terms) do
       local amount = type(amounts) == 'table' and amounts[n] or amounts
-      if amount > 0 then restore(limit, index, amount, now + detail[1], detail[2]) end
+      if amount > 0 then restore(limit, index, amount, now + detail[1], detail[2], seenAt) end
     end
   end
 

@@ -1,5 +1,5 @@
 /** How long a reply is kept, for a process that has not heard it. */
-const KEPT_MS = 3_600_000;
+export const KEPT_MS = 3_600_000;
 
 /** What a script answers in place of a reply: its batch never will run, or has to be sent again. */
 export const NOT_RUN = 0;

@@ -5,13 +5,15 @@
 export const restoring = /* lua */ `
   local AMOUNT, AT = 2, 3
 
-  -- The total is what its process remembers of the limit, up to and with this amount.
-  local function restore(limit, index, amount, lapsesAt, total)
+  -- The total is what its process remembers of the limit, up to and with this amount. Older
+  -- data that was kept is part of it, as is what had been put back when the process last saw the key.
+  local function restore(limit, index, amount, lapsesAt, total, seenAt)
     local record, id = records[index], 'restored:' .. limit.id
-    local before = record[id] and #record[id] == 3 and record[id] or { 0, 0 }
+    local used, before = seek(limit, index, record), record[id]
+    if not before or #before ~= 3 or before[AT] <= (seenAt or -1) then before = { 0, seenAt and used or 0 } end
     amount = min(amount, total - before[AMOUNT])
     if amount <= 0 then return end
-    local chargedUntil = charge(limit, index, seek(limit, index, record), amount, nil, lapsesAt)
+    local chargedUntil = charge(limit, index, used, amount, nil, lapsesAt)
     -- A call that came first has opened a window anew, which ends too late.
     if limit.algorithm.isWhole and not limit.calendar and chargedUntil > lapsesAt then
       limit.usage[EXPIRES_AT] = lapsesAt
