@@ -258,7 +258,7 @@ describe('settings as people type them', () => {
   ])('%j', async (limits, limit, resetMs) => {
     const { limiter } = await startLimiter(limits);
     expect((await limiter.acquire('a')).quotas).toEqual([
-      { name: 'test', limit, remaining: limit - 1, resetMs },
+      { name: 'test', limit, remaining: limit - 1, used: 1, resetMs },
     ]);
   });
 

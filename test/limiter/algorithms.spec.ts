@@ -43,8 +43,9 @@ describeOnBothStores('algorithms', (createStore) => {
     await clock.advance('30s');
     expect(await limiter.peek('a')).toEqual({
       degraded: false,
+      blockedMs: 0,
       remaining: 60,
-      quotas: [{ name: 'test', limit: 100, remaining: 60, resetMs: 20_000 }],
+      quotas: [{ name: 'test', limit: 100, remaining: 60, used: 40, resetMs: 20_000 }],
     });
   });
 
@@ -113,7 +114,7 @@ describeOnBothStores('algorithms', (createStore) => {
     expect((await limiter.tryAcquire('a', { cost: 2 ** 53 - 1 })).reason).toBe('tooCostly');
   });
 
-  it.each([-1, -0.5, NaN, Infinity, null, {}])(
+  it.each([-1, -0.5, NaN, Infinity, null, [], new Date(0)])(
     'a cost of %p fails the call and adds no permit',
     async (cost) => {
       const { limiter } = await start('1/hour');

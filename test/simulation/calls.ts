@@ -29,8 +29,8 @@ class Call {
 export class ManualCall extends Call {
   abort = new AbortController();
 
-  start(key) {
-    const { do: method, policy, cost } = this.action;
+  start(key, cost = this.action.cost) {
+    const { do: method, policy } = this.action;
     const options = method === 'acquire' ? { cost, signal: this.abort.signal } : { cost };
     const limiter = this.app.service.policy(policy);
     limiter[method](key, options).then(

@@ -1,10 +1,8 @@
 import { SteppingClock } from './backends.js';
 import { ManualCall, RouteCall } from './calls.js';
-import { startFleet } from './fleet.js';
+import { MIDNIGHT, startFleet } from './fleet.js';
+import { unitsOf } from './quotas.js';
 import { ADDRESSES, keyOf, keysOf, USERS } from './scenario.js';
-
-/** Times in a history count from here, where every calendar window begins. */
-const MIDNIGHT = Date.parse('2027-03-01T00:00:00Z');
 
 /**
  * Plays a scenario on real apps, and gives its history. That is a list of ticks: what was done at
@@ -27,6 +25,7 @@ class Driver {
   calls = [];
   ticks = [];
   events = [];
+  alerts = [];
   published = [];
   errors = [];
 
@@ -44,6 +43,7 @@ class Driver {
       authenticated: (id) => this.events.push({ call: Number(id), is: 'authenticated' }),
       handle: (id, leases) => calls[id].handle(leases),
       rejected: (id, lease) => calls[id].reject(lease),
+      alerted: (alert) => this.alerts.push(alert),
     };
     const { createStore } = this.backend;
     this.apps = await startFleet(this.scenario, { clock, createStore, levels, hooks });
@@ -85,14 +85,15 @@ class Driver {
   perform(action, newCall) {
     const policy = this.scenario.policies.find(({ name }) => name === action.policy);
     const key = policy && keyOf(policy, action);
+    const cost = policy?.byUnit ? unitsOf(action.cost) : action.cost;
     if (newCall) {
       newCall.isStarted = true;
-      newCall.start(key);
+      newCall.start(key, cost);
       return { ...action, call: newCall.id };
     }
     if (policy) {
       const limiter = this.apps[action.app].service.policy(policy.name);
-      this.watch(action.do === 'reset' ? limiter.reset(key) : limiter.block(key, `${action.ms}ms`));
+      this.watch(limiter[action.do](key, action.do === 'block' ? `${action.ms}ms` : cost));
       return action;
     }
 
@@ -109,7 +110,8 @@ class Driver {
     }
     const lease = call.leases[nth % call.leases.length];
     call.isSettled = true;
-    this.watch(lease.settle(action.cost));
+    const { byUnit } = this.scenario.policies.find(({ name }) => name === lease.policy);
+    this.watch(lease.settle(byUnit ? unitsOf(action.cost) : action.cost));
     return { ...rest, call: call.id, policy: lease.policy };
   }
 
@@ -136,6 +138,7 @@ class Driver {
       levels: { ...this.levels },
       actions,
       events: this.events.splice(0),
+      alerts: this.alerts.splice(0),
       statistics: Object.fromEntries(statistics),
       remaining: Object.fromEntries(await Promise.all(peeks)),
     });

@@ -2,6 +2,10 @@ import { Controller, Get, Headers } from '@nestjs/common';
 import { APP_GUARD } from '@nestjs/core';
 import { byIp, byUser, CurrentLease, EnableRateLimiting, shared } from 'nestjs-sluice';
 import { startApp } from '../support/app.js';
+import { unitsOf } from './quotas.js';
+
+/** Times in a history count from here, where every calendar window without an anchor begins. */
+export const MIDNIGHT = Date.parse('2027-03-01T00:00:00Z');
 
 const KEYS = { address: byIp, user: byUser, shared };
 const REFUNDS = { ok: ({ ok }) => ok, failed: ({ ok }) => !ok };
@@ -14,7 +18,7 @@ const ms = (duration) => duration && `${duration}ms`;
 export function startFleet(scenario, { clock, createStore, levels, hooks }) {
   const options = {
     policies: Object.fromEntries(
-      scenario.policies.map((policy) => [policy.name, optionsOf(policy, levels)]),
+      scenario.policies.map((policy) => [policy.name, optionsOf(policy, levels, hooks)]),
     ),
     trustedProxies: 1,
     onRejected: (lease, ctx) => hooks.rejected(ctx.header('x-call'), lease),
@@ -42,13 +46,19 @@ export function startFleet(scenario, { clock, createStore, levels, hooks }) {
   return Promise.all(Array.from({ length: scenario.apps }, start));
 }
 
-function optionsOf(policy, levels) {
+function optionsOf(policy, levels, hooks) {
+  const priced = policy.byUnit ? unitsOf : (cost) => cost;
   const limits = () => policy.limits.map((limit) => definitionOf(limit, levels[policy.name]));
   return withoutUndefined({
     key: KEYS[policy.key](),
     stage: policy.stage,
     limits: policy.resizable ? limits : limits(),
-    cost: policy.cost === 'perCall' ? (ctx) => Number(ctx.header('x-cost')) : policy.cost,
+    [policy.reserves ? 'reserve' : 'cost']:
+      policy.cost === 'perCall'
+        ? (ctx) => priced(Number(ctx.header('x-cost')))
+        : priced(policy.cost),
+    onAlert: (alert, ctx) =>
+      hooks.alerted?.({ ...alert, key: `${policy.name}/${ctx.key || 'everyone'}` }),
     queue: policy.queue && { ...policy.queue, maxWait: ms(policy.queue.maxWait) },
     blockFor: ms(policy.blockFor),
     refundIf: REFUNDS[policy.refundIf],
@@ -57,13 +67,18 @@ function optionsOf(policy, levels) {
 }
 
 function definitionOf(limit, level) {
-  const { algorithm, weighted, segments } = limit;
+  const { algorithm, weighted, segments, unit, soft, alertAt, anchorMs } = limit;
   const size = limit.sizes[level];
-  if (algorithm === 'concurrency') return { algorithm, weighted, count: size };
+  if (algorithm === 'concurrency') return { algorithm, weighted, unit, soft, count: size };
   return withoutUndefined({
     algorithm,
     weighted,
     segments,
+    unit,
+    soft,
+    alertAt,
+    anchor: anchorMs === undefined ? undefined : new Date(MIDNIGHT + anchorMs),
+    timeZone: anchorMs % 2 ? 'Asia/Kathmandu' : undefined,
     rate: { limit: limit.count ?? size, window: ms(limit.window) },
     align: limit.calendar ? 'calendar' : undefined,
     refill: limit.stepped ? 'stepped' : undefined,

@@ -1,4 +1,5 @@
 import { randomFrom } from '../support/random.js';
+import { withQuotas } from './quotas.js';
 
 export const USERS = ['alice', 'bob'];
 export const ADDRESSES = ['192.0.2.1', '192.0.2.2'];
@@ -59,7 +60,8 @@ export function scenarioFrom(seed, without = []) {
       ...new Set(draw.some(draw.uses('stacks', 0.85) ? 4 : 1, () => draw.pick(names))),
     ]),
   };
-  return { ...fleet, steps: draw.some(draw.between(20, 40), () => stepFrom(draw, fleet)) };
+  const steps = draw.some(draw.between(20, 40), () => stepFrom(draw, fleet));
+  return withQuotas({ ...fleet, steps }, seed, without);
 }
 
 function policyFrom(draw, name) {

@@ -1,13 +1,21 @@
 export { adaptive, type AdaptiveOptions } from './engine/policy/adaptive.js';
 export { systemClock, type Clock } from './engine/clock.js';
 export type { RateLimitRequest } from './engine/policy/context.js';
+export type { Cost } from './engine/policy/cost.js';
 export type { RateLimiterEvent } from './engine/report/events.js';
 export { byIp, byUser, shared, type KeyRule } from './engine/policy/keys.js';
-export type { Lease, Quota, RejectionReason } from './engine/admission/lease.js';
+export type { Alert, Lease, Quota, RejectionReason } from './engine/admission/lease.js';
 export type { Outcome, Statistics } from './engine/policy/policy.js';
-export type { AcquireOptions, RateLimiter } from './engine/admission/rate-limiter.js';
+export type {
+  AcquireOptions,
+  CallOptions,
+  RateLimiter,
+  Standing,
+  Stored,
+} from './engine/admission/rate-limiter.js';
 export type {
   Adjusted,
+  Alerted,
   Answer,
   Charged,
   Claim,

@@ -1,8 +1,8 @@
+import { amountOf } from '../quotas.js';
 import { keyOf } from '../scenario.js';
 
 /** Windows that no scenario outlasts. */
 const isLong = ({ algorithm, window }) => /Window|Log/.test(algorithm) && window >= 120_000;
-const amountOf = ({ weighted }, cost) => (weighted ? cost : 1);
 
 /** What each key has really used, kept from what the handlers saw and from nothing else. */
 export class Books {
@@ -117,6 +117,7 @@ export class Books {
       fault('was blocked');
     }
     account.policy.limits.forEach((limit, at) => {
+      if (limit.soft) return;
       const amount = amountOf(limit, cost);
       const own = (other) => other === app;
       if (limit.algorithm === 'concurrency') {

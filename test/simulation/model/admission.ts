@@ -141,9 +141,13 @@ function reject(world, call, verdicts, event) {
 export function finish(world, call, status) {
   noteProgress(world, call);
   giveUpPlaces(call);
+  const hasRun = call.phase === 'running';
   call.phase = 'over';
   dropPermits(world, call);
   const { do: method, stages } = callerOf(world, call);
+  if (stages.flat().some(({ policy }) => policy.reserves)) {
+    addTask(world, { do: 'endWork', call: call.id, hasRun });
+  }
   if (method === 'request' && !call.isClosed && stages.flat().some((c) => c.policy.refundIf)) {
     addTask(world, { do: 'closeResponse', call: call.id, status });
   }

@@ -58,3 +58,12 @@ export function startBlock(world, { key, quietUntil, mayBeQuietUntil }) {
   block(world, key, world.facts.policies[key].blockFor);
   Object.assign(state, { quietUntil, mayBeQuietUntil });
 }
+
+/** No new block starts in what would have been left of it. */
+export function unblock(world, key) {
+  const state = world.keys[key];
+  if (!(state.blockedUntil > world.now)) return;
+  state.quietUntil = Math.max(state.quietUntil ?? 0, state.blockedUntil);
+  state.mayBeQuietUntil = Math.max(state.mayBeQuietUntil ?? 0, state.blockedUntil);
+  state.blockedUntil = undefined;
+}

@@ -1,12 +1,25 @@
 import { doubtQuiet } from './blocks.js';
 import { between, must } from './choices.js';
-import { age, charge, isLeaky, refund } from './counters.js';
+import { age, amountOf, charge, isConcurrency, isLeaky, refund } from './counters.js';
 import { callerOf, callsOf, countersOf, hasPermits, stageOf } from './world.js';
 
+function isPendingUnder(world, call, { name, refundIf, reserves }) {
+  const awaitsOutcome = refundIf && callerOf(world, call).do === 'request' && !call.isClosed;
+  return awaitsOutcome || (reserves && !call.isDone && !call.settled?.includes(name)) || undefined;
+}
+
+function updatePending(world, call) {
+  for (const claim of callerOf(world, call).stages.flat()) {
+    if (isPendingUnder(world, call, claim.policy)) continue;
+    for (const { counter } of countersOf(world, claim)) {
+      for (const each of counter.charges) if (each.call === call.id) each.isPending = undefined;
+    }
+  }
+}
+
 export function chargeClaims(world, call, claims) {
-  const isRequest = callerOf(world, call).do === 'request';
   for (const claim of claims.filter(({ isPermitOnly }) => !isPermitOnly)) {
-    const isPending = (isRequest && claim.policy.refundIf && true) || undefined;
+    const isPending = isPendingUnder(world, call, claim.policy);
     for (const { limit, counter, amount } of countersOf(world, claim)) {
       charge(limit, counter, { call: call.id, amount, isPending }, world.now);
     }
@@ -125,25 +138,54 @@ export function checkSpacing(world, call) {
   counter.nextStart = world.now + Math.floor((amount * limit.window) / limit.count);
 }
 
-export function settle(world, call, { policy, cost }) {
-  const claim = callerOf(world, call)
-    .stages.flat()
-    .find((each) => each.policy.name === policy);
-  if (!claim || cost === claim.cost) return;
-  for (const { limit, counter } of countersOf(world, claim)) {
+/** A settlement by unit is for every policy of the call. */
+export function settle(world, call, { policy: name, cost }) {
+  const { byUnit } = world.facts.scenario.policies.find((policy) => policy.name === name);
+  for (const claim of callerOf(world, call).stages.flat()) {
+    const { policy } = claim;
+    const isPriced = (limit) => limit.weighted && !isConcurrency(limit);
+    const isNamed = byUnit ? policy.byUnit : policy.name === name;
+    // One with nothing to estimate has nothing to wait for either.
+    if (!isNamed && (!byUnit || policy.limits.some(isPriced))) continue;
+    call.settled = [...(call.settled ?? []), policy.name];
+    if (isNamed && cost !== claim.cost) correct(world, call, claim, cost);
+  }
+  updatePending(world, call);
+}
+
+function correct(world, call, claim, cost) {
+  for (const { limit, counter, amount } of countersOf(world, claim)) {
     if (!limit.weighted) continue;
-    if (cost < claim.cost) {
-      refund(limit, counter, call.id, world.now, claim.cost - cost);
+    const change = amountOf(limit, cost) - amount;
+    if (change < 0) {
+      refund(limit, counter, call.id, world.now, -change);
       counter.nextStart = undefined;
     } else {
-      const isPending = (callerOf(world, call).do === 'request' && !call.isClosed) || undefined;
-      const extra = { call: call.id, amount: cost - claim.cost, isExtra: true };
-      if (claim.policy.refundIf) extra.isPending = isPending;
-      charge(limit, counter, extra, world.now);
+      const isPending = isPendingUnder(world, call, claim.policy);
+      charge(
+        limit,
+        counter,
+        { call: call.id, amount: change, isExtra: true, isPending },
+        world.now,
+      );
       doubtQuiet(world, claim);
     }
     for (const each of counter.charges) if (each.call === call.id) each.isCorrected = true;
   }
+}
+
+/** Ends a call's reservations. If its handler never ran, the estimates go back. */
+export function endWork(world, call, { hasRun }) {
+  call.isDone = true;
+  for (const claim of callerOf(world, call).stages.flat()) {
+    if (hasRun || !claim.policy.reserves) continue;
+    for (const { limit, counter } of countersOf(world, claim)) {
+      if (!limit.weighted) continue;
+      refund(limit, counter, call.id, world.now);
+      counter.nextStart = undefined;
+    }
+  }
+  updatePending(world, call);
 }
 
 /** Ends a request's pending charges. With no status, its client has left and they all stand. */
@@ -156,7 +198,7 @@ export function closeResponse(world, call, status) {
         refund(limit, counter, call.id, world.now);
         counter.nextStart = undefined;
       }
-      for (const each of counter.charges) if (each.call === call.id) each.isPending = undefined;
     }
   }
+  updatePending(world, call);
 }

@@ -1,3 +1,4 @@
+import { checkAlerts } from './alerts.js';
 import { must } from './choices.js';
 import { isConcurrency, sum, used } from './counters.js';
 import { isPrompt, mayBeAhead, mayKeepPlace, waitersOf } from './queues.js';
@@ -11,6 +12,7 @@ const LONG_WAIT_MS = 6000;
 /** Holds a world that has come to rest to what the limiters showed. */
 export function checkTick(world) {
   checkRemaining(world);
+  checkAlerts(world);
   for (let app = 0; app < world.facts.scenario.apps; app++) checkStatistics(world, app);
   checkNobodyIsOverdue(world);
 }

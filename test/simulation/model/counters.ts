@@ -20,7 +20,10 @@ const windows = {
   add(limit, counter, amount, now) {
     const { algorithm, window, segments = 1 } = limit;
     if (algorithm === 'slidingLog') return { until: now + window };
-    if (limit.calendar) return { until: now - (now % window) + window };
+    const { anchorMs = 0 } = limit;
+    if (limit.calendar) {
+      return { until: anchorMs + (Math.floor((now - anchorMs) / window) + 1) * window };
+    }
     // A window whose charges were all given back may still be open.
     if (!counter.openUntil || (total(counter.charges) === 0 && maybe())) counter.since = now;
     const segment = Math.floor(((now - counter.since) * segments) / window);
@@ -99,7 +102,7 @@ function kindOf(limit) {
 
 export const isLeaky = (limit) => limit.algorithm === 'leakyBucket';
 export const isConcurrency = (limit) => limit.algorithm === 'concurrency';
-export const amountOf = (limit, cost) => (limit.weighted ? cost : 1);
+export { amountOf } from '../quotas.js';
 export const emptyCounter = () => ({ charges: [] });
 
 /** Forgets what has lapsed. The other functions take a counter that is up to date. */

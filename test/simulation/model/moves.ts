@@ -1,11 +1,21 @@
 import { keyOf } from '../scenario.js';
 import { decide, finish, grantInVain, mayBeTakenBack, takeBack } from './admission.js';
-import { block, startBlock } from './blocks.js';
-import { closeResponse, giveBack, settle, swapTurns } from './charges.js';
+import { block, startBlock, unblock } from './blocks.js';
+import { closeResponse, endWork, giveBack, settle, swapTurns } from './charges.js';
 import { checkNobodyIsOverdue, checkTick } from './checks.js';
 import { maybe, must } from './choices.js';
+import { charge } from './counters.js';
 import { mayKeepPlace, waitersOf } from './queues.js';
-import { addTask, callsOf, emptyKey, isCall, isLeaving, moveTimeTo, nextEvent } from './world.js';
+import {
+  addTask,
+  callsOf,
+  countersOf,
+  emptyKey,
+  isCall,
+  isLeaving,
+  moveTimeTo,
+  nextEvent,
+} from './world.js';
 
 /** What is likely to happen next. A move changes the world that it is given. */
 export function movesOf(world) {
@@ -59,10 +69,19 @@ const TASKS = {
   settle,
   swapTurns,
   takeBack,
+  endWork,
+  unblock: (world, _, { key }) => unblock(world, key),
   giveBack: (world, call) => giveBack(world, call),
   startBlock: (world, _, task) => startBlock(world, task),
   block: (world, _, { key, ms }) => block(world, key, ms),
   release: (world, call) => (call.permits = []),
+
+  record(world, _, { key, cost }) {
+    const policy = world.facts.policies[key];
+    for (const { limit, counter, amount } of countersOf(world, { key, policy, cost })) {
+      charge(limit, counter, { call: -1, amount }, world.now);
+    }
+  },
 
   reset(world, _, { key }) {
     const { lastTurnAt } = world.keys[key];
@@ -141,6 +160,6 @@ function begin(world, action) {
   } else if (action.call === undefined) {
     const policy = facts.scenario.policies.find(({ name }) => name === action.policy);
     const key = `${policy.name}/${keyOf(policy, action)}`;
-    if (!policy.shadow) addTask(world, { do: action.do, key, ms: action.ms });
+    if (!policy.shadow) addTask(world, { do: action.do, key, ms: action.ms, cost: action.cost });
   } else if (world.calls[action.call]) addTask(world, action);
 }

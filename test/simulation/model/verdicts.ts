@@ -20,6 +20,7 @@ export function levelsOf(world, call, { name }) {
 
 /** A leaky bucket's size includes the turn that is under way, which no cost can count on. */
 function exceeds(limit, level, cost) {
+  if (limit.soft) return false;
   return amountOf(limit, cost) > Math.max(1, limit.sizes[level] - (isLeaky(limit) ? 1 : 0));
 }
 
@@ -33,13 +34,15 @@ export function measure(world, call, claim, level) {
     blockedMs: Math.max(0, (world.keys[key].blockedUntil ?? 0) - now),
     isTooCostly: policy.limits.some((limit) => exceeds(limit, level, cost)),
     lacksPermit:
-      permit && permitsInUse(world, key, permit) + amountOf(permit, cost) > permit.sizes[level],
+      permit &&
+      !permit.soft &&
+      permitsInUse(world, key, permit) + amountOf(permit, cost) > permit.sizes[level],
     sleepMs: 0,
     waits: [],
   };
   if (claim.isPermitOnly) return { ...verdict, isTooCostly: exceeds(permit, level, cost) };
   for (const { limit, counter, amount } of countersOf(world, claim)) {
-    if (exceeds(limit, level, cost)) continue;
+    if (limit.soft || exceeds(limit, level, cost)) continue;
     let most = limit.sizes[level] - amount;
     if (isLeaky(limit)) {
       if (callerOf(world, call).do === 'tryAcquire') most = 0;

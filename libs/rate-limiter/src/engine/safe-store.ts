@@ -1,7 +1,7 @@
 import type { Clock } from './clock.js';
 import type { MaybePromise } from './maybe-promise.js';
 import type { StoreFailureMode } from './policy/policy.js';
-import type { Adjusted, Answer, Claim, Owner, Reading, Stay } from './store.js';
+import type { Adjusted, Alerted, Answer, Claim, Owner, Reading, Stay } from './store.js';
 
 export interface PolicyClaim extends Claim {
   readonly onStoreFailure: StoreFailureMode;
@@ -22,7 +22,7 @@ export interface SafeStore {
   readonly isShared?: true;
   acquire(claims: readonly PolicyClaim[]): MaybePromise<Decision[]>;
   peek(claims: readonly PolicyClaim[]): MaybePromise<Decision[]>;
-  /** Undefined if the correction has to wait for the store to come back. */
+  /** The amounts all add, or all refund. Undefined if that has to wait for the store to come back. */
   adjust(
     claim: Claim,
     receipt: unknown,
@@ -31,6 +31,14 @@ export interface SafeStore {
   release(claim: Claim, receipt: unknown): MaybePromise<void>;
   confirm(claim: Claim, receipt: unknown): MaybePromise<void>;
   stand(claim: Claim, stay?: Stay): MaybePromise<void>;
-  block(owner: Owner, durationMs: number): MaybePromise<void>;
-  reset(owner: Owner): MaybePromise<void>;
+  /** It may wait out an outage, and never end if a later call takes its place. */
+  alert(claim: Claim): MaybePromise<Alerted | undefined>;
+  record(claim: Claim): MaybePromise<Adjusted | Unstored>;
+  block(owner: Owner, durationMs: number): MaybePromise<void | Unstored>;
+  unblock(owner: Owner): MaybePromise<void | Unstored>;
+  reset(owner: Owner): MaybePromise<void | Unstored>;
 }
+
+/** What a change gives while only this process has it. */
+export const UNSTORED = Symbol('unstored');
+export type Unstored = typeof UNSTORED;

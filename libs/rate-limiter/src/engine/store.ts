@@ -1,3 +1,4 @@
+import type { Calendars } from '../limits/calendar.js';
 import type { Amounts } from '../limits/limit-set.js';
 import type { Limit } from '../limits/limit.js';
 import type { Clock } from './clock.js';
@@ -27,6 +28,8 @@ export interface Claim extends Owner {
   readonly limits: readonly Limit[];
   /** What to take from each limit. One with `null` is read, but not checked or charged. */
   readonly amounts: Amounts;
+  /** For each limit that `hasCalendar`, where this owner's periods lie. */
+  readonly calendars?: Calendars | undefined;
   /** Whether a leaky bucket may book a later turn. */
   readonly mayWait: boolean;
   /** A shadow claim that is refused stops no other claim. */
@@ -117,12 +120,22 @@ export interface Adjusted<Receipt = unknown> {
   readonly receipt: Receipt;
 }
 
+/** A store's answer to `alert`. */
+export interface Alerted {
+  /** For a limit with alerts, `used` is its final usage. */
+  readonly readings: readonly Reading[];
+  /** For each limit, the mark that its window had before, or 0. */
+  readonly marks: readonly number[];
+}
+
 /** Use of one window or bucket, which was made some time ago. */
 export interface PastUse {
   /** It has an amount for that limit alone. */
   readonly claim: Claim;
   /** Time until all of it has come back. */
   readonly lapsesInMs: number;
+  /** The mark that `alert` had left on its window, or 0. */
+  readonly mark: number;
 }
 
 /** What a process remembers of an owner. */
@@ -187,6 +200,13 @@ export interface RateLimitStore<Receipt = unknown> {
    * `quietMs`. It shortens neither.
    */
   block(owner: Owner, durationMs: number, quietMs?: number): MaybePromise<void>;
+  /** Ends the owner's block. Until it would have ended, or a window or bucket is charged, none starts. */
+  unblock(owner: Owner): MaybePromise<void>;
+  /**
+   * Raises the mark of each open window to that of the highest of its `alerts` that final usage has
+   * reached. A mark ends with its window, or a reset. Without it, no `onAlert` runs.
+   */
+  alert?(claim: Claim): MaybePromise<Alerted>;
   /** Forgets the owner's block, windows and buckets. Held permits stay held. */
   reset(owner: Owner): MaybePromise<void>;
   /** Tells of each loss, before any later call takes effect. Returns a function that stops it. */
@@ -238,6 +258,17 @@ export function lateResultOf<T>(error: unknown): Promise<T> | undefined {
 /** Whether a claim takes from a window or bucket. */
 export function chargesRates({ limits, amounts }: Claim): boolean {
   return limits.some(({ held }, at) => !held && amounts[at] !== null);
+}
+
+/** Whether a claim takes from a concurrency limit. */
+export function takesPermits({ limits, amounts }: Claim): boolean {
+  for (let at = 0; at < limits.length; at++) if (limits[at]!.held && amounts[at]) return true;
+  return false;
+}
+
+/** The amounts for `adjust` that undo all of a claim's charge. */
+export function refundOf({ limits, amounts }: Claim): number[] {
+  return limits.map(({ held }, at) => (held ? 0 : 0 - (amounts[at] ?? 0)));
 }
 
 /** Text that is unique to an owner. */

@@ -1,10 +1,17 @@
 import type { Span } from '../options/duration.js';
 import { asGiven, readFlag, readName } from '../options/setting.js';
+import type { Calendar } from './calendar.js';
 import type { Limit } from './limit.js';
 import { parseRate } from './rate.js';
 
 /** The options that every limit takes. */
-export const COMMON_OPTIONS = { algorithm: asGiven, name: readName, weighted: readFlag };
+export const COMMON_OPTIONS = {
+  algorithm: asGiven,
+  name: readName,
+  weighted: readFlag,
+  unit: readName,
+  soft: readFlag,
+};
 
 /** Those of every limit that time refills. */
 export const RATE_OPTIONS = { ...COMMON_OPTIONS, rate: parseRate };
@@ -17,8 +24,12 @@ export interface LimitTerms {
   room?: number;
   name?: string;
   weighted?: boolean;
+  unit?: string;
+  soft?: boolean;
+  alertAt?: number[];
   segments?: number;
   calendar?: boolean;
+  hasCalendar?: boolean;
   stepped?: boolean;
 }
 
@@ -60,7 +71,14 @@ export interface TimedAlgorithm extends Algorithm {
   /** Milliseconds until at most `target` permits are in use, given that more are in use now. */
   timeUntil(usage: Usage, limit: Limit, now: number, target: number): number;
   /** Adds permits to the `inUse` there are, even past the limit. Returns when the charge lapses. */
-  charge(usage: Usage, limit: Limit, now: number, inUse: number, amount: number): number;
+  charge(
+    usage: Usage,
+    limit: Limit,
+    now: number,
+    inUse: number,
+    amount: number,
+    calendar?: Calendar,
+  ): number;
   /** Like `charge`, for use that was made earlier and lapses at about `lapsesAt`, after `now`. */
   chargeLate(
     usage: Usage,

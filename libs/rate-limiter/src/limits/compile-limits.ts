@@ -1,6 +1,16 @@
-import { expected, isObject, oneOf, required, SettingError, within } from '../options/setting.js';
+import {
+  expected,
+  isObject,
+  MAX_COUNT,
+  oneOf,
+  required,
+  SettingError,
+  within,
+} from '../options/setting.js';
+import { alertLevelsOf } from './alerts.js';
 import type { LimitTerms } from './algorithm.js';
 import { algorithms } from './algorithms/index.js';
+import { readCalendar, type Calendars } from './calendar.js';
 import { MAX_WAIT } from './exact-math.js';
 import { refuseForeignRate } from './foreign-rates.js';
 import { escapeName, nameLimits } from './limit-names.js';
@@ -9,9 +19,14 @@ import type { AlgorithmName, Limit } from './limit.js';
 import { splitRates } from './rate.js';
 
 const MAX_LIMITS = 32;
+/** What a soft limit has room for. The stores' arithmetic is exact up to twice as much. */
+const OUT_OF_REACH = 2 ** 52;
 
 /** Marks a limit that `adaptive` has scaled down, with the fraction that is left. */
 export const SCALE = Symbol.for('nestjs-sluice:scale');
+
+/** What a call takes from the limits of a unit, or from those of none. */
+export type AmountOf = (unit: string | undefined) => number;
 
 type Definition = Record<string, unknown> & { [SCALE]?: number };
 
@@ -19,12 +34,12 @@ const readAlgorithm = oneOf(...(Object.keys(algorithms) as AlgorithmName[]));
 
 /**
  * Checks limits as a user wrote them. A scaled limit becomes two: the full one, which the fleet
- * shares, and a smaller one on the calls of this `process` alone, which keeps room for `cost`.
+ * shares, and a smaller one on the calls of this `process` alone, which keeps room for one call.
  */
 export function compileLimits(
   limits: unknown,
   policy: string,
-  { cost = 1, process = '' } = {},
+  { amountOf = () => 1, process = '' }: { amountOf?: AmountOf; process?: string } = {},
 ): LimitSet {
   const definitions = toDefinitions(limits);
   if (definitions.length > MAX_LIMITS) {
@@ -34,11 +49,25 @@ export function compileLimits(
   const full = nameLimits(terms.map(toLimit), policy);
   const shown = full.map((limit, at) => {
     const scale = definitions[at]![SCALE];
-    if (scale === undefined) return limit;
-    const smaller = toLimit(scaleDown(terms[at]!, scale, limit.weighted ? cost : 1));
-    return { ...smaller, id: `@${process}.${limit.id}`, name: limit.name };
+    if (scale === undefined || limit.soft) return limit;
+    const smaller = toLimit(
+      scaleDown(terms[at]!, scale, limit.weighted ? amountOf(limit.unit) : 1),
+    );
+    return { ...smaller, id: `@${process}.${limit.id}`, name: limit.name, alerts: [] };
   });
-  return new LimitSet([...shown, ...full.filter((limit, at) => limit !== shown[at])], shown);
+  const all = [...shown, ...full.filter((limit, at) => limit !== shown[at])];
+  return new LimitSet(all, shown, calendarsOf(all, definitions));
+}
+
+/** Reads the anchors and zones of some limits from their definitions, unless none has any. */
+export function calendarsOf(all: readonly Limit[], limits: unknown): Calendars | undefined {
+  if (!all.some(({ hasCalendar }) => hasCalendar)) return undefined;
+  const definitions = toDefinitions(limits);
+  return all.map((limit) => {
+    if (!limit.hasCalendar) return undefined;
+    const definition = definitions[all.findIndex(({ name }) => name === limit.name)]!;
+    return within(limit.algorithm, () => readCalendar(limit, definition));
+  });
 }
 
 /** Spells out bare rates and lists. */
@@ -63,6 +92,14 @@ function readTerms(definition: Definition): Terms {
   return within(algorithm, () => {
     const terms = algorithms[algorithm].read(definition);
     const { count, window, room = count } = terms;
+    if (terms.unit !== undefined && terms.weighted === false) {
+      throw new SettingError('a limit with a "unit" is charged the cost. Remove weighted: false.');
+    }
+    if (terms.soft && (algorithms[algorithm].paced || (terms.room !== undefined && count === 0))) {
+      throw new SettingError(
+        'a bucket that delays calls, or never refills, cannot be "soft". Use a window.',
+      );
+    }
     if (count > 0 && (room / count) * window.ms > MAX_WAIT) {
       throw new SettingError(
         'at this rate the bucket would take over 100 years to drain. Make it smaller.',
@@ -83,7 +120,8 @@ function scaleDown(terms: Terms, scale: number, amount: number): Terms {
 function toLimit(terms: Terms): Limit {
   const { algorithm, count, window, room = count, name = '', segments = 0 } = terms;
   const { code, held = false, paced = false } = algorithms[algorithm];
-  const { weighted = !held, calendar = false, stepped = false } = terms;
+  const { unit, weighted = !held || unit !== undefined, soft = false, alertAt = [] } = terms;
+  const { calendar = false, hasCalendar = false, stepped = false } = terms;
   const months = calendar ? window.months : 0;
   const closed = count === 0 || (room === 0 && !paced);
   const shape = [
@@ -92,22 +130,29 @@ function toLimit(terms: Terms): Limit {
     segments ? `x${segments}` : '',
     calendar ? 'a' : '',
     weighted ? '' : 'u',
+    unit === undefined ? '' : `+${escapeName(unit)}`,
   ].join('');
+  // A leaky bucket holds the turn that is running as well as those booked.
+  const allowance = closed ? 0 : room + (paced ? 1 : 0);
   return {
     algorithm,
     id: name ? `${shape}:${escapeName(name)}` : shape,
     name,
     count,
     window: window.ms,
-    // A leaky bucket holds the turn that is running as well as those booked.
-    capacity: closed ? 0 : room + (paced ? 1 : 0),
-    maxCharge: closed ? -1 : Math.max(1, room),
+    capacity: soft ? OUT_OF_REACH : allowance,
+    allowance,
+    soft,
+    maxCharge: soft ? MAX_COUNT : closed ? -1 : Math.max(1, room),
     weighted,
+    unit,
+    alerts: alertLevelsOf(alertAt, count),
     held,
     paced,
     segments,
     stepped,
     calendar,
+    hasCalendar,
     months,
   };
 }

@@ -6,11 +6,21 @@ export interface LimitOptions {
   name?: string;
   /** Whether the limit is charged the cost, or always 1. True but for `concurrency`. */
   weighted?: boolean;
+  /** The member of a cost such as `{ input: 10, output: 200 }` that the limit is charged. */
+  unit?: string;
+  /** Counts on past the limit, and never rejects. */
+  soft?: boolean;
 }
 
 interface FixedWindowOptions extends LimitOptions {
-  /** `'calendar'` puts windows on UTC boundaries, with Monday weeks and true months. */
+  /** `'calendar'` puts windows on the calendar's boundaries, with Monday weeks and true months. */
   align?: 'calendar';
+  /** For a calendar window: an IANA zone. Default UTC. */
+  timeZone?: string | null | undefined;
+  /** For a calendar window: when its periods are counted from. Text with no offset is in its zone. */
+  anchor?: Date | string | null | undefined;
+  /** Fractions of the limit, such as `[0.8, 1]`, at which the policy's `onAlert` runs. */
+  alertAt?: number | string | readonly (number | string)[];
 }
 
 interface SlidingWindowOptions extends LimitOptions {
@@ -25,7 +35,7 @@ interface TokenBucketOptions extends LimitOptions {
   refill?: 'smooth' | 'stepped';
 }
 
-interface LeakyBucketOptions extends LimitOptions {
+interface LeakyBucketOptions extends Omit<LimitOptions, 'soft'> {
   /** How many turns may be booked ahead. */
   capacity: Count;
 }

@@ -19,9 +19,12 @@ export function nameLimits(limits: Limit[], policy: string): Limit[] {
 }
 
 function defaultName(limit: Limit, limits: Limit[], policy: string): string {
-  if (limits.length === 1) return policy;
-  const rivals = limits.filter((other) => !other.name && other.window === limit.window);
-  const parts = [policy, limit.window ? abbreviateDuration(limit.window) : 'concurrent'];
+  const unit = limit.unit === undefined ? [] : [limit.unit];
+  if (limits.length === 1) return [policy, ...unit].join('-');
+  const rivals = limits.filter(
+    (other) => !other.name && other.window === limit.window && other.unit === limit.unit,
+  );
+  const parts = [policy, limit.window ? abbreviateDuration(limit.window) : 'concurrent', ...unit];
   if (rivals.some((other) => other.algorithm !== limit.algorithm)) parts.push(limit.algorithm);
   if (rivals.some((other) => other.weighted !== limit.weighted)) {
     parts.push(limit.weighted ? 'cost' : 'requests');

@@ -1,15 +1,17 @@
+import { Recent } from '../options/recent.js';
 import { isObject } from '../options/setting.js';
-import { compileLimits, SCALE } from './compile-limits.js';
+import { compileLimits, SCALE, type AmountOf } from './compile-limits.js';
 import type { LimitSet } from './limit-set.js';
 
 const MAX_SETS = 1000;
 const MAX_COMMON = 4;
 
-/** Gives equal results of one policy's `limits` function the same set, which stores can cache on. */
+/**
+ * Gives equal results of one policy's `limits` function the same set, which stores can cache on.
+ * Results that differ only in their anchors and zones are equal, as each customer may have its own.
+ */
 export class LimitSetCache {
-  /** Two generations: what was not used while the newer one filled up is forgotten. */
-  private recent = new Map<string, LimitSet>();
-  private older = new Map<string, LimitSet>();
+  private readonly recent = new Recent<LimitSet>(MAX_SETS);
   /** Copies of the first few results that recurred, which are quicker to compare with than to spell out. */
   private readonly common: { limits: unknown; set: LimitSet }[] = [];
 
@@ -18,38 +20,40 @@ export class LimitSetCache {
     private readonly process: string,
   ) {}
 
-  /** Scaled limits keep room for `cost`. */
-  get(limits: unknown, cost: number): LimitSet {
+  /** Scaled limits keep room for a call of these amounts. */
+  get(limits: unknown, amountOf: AmountOf): LimitSet {
     for (const known of this.common) if (isSame(limits, known.limits)) return known.set;
-    const key = fingerprint(limits, cost);
-    let set = key === undefined ? undefined : this.recent.get(key);
-    if (set) {
-      const hasRoom = this.common.length < MAX_COMMON && set.all.length === set.shown.length;
-      if (hasRoom) this.common.push({ limits: copyOf(limits), set });
-      return set;
+    let isNew = false;
+    const compile = () => {
+      isNew = true;
+      return compileLimits(limits, this.policy, { amountOf, process: this.process });
+    };
+    const key = fingerprint(limits, amountOf);
+    const set = key === undefined ? compile() : this.recent.get(key, compile);
+    if (!isNew && this.common.length < MAX_COMMON && set.all.length === set.shown.length) {
+      this.common.push({ limits: copyOf(limits), set });
     }
-    if (key !== undefined) set = this.older.get(key);
-    set ??= compileLimits(limits, this.policy, { cost, process: this.process });
-    if (this.recent.size >= MAX_SETS) {
-      this.older = this.recent;
-      this.recent = new Map();
-    }
-    if (key !== undefined) this.recent.set(key, set);
     return set;
   }
 }
 
+/** A member as far as a set depends on it: of an anchor or a zone, only that there is one. */
+function memberOf(fields: Record<string, unknown>, field: string | number): unknown {
+  return field === 'anchor' || field === 'timeZone' ? fields[field] != null : fields[field];
+}
+
 /** Text that only equal plain data shares. JSON would take `NaN` for `null`, and miss getters. */
-function fingerprint(value: unknown, cost: number, depth = 0): string | undefined {
+function fingerprint(value: unknown, amountOf: AmountOf, depth = 0): string | undefined {
   if (typeof value === 'string') return `${value.length}"${value}`;
   if (value == null || typeof value === 'number' || typeof value === 'boolean') return `${value};`;
   if (depth > 3) return undefined;
   const isList = Array.isArray(value);
   if (!isList && !isPlain(value)) return undefined;
   const fields = value as Record<string, unknown> & { [SCALE]?: number };
-  let text = isList ? '[' : fields[SCALE] === undefined ? '{' : `{${fields[SCALE]}*${cost}*`;
+  const room = fields[SCALE] && amountOf((fields.unit ?? undefined) as string | undefined);
+  let text = isList ? '[' : room === undefined ? '{' : `{${fields[SCALE]}*${room}*`;
   for (const field of isList ? value.keys() : Object.keys(fields)) {
-    const member = fingerprint(fields[field], cost, depth + 1);
+    const member = fingerprint(memberOf(fields, field), amountOf, depth + 1);
     if (member === undefined) return undefined;
     text += `${field}:${member}`;
   }
@@ -59,7 +63,9 @@ function fingerprint(value: unknown, cost: number, depth = 0): string | undefine
 function copyOf(value: unknown): unknown {
   if (Array.isArray(value)) return Array.from(value, copyOf);
   if (!isObject(value)) return value;
-  return Object.fromEntries(Object.entries(value).map(([field, each]) => [field, copyOf(each)]));
+  return Object.fromEntries(
+    Object.keys(value).map((field) => [field, copyOf(memberOf(value, field))]),
+  );
 }
 
 /** Whether a value equals a copy of plain data that has no scaled limit. */
@@ -75,7 +81,7 @@ function isSame(value: unknown, copy: unknown): boolean {
   const known = copy as Record<string, unknown>;
   let count = 0;
   for (const field in known) {
-    if (!isSame(fields[field], known[field]) || !(field in fields)) return false;
+    if (!isSame(memberOf(fields, field), known[field]) || !(field in fields)) return false;
     count++;
   }
   return count === Object.keys(fields).length && fields[SCALE] === undefined;

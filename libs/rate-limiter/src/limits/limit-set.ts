@@ -1,3 +1,4 @@
+import type { Calendars } from './calendar.js';
 import type { Limit } from './limit.js';
 
 /** One amount for each limit of a set. A limit with `null` is read, but not checked or charged. */
@@ -9,6 +10,7 @@ export class LimitSet {
   /** Whether it has a window or a bucket. */
   readonly isTimed: boolean;
   readonly isPaced: boolean;
+  readonly hasAlerts: boolean;
   private lastCost = NaN;
   private lastAmounts: readonly number[] = [];
 
@@ -19,9 +21,12 @@ export class LimitSet {
      * fleet-wide limit behind the scaled one of the same name.
      */
     readonly shown = all,
+    /** Those of the definitions that it was made from. Callers that share it may have others. */
+    readonly calendars?: Calendars,
   ) {
     this.holdsPermits = all.some(({ held }) => held);
     this.isTimed = all.some(({ held }) => !held);
+    this.hasAlerts = all.some(({ alerts }) => alerts.length > 0);
     this.isPaced = all.some(({ paced }) => paced);
   }
 
@@ -51,4 +56,9 @@ function areAlike(some: readonly Limit[], others: readonly Limit[]): boolean {
   const isLikeOther = ({ id, count, capacity }: Limit, at: number) =>
     id === others[at]!.id && count === others[at]!.count && capacity === others[at]!.capacity;
   return some.length === others.length && some.every(isLikeOther);
+}
+
+/** Whether a call of these amounts could fit where one of the others doesn't. */
+export function isCheaper(amounts: readonly number[], others: readonly number[]): boolean {
+  return amounts.length !== others.length || amounts.some((amount, at) => amount < others[at]!);
 }

@@ -1,3 +1,4 @@
+import type { AlertLevel } from './alerts.js';
 import type { LimitDefinition } from './factories.js';
 
 export type AlgorithmName = LimitDefinition['algorithm'];
@@ -15,11 +16,18 @@ export interface Limit {
   readonly count: number;
   /** 0 for `concurrency`. */
   readonly window: number;
-  /** The most permits that can be in use. */
+  /** The most permits that can be in use. A soft limit's is out of reach. */
   readonly capacity: number;
+  /** The capacity that clients are told of. */
+  readonly allowance: number;
+  readonly soft: boolean;
   /** The largest amount that could ever pass. Negative if nothing can. */
   readonly maxCharge: number;
   readonly weighted: boolean;
+  /** The member of a cost that it is charged, if it has one. */
+  readonly unit: string | undefined;
+  /** Lowest first. Only a fixed window has any. */
+  readonly alerts: readonly AlertLevel[];
   /** Whether permits come back by release, as for `concurrency`, and not with time. */
   readonly held: boolean;
   /** Whether calls take turns, as in a `leakyBucket`. */
@@ -28,6 +36,8 @@ export interface Limit {
   readonly segments: number;
   readonly stepped: boolean;
   readonly calendar: boolean;
+  /** Whether its periods are those of its claim's calendar, and not those of UTC. */
+  readonly hasCalendar: boolean;
   /** The window in true months, for a calendar window given in months or years; else 0. */
   readonly months: number;
 }

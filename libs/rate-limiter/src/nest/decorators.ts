@@ -13,6 +13,8 @@ import { getRateLimiterToken } from './module/tokens.js';
 export interface EnableOptions {
   /** Replaces the cost of this decorator's policies. */
   cost?: RateLimitPolicy['cost'];
+  /** In place of `cost`: an estimate, which is pending until it is settled. */
+  reserve?: RateLimitPolicy['reserve'];
   /** Leaves the global policy out. */
   skipGlobal?: boolean;
 }

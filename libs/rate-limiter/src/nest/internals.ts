@@ -89,6 +89,20 @@ export function fieldResolverEnhancers(container: ModulesContainer): string[] {
   });
 }
 
+/**
+ * Has `listener` called just before a handler is. Nest calls handlers by their `apply`, so the
+ * function itself stays in place, with all its metadata.
+ */
+export function onHandlerCall(handler: object, listener: () => void): void {
+  if (Object.hasOwn(handler, 'apply')) return;
+  Object.defineProperty(handler, 'apply', {
+    value(this: () => unknown, instance: unknown, args?: unknown[]): unknown {
+      listener();
+      return Reflect.apply(this, instance, args ?? []);
+    },
+  });
+}
+
 // The rest work only while providers are being built.
 
 /** Nest adds every `APP_GUARD` after it has built the providers, so this guard comes first. */

@@ -5,36 +5,38 @@ import type { Limit } from '../limits/limit.js';
 
 const WHO = { address: 'per IP address', user: 'per user', shared: 'shared by all callers' };
 
-/** One line for each limit, such as "100 per minute, per user". No user's text gets into them. */
+/** One line for each limit, such as "100 per minute, per user". Of a user's text, only a plain word gets in. */
 export function describeUse({ policy, cost, only }: AppliedPolicy): string[] {
   const whose = typeof policy.key === 'function' ? 'per caller' : WHO[policy.key.by];
   // All methods and paths of a handler share their documentation.
   const who = only ? `${whose}, for some methods or paths only` : whose;
   const price =
-    typeof cost === 'function'
+    typeof cost !== 'number'
       ? '; the cost of a call varies'
       : cost === 1
         ? ''
         : `; a call costs ${cost}`;
   if (typeof policy.limits === 'function') return [`varying limits, ${who}${price}`];
   return policy.limits.shown.map(
-    (limit) => `${amountOf(limit)}, ${who}${mannerOf(limit)}${limit.weighted ? price : ''}`,
+    (limit) =>
+      `${amountOf(limit)}, ${who}${mannerOf(limit)}${limit.weighted && (typeof cost !== 'object' || limit.unit) ? price : ''}${limit.soft ? '; not enforced' : ''}`,
   );
 }
 
 /** Whether the policy can turn a call down. */
 export function canReject({ shadow, limits }: Policy): boolean {
-  return !shadow && (typeof limits === 'function' || limits.all.length > 0);
+  return !shadow && (typeof limits === 'function' || limits.all.some(({ soft }) => !soft));
 }
 
 function amountOf(limit: Limit): string {
-  return limit.held
-    ? `${limit.count} at once`
-    : `${limit.count} per ${spellDuration(limit.window)}`;
+  const { count, unit, held, window } = limit;
+  const what = unit === undefined ? '' : /^[a-z][a-z\d ]*$/i.test(unit) ? ` ${unit}` : ' units';
+  return `${count}${what} ${held ? 'at once' : `per ${spellDuration(window)}`}`;
 }
 
 function mannerOf(limit: Limit): string {
   if (limit.paced) return ', evenly spaced';
+  if (limit.hasCalendar) return ', by the calendar';
   if (limit.calendar) return ', by the UTC calendar';
-  return limit.capacity === limit.count ? '' : `, in bursts of up to ${limit.capacity}`;
+  return limit.allowance === limit.count ? '' : `, in bursts of up to ${limit.allowance}`;
 }

@@ -60,8 +60,8 @@ export class Charge {
   }
 
   /** Makes it final, if it was pending. */
-  confirm(): void {
-    if (this.claim.pending === 'own') void this.issuer.store.confirm(this.claim, this.receipt);
+  confirm(): MaybePromise<void> {
+    if (this.claim.pending === 'own') return this.issuer.store.confirm(this.claim, this.receipt);
   }
 
   private remove(wanted: (limit: Limit, at: number) => number): number[] {

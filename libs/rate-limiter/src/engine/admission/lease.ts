@@ -1,3 +1,5 @@
+import type { Cost } from '../policy/cost.js';
+
 /** Why a lease was not acquired. */
 export type RejectionReason = (typeof REJECTION_REASONS)[number];
 
@@ -24,8 +26,18 @@ export interface Quota {
   /** The most permits that can be left: the count, or a bucket's size. */
   limit: number;
   remaining: number;
+  /** What is in use, pending charges included: also past the limit, and while the key is blocked. */
+  used: number;
   /** Time until `remaining` next grows. 0 if nothing is used, and for concurrency. */
   resetMs: number;
+}
+
+/** What `onAlert` is told. */
+export interface Alert {
+  /** The limit, with its final usage alone. */
+  quota: Quota;
+  /** The fraction in `alertAt` that this usage has reached. */
+  threshold: number;
 }
 
 /** One policy's answer to one call. */
@@ -37,15 +49,18 @@ export interface Lease {
   readonly rejectedBy?: string;
   /** When a retry will pass, if nothing else changes. Absent when no time is known. */
   readonly retryAfterMs?: number;
-  /** The smallest among the quotas; `Infinity` if there is none. */
+  /** The smallest among the quotas that are not soft; `Infinity` if there is none. */
   readonly remaining: number;
   readonly quotas: Quota[];
   /** Fires when the client leaves. */
   readonly signal: AbortSignal;
-  /** Corrects the weighted limits to the real cost, rounded up. Only the first call counts. */
-  settle(actualCost: number): Promise<void>;
-  /** Keeps the call's concurrency permits until `work` ends. */
+  /**
+   * Corrects a charge to the real cost, rounded up. A number is for this policy. Units, such as
+   * `{ input: 812, output: 95 }`, are for every policy of the call. Each limit is settled once.
+   */
+  settle(actualCost: Cost): Promise<void>;
+  /** Keeps the call's concurrency permits, and its reservations open, until `work` ends. */
   hold(work: Promise<unknown>): void;
-  /** Frees the concurrency permits. Safe to repeat. */
+  /** Frees the concurrency permits, and ends a limiter call's reservation. Safe to repeat. */
   release(): void;
 }

@@ -3,6 +3,7 @@ import { networkOf, normaliseAddress } from '../policy/address.js';
 import { EVERYONE, identify, splitAddress, type Identity } from '../policy/identity.js';
 import { isKeyedBy, type Policy } from '../policy/policy.js';
 import { callerWith, STAYING_CALLER, type Caller } from './caller.js';
+import type { CallOptions } from './rate-limiter.js';
 import { NO_TICKETS, type Holder, type Ticket } from './ticket.js';
 
 export interface ManualSettings {
@@ -22,7 +23,7 @@ export class ManualCall implements Holder {
     policy: Policy,
     private readonly settings: ManualSettings,
     key: unknown,
-    readonly user: unknown,
+    private readonly options: CallOptions,
     private readonly signal: AbortSignal | undefined,
   ) {
     this.identity = isKeyedBy(policy, 'shared') ? EVERYONE : this.identify(policy, key);
@@ -58,8 +59,16 @@ export class ManualCall implements Holder {
     return undefined;
   }
 
-  get data() {
-    return undefined;
+  get user(): unknown {
+    return this.options.user;
+  }
+
+  get data(): unknown {
+    return this.options.data;
+  }
+
+  get limits(): unknown {
+    return this.options.limits;
   }
 
   get executionContext() {

@@ -22,16 +22,18 @@ export function quotasOf(
   return quotas;
 }
 
-function quotaOf({ name, capacity }: Limit, reading: Reading, blockedMs: number): Quota {
-  const left = Math.max(0, capacity - reading.used);
+export function quotaOf({ name, allowance }: Limit, reading: Reading, blockedMs: number): Quota {
+  const { used } = reading;
+  const left = Math.max(0, allowance - used);
   const resetMs = reading.isPending
     ? Math.min(reading.resetMs, MAX_PENDING_WAIT_MS)
     : reading.resetMs;
-  if (blockedMs === 0) return { name, limit: capacity, remaining: left, resetMs };
+  if (blockedMs === 0) return { name, limit: allowance, remaining: left, used, resetMs };
   return {
     name,
-    limit: capacity,
+    limit: allowance,
     remaining: 0,
+    used,
     resetMs: Math.max(blockedMs, left > 0 ? 0 : resetMs),
   };
 }
@@ -43,8 +45,10 @@ export function isTighter(quota: Quota, other: Quota): boolean {
     : quota.remaining < other.remaining;
 }
 
-export function leastRemaining(quotas: readonly Quota[]): number {
+export function leastRemaining({ shown }: LimitSet, quotas: readonly Quota[]): number {
   let least = Infinity;
-  for (const { remaining } of quotas) if (remaining < least) least = remaining;
+  quotas.forEach(({ remaining }, at) => {
+    if (remaining < least && !shown[at]!.soft) least = remaining;
+  });
   return least;
 }

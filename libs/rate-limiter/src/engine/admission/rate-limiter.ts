@@ -1,16 +1,43 @@
+import type { Limits } from '../../limits/factories.js';
 import type { Duration } from '../../options/duration.js';
+import type { Cost } from '../policy/cost.js';
 import type { Key } from '../policy/keys.js';
 import type { Lease, Quota } from './lease.js';
 import type { Statistics } from '../policy/policy.js';
 
-/** Options of a call on a `RateLimiter`. */
-export interface AcquireOptions {
-  /** Replaces the policy's cost. */
-  cost?: number;
-  /** Ends a wait, and becomes the lease's `signal`. */
-  signal?: AbortSignal;
+/** What any call on a `RateLimiter` may say of itself. */
+export interface CallOptions {
   /** What the policy's functions see as `ctx.user`. */
   user?: unknown;
+  /** What they see as `ctx.data`. */
+  data?: unknown;
+  /** Replaces the policy's limits for this call. Limits of the same shape share their count. */
+  limits?: Limits;
+}
+
+/** Options of a call that asks for permits. */
+export interface AcquireOptions extends CallOptions {
+  /** Replaces the policy's cost, or the estimate that it reserves. */
+  cost?: Cost;
+  /** Ends a wait, and becomes the lease's `signal`. */
+  signal?: AbortSignal;
+}
+
+/** Where a key stands. */
+export interface Standing {
+  /** The least that any limit has left, or 0 while the key is blocked. */
+  remaining: number;
+  quotas: Quota[];
+  /** What is left of the key's block, or 0. */
+  blockedMs: number;
+  /** Whether the store is down, and this is a guess. */
+  degraded: boolean;
+}
+
+/** What has become of a change. */
+export interface Stored {
+  /** False while only this process has it. It reaches the store when that is back. */
+  stored: boolean;
 }
 
 /**
@@ -25,15 +52,16 @@ export interface RateLimiter {
   tryAcquire(key?: Key, options?: Omit<AcquireOptions, 'signal'>): Promise<Lease>;
   /** Acquires, does the work, and releases. */
   run<T>(key: Key, work: (lease: Lease) => T, options?: AcquireOptions): Promise<Awaited<T>>;
-  /** What is left, without using any. It is `degraded` if the store is down and this is a guess. */
-  peek(
-    key?: Key,
-    options?: Pick<AcquireOptions, 'user'>,
-  ): Promise<{ remaining: number; quotas: Quota[]; degraded: boolean }>;
+  /** What is left, without using any. */
+  peek(key?: Key, options?: CallOptions): Promise<Standing>;
+  /** Charges what has already happened, even past the limit or a block. It takes no concurrency permit. */
+  record(key: Key, cost: Cost, options?: CallOptions): Promise<Stored>;
   /** Forgets what the key has used, and lifts its block. */
-  reset(key?: Key): Promise<void>;
+  reset(key?: Key): Promise<Stored>;
   /** Rejects the key under this policy for so long. It never shortens a block. */
-  block(key: Key, duration: Duration): Promise<void>;
+  block(key: Key, duration: Duration): Promise<Stored>;
+  /** Lifts the key's block, and keeps its usage. */
+  unblock(key?: Key): Promise<Stored>;
   /** What the policy has done in this process. */
   statistics(): Statistics;
 }

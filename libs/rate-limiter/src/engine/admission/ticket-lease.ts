@@ -1,11 +1,13 @@
-import { MAX_COUNT, within } from '../../options/setting.js';
-import { readAmount, toPermits } from '../policy/cost.js';
+import { MAX_COUNT } from '../../options/setting.js';
+import { CostReader, isPriced, type Cost } from '../policy/cost.js';
 import { placeOf } from '../policy/policy.js';
 import type { Lease, Quota, Rejection, RejectionReason } from './lease.js';
 import { leastRemaining, quotasOf } from './quotas.js';
+import type { ActualAmounts } from './settlement.js';
 import type { Holder, Ticket } from './ticket.js';
 
-type LeaseHolder = Pick<Holder, 'caller' | 'tickets'>;
+type LeaseHolder = Pick<Holder, 'caller' | 'tickets' | 'borrowed' | 'inherited'> &
+  Partial<Pick<Holder, 'type'>>;
 
 /** A ticket as users see it. With no ticket it is the harmless lease of a call that was not counted. */
 export class TicketLease implements Lease {
@@ -35,28 +37,33 @@ export class TicketLease implements Lease {
   }
 
   get remaining(): number {
-    return leastRemaining(this.quotas);
+    return this.#ticket ? leastRemaining(this.#ticket.demand.limits, this.quotas) : Infinity;
   }
 
   get signal(): AbortSignal {
     return (this.#signal ??= this.#holder.caller.signal);
   }
 
-  settle(actualCost: number): Promise<void> {
+  settle(actualCost: Cost): Promise<void> {
     const settled = this.#settle(actualCost);
     // A stream settles as it ends, with nobody to await it. A bad cost must not end the process.
     settled.catch((error) =>
-      this.#ticket?.issuer.reporter.problem(`${placeOf(this.policy)} settled nothing`, error),
+      this.#allTickets[0]?.issuer.reporter.problem(
+        `${placeOf(this.policy)} settled nothing`,
+        error,
+      ),
     );
     return settled;
   }
 
   hold(work: Promise<unknown>): void {
-    for (const ticket of new Set([...this.#holder.tickets, this.#ticket])) ticket?.hold(work);
+    for (const ticket of this.#allTickets) ticket.hold(work);
   }
 
   release(): void {
-    if (this.acquired) this.#ticket?.release();
+    if (!this.acquired) return;
+    this.#ticket?.release();
+    if (this.#holder.type === 'manual') this.#ticket?.endWork(true);
   }
 
   toJSON() {
@@ -64,10 +71,30 @@ export class TicketLease implements Lease {
     return { acquired, policy, reason, rejectedBy, retryAfterMs, remaining, quotas };
   }
 
-  async #settle(actualCost: number): Promise<void> {
-    const place = `${placeOf(this.policy)}: settle`;
-    const amount = within(place, () => readAmount(actualCost, MAX_COUNT));
-    const ticket = this.#ticket;
-    if (this.acquired) await ticket?.settle(toPermits(amount, place, ticket.issuer.reporter));
+  /** All that have been charged for the call, with the lease's own last. */
+  get #allTickets(): Ticket[] {
+    const { tickets, borrowed = [], inherited = [] } = this.#holder;
+    const others = [...borrowed, ...inherited, ...tickets].filter((it) => it !== this.#ticket);
+    return this.#ticket ? [...others, this.#ticket] : others;
   }
+
+  async #settle(given: Cost): Promise<void> {
+    const all = this.#allTickets;
+    const place = `${placeOf(this.policy)}: settle`;
+    const reader = new CostReader(place, all[0]?.issuer.reporter, MAX_COUNT);
+    const cost = reader.read(given);
+    if (!this.acquired) return;
+    const own = all.findLast(({ policy, charge }) => policy.name === this.policy && charge);
+    const tickets = typeof cost !== 'number' ? all : own ? [own] : [];
+    // All are read first, so that a bad amount settles nothing.
+    const amounts = tickets.map((ticket) => actualAmounts(ticket, cost, reader));
+    await Promise.all(tickets.map(async ({ settlement }, at) => settlement.settle(amounts[at]!)));
+  }
+}
+
+function actualAmounts({ demand }: Ticket, actual: Cost, reader: CostReader): ActualAmounts {
+  return demand.limits.all.map((limit) => {
+    if (typeof actual === 'number') return isPriced(limit, demand.cost) ? actual : undefined;
+    return limit.unit === undefined ? undefined : reader.member(actual, limit.unit);
+  });
 }

@@ -1,14 +1,16 @@
 import type { Amounts, LimitSet } from '../../limits/limit-set.js';
 import { sizeOf, TWICE, type Limit } from '../../limits/limit.js';
-import { andThen, orElse, type MaybePromise } from '../maybe-promise.js';
+import { orElse, type MaybePromise } from '../maybe-promise.js';
 import type { Demand } from '../policy/applied-policy.js';
 import type { Subject } from '../policy/context.js';
 import type { Policy } from '../policy/policy.js';
 import type { Decision, PolicyClaim } from '../safe-store.js';
 import type { Adjusted, Place, Reading } from '../store.js';
+import { checkAlerts, mayAlert } from './alerts.js';
 import type { Caller } from './caller.js';
 import { Charge, type Issuer } from './charge.js';
 import { refusalOf, type Refusal } from './refusal.js';
+import { Settlement } from './settlement.js';
 
 /** The request, message or limiter call that tickets belong to. */
 export interface Holder extends Subject {
@@ -17,6 +19,8 @@ export interface Holder extends Subject {
   readonly tickets: readonly Ticket[];
   /** Those of another holder that cover it too, as a request's do a GraphQL field. */
   readonly borrowed?: readonly Ticket[];
+  /** Those that an earlier attempt at the same call was charged by. */
+  readonly inherited?: readonly Ticket[];
   /** Whether it will tell each ticket how it ended, for `refundIf`. */
   readonly hasOutcome: boolean;
 }
@@ -36,6 +40,8 @@ export class Ticket {
   readonly arrival = arrivals++;
   readings = NO_READINGS;
   blockedMs = 0;
+  /** Whether the latest answer was this process's own, in an outage. */
+  isDegraded = false;
   /** The rank at which it last asked, if it has to keep a queue's order, and how many were ahead. */
   place: Place | undefined = undefined;
   ahead = 0;
@@ -45,19 +51,18 @@ export class Ticket {
   /** The latest of what windows and buckets have taken. */
   charge: Charge | undefined = undefined;
   private permits: Charge | undefined = undefined;
-  /** The cost that `charge` covers. */
-  private paid: number | undefined = undefined;
-  /** The charge and cost as of the last grant, which a later stage's rejection leaves alone. */
+  /** The amounts that `charge` covers: the demand's own list, once it covers them all. */
+  private paid: readonly number[] | undefined = undefined;
+  /** The charge and amounts as of the last grant, which a later stage's rejection leaves alone. */
   private keptCharge: Charge | undefined = undefined;
-  private keptCost: number | undefined = undefined;
+  private keptPaid: readonly number[] | undefined = undefined;
   /** Passed uncounted: in shadow, or in an outage. */
   private isExcused = false;
   private isReported = false;
   private heldSince: number | undefined = undefined;
-  private holds = 0;
-  private isReleaseDue = false;
-  private isSettled = false;
-  private settlement: MaybePromise<void> | undefined = undefined;
+  /** What waits for the work that its lease was told to `hold` for. */
+  private held: { works: number; steps: (() => void)[] } | undefined = undefined;
+  private ownSettlement: Settlement | undefined = undefined;
 
   constructor(
     readonly issuer: Issuer,
@@ -66,12 +71,25 @@ export class Ticket {
   ) {
     this.policy = demand.policy;
     if (!demand.limits.isTimed && demand.limits.holdsPermits) {
-      this.paid = this.keptCost = demand.cost;
+      this.paid = this.keptPaid = demand.amounts;
     }
   }
 
+  get settlement(): Settlement {
+    return (this.ownSettlement ??= new Settlement(this));
+  }
+
+  /** Whether its charge is pending until `refundIf` has judged the call. */
+  get awaitsOutcome(): boolean {
+    return this.policy.refundIf !== undefined && this.holder.hasOutcome;
+  }
+
+  get reserves(): boolean {
+    return this.demand.applied.reserves;
+  }
+
   get lacksCharge(): boolean {
-    return this.paid !== this.demand.cost && !this.isExcused;
+    return this.paid !== this.demand.amounts && !this.isExcused;
   }
 
   get lacksPermits(): boolean {
@@ -104,9 +122,9 @@ export class Ticket {
 
   /** Whether a concurrency limit was last seen to have no room for the permits that it lacks. */
   get findsPermitsTaken(): boolean {
-    const { limits, cost } = this.demand;
+    const { limits, amounts } = this.demand;
     const isFull = ({ used }: Reading, at: number) =>
-      limits.all[at]!.held && used + limits.amountsFor(cost)[at]! > limits.all[at]!.capacity;
+      limits.all[at]!.held && used + amounts[at]! > limits.all[at]!.capacity;
     return this.lacksPermits && this.readings.some(isFull);
   }
 
@@ -129,23 +147,40 @@ export class Ticket {
 
   /** The claim that a retry would make, for when the call is known to be rejected. */
   wholeClaim(mayWait: boolean, mayBlock: boolean): PolicyClaim {
-    const { limits, cost } = this.demand;
-    return this.claimOf(limits.amountsFor(cost), mayWait, mayBlock, undefined);
+    return this.claimOf(this.demand.amounts, mayWait, mayBlock, undefined);
+  }
+
+  /** A claim that checks and charges nothing. */
+  claimToRead(): PolicyClaim {
+    return this.claimOf(
+      this.demand.amounts.map(() => null),
+      false,
+      false,
+      undefined,
+    );
+  }
+
+  /** A claim for final use of its windows and buckets. */
+  claimToRecord(amounts: readonly number[]): PolicyClaim {
+    const timed = this.demand.limits.all.map(({ held }, at) => (held ? null : amounts[at]!));
+    const claim = this.claimOf(timed, false, false, undefined);
+    return claim.pending === 'own' ? { ...claim, pending: 'others' } : claim;
   }
 
   /** Takes in the store's answer to a claim. */
   hear(claim: PolicyClaim, answer: Decision): void {
     this.readings = answer.readings;
+    this.isDegraded = answer.isDegraded === true;
     this.blockedMs = answer.status === 'refused' ? answer.blockedMs : 0;
     this.ahead = answer.status === 'refused' ? answer.ahead : 0;
     this.refusal = refusalOf(claim, answer);
     if (answer.status === 'refused' && answer.startedBlock) this.issuer.wake(claim);
     if (answer.status !== 'charged') return;
     const charge = new Charge(this.issuer, claim, answer.receipt, claim.amounts, this.charge);
-    if (this.lacksPermits && takesPermits(claim)) this.permits = charge;
+    if (this.lacksPermits && asksForPermits(claim)) this.permits = charge;
     if (!this.lacksCharge) return;
     this.charge = charge;
-    this.paid = this.demand.cost;
+    this.paid = this.demand.amounts;
   }
 
   excuse(): void {
@@ -182,13 +217,18 @@ export class Ticket {
 
   /** Its stage has passed, so what it has taken stays. */
   grant(): void {
-    const { policy, issuer, keptCost, paid } = this;
+    const { policy, issuer, keptPaid, paid } = this;
     // The turn has been taken by now, so a leaky bucket's share of a top-up delays later calls.
-    if (keptCost !== undefined && paid! > keptCost) {
-      this.settlement = this.correct(paid! - keptCost, ({ paced }) => paced);
+    if (keptPaid && paid !== keptPaid) {
+      const { all } = this.demand.limits;
+      void this.settlement.change(
+        all.map(({ paced }, at) => (paced ? paid![at]! - keptPaid[at]! : 0)),
+      );
     }
+    const mustCheck = this.demand.limits.hasAlerts && this.isNewlyCharged;
+    if (mustCheck && this.charge!.claim.pending !== 'own' && mayAlert(this)) checkAlerts(this);
     this.keptCharge = this.charge;
-    this.keptCost = paid;
+    this.keptPaid = paid;
     if (this.permits && this.heldSince === undefined) {
       this.heldSince = issuer.store.clock.now();
       policy.statistics.held++;
@@ -203,9 +243,9 @@ export class Ticket {
     for (; this.charge && this.charge !== this.keptCharge; this.charge = this.charge.earlier) {
       this.unread(this.charge, false);
       void this.charge.refund();
-      this.charge.confirm();
+      void this.charge.confirm();
     }
-    this.paid = this.keptCost;
+    this.paid = this.keptPaid;
     if (!this.isReported) this.isExcused = false;
     this.undoPermits();
   }
@@ -220,56 +260,59 @@ export class Ticket {
   }
 
   /** Takes a route's own cost in place of the middleware's. It then lacks any that is still owed. */
-  reprice(demand: Demand): MaybePromise<void> {
-    const extra = demand.cost - this.demand.cost;
+  reprice(demand: Demand): MaybePromise<unknown> {
+    const before = this.demand.amounts;
+    const covered = demand.amounts.map((amount, at) => Math.min(amount, before[at]!));
+    const isCovered = covered.every((amount, at) => amount === demand.amounts[at]);
     this.demand = demand;
-    if (extra >= 0) return;
-    this.paid = this.keptCost = demand.cost;
-    return this.correct(extra);
+    const isPaid = isCovered || !demand.limits.isTimed;
+    if (this.paid) this.paid = this.keptPaid = isPaid ? demand.amounts : covered;
+    this.settlement.reprice();
+    return this.settlement.change(covered.map((amount, at) => amount - before[at]!));
   }
 
   /** For another attempt at the same call. What has been granted is not charged again. */
   copyFor(holder: Holder, isPaid: boolean): Ticket {
     const copy = new Ticket(this.issuer, holder, this.demand);
-    if (isPaid) copy.paid = copy.keptCost = this.demand.cost;
+    if (isPaid) copy.paid = copy.keptPaid = this.demand.amounts;
     return copy;
   }
 
-  /** Corrects the weighted limits to the real cost, once. */
-  settle(cost: number): MaybePromise<void> {
-    if (this.isSettled) return this.settlement;
-    this.isSettled = true;
-    const correct = () => this.correct(cost - this.demand.cost);
-    return (this.settlement = andThen(this.settlement, correct));
+  /** Takes an addition to its charge. */
+  follow(charge: Charge): void {
+    this.keptCharge = this.charge = charge;
   }
 
-  /** The call has ended. Its charges become final, unless they are refunded. */
-  finish(isRefunded: boolean): void {
-    this.isSettled ||= isRefunded;
-    void andThen(this.settlement, () => {
-      for (let { charge } = this; charge; charge = charge.earlier) {
-        if (isRefunded) void charge.refund();
-        charge.confirm();
-      }
-    });
+  reread(adjusted: Adjusted | undefined): void {
+    if (!adjusted) return;
+    this.readings = adjusted.readings;
+    this.blockedMs = adjusted.blockedMs;
   }
 
-  /** Puts off `release` until the work has ended. */
+  /** Puts off `release` and `endWork` until the work has ended. */
   hold(work: Promise<unknown>): void {
-    this.holds++;
+    const held = (this.held ??= { works: 0, steps: [] });
+    held.works++;
     const end = () => {
-      this.holds--;
-      if (this.isReleaseDue) this.release();
+      if (--held.works > 0) return;
+      this.held = undefined;
+      for (const step of held.steps) step();
     };
     Promise.resolve(work).then(end, end);
+  }
+
+  /** Ends its reservation, if it has one. */
+  endWork(hasRun: boolean): void {
+    if (!this.reserves) return;
+    if (this.held) this.held.steps.push(() => this.endWork(hasRun));
+    else this.settlement.endWork(hasRun);
   }
 
   /** Frees its permits, if it has any. It lacks them from then on. */
   release(): void {
     const { permits, heldSince } = this;
     if (!permits || heldSince === undefined) return;
-    this.isReleaseDue = this.holds > 0;
-    if (this.isReleaseDue) return;
+    if (this.held) return void this.held.steps.push(() => this.release());
     this.permits = this.heldSince = undefined;
     this.issuer.onRelease(this);
     this.issuer.reporter.released(this.policy, heldSince);
@@ -277,19 +320,18 @@ export class Ticket {
   }
 
   private amountsLacking(withPermits: boolean): Amounts {
-    const { limits, cost } = this.demand;
-    const amounts = limits.amountsFor(cost);
+    const { limits, amounts } = this.demand;
     const { paid } = this;
     if (paid === undefined && (withPermits || !limits.holdsPermits)) return amounts;
     const asksPermits = withPermits && this.lacksPermits;
     if (asksPermits && !limits.isTimed) return amounts;
-    return limits.all.map(({ held, paced, weighted, maxCharge }, at) => {
+    return limits.all.map(({ held, paced, maxCharge }, at) => {
       const amount = amounts[at]!;
       // What can never pass is refused at the first chance.
       if (amount > maxCharge) return amount;
       if (held) return asksPermits ? amount : null;
       if (paid === undefined) return amount;
-      return weighted && !paced && paid < cost ? cost - paid : null;
+      return !paced && paid[at]! < amount ? amount - paid[at]! : null;
     });
   }
 
@@ -299,52 +341,21 @@ export class Ticket {
     mayBlock: boolean,
     place: Place | undefined,
   ): PolicyClaim {
-    const { scope, key, limits, policy } = this.demand;
+    const { scope, key, limits, calendars, policy } = this.demand;
+    const mayBePending = policy.refundIf !== undefined || policy.hasReservations;
     return {
       scope,
       key,
       limits: limits.all,
       amounts,
+      calendars,
       mayWait,
       shadow: policy.shadow,
       blockMs: mayBlock ? policy.blockMs : 0,
-      pending: !policy.refundIf ? 'none' : this.holder.hasOutcome ? 'own' : 'others',
+      pending: !mayBePending ? 'none' : this.awaitsOutcome || this.reserves ? 'own' : 'others',
       place,
       onStoreFailure: policy.onStoreFailure,
     };
-  }
-
-  private correct(
-    extra: number,
-    applies: (limit: Limit) => boolean = () => true,
-  ): MaybePromise<void> {
-    const { charge } = this;
-    if (!charge) return;
-    const amounts = charge.claim.limits.map((limit) =>
-      limit.weighted && !limit.held && applies(limit) ? Math.abs(extra) : 0,
-    );
-    if (amounts.every((amount) => amount === 0)) return;
-    if (extra < 0) return this.refund(charge, amounts);
-    return andThen(charge.add(amounts), (adjusted) => {
-      this.keptCharge = this.charge = charge.followedBy(amounts, adjusted);
-      this.reread(adjusted);
-    });
-  }
-
-  /** Takes the amounts off the latest charge, and what that lacks off the one before. */
-  private refund(charge: Charge, amounts: readonly number[]): MaybePromise<void> {
-    const rest = amounts.map((amount, at) => Math.max(0, amount - (charge.amounts[at] ?? 0)));
-    const adjusted = charge.refund((_, at) => amounts[at]!);
-    return andThen(adjusted, (answer) => {
-      this.reread(answer);
-      return charge.earlier && this.refund(charge.earlier, rest);
-    });
-  }
-
-  private reread(adjusted: Adjusted | undefined): void {
-    if (!adjusted) return;
-    this.readings = adjusted.readings;
-    this.blockedMs = adjusted.blockedMs;
   }
 
   /** Shows the quotas as they are once a charge has gone back, without asking the store. */
@@ -357,6 +368,6 @@ export class Ticket {
   }
 }
 
-function takesPermits({ limits, amounts }: PolicyClaim): boolean {
+function asksForPermits({ limits, amounts }: PolicyClaim): boolean {
   return amounts[limits.findIndex(({ held }) => held)] !== null;
 }

@@ -1,6 +1,6 @@
 import { isIPv4, isIPv6 } from 'node:net';
 import ipaddr from 'ipaddr.js';
-import { keepingRecent } from '../recent.js';
+import { keepingRecent } from '../../options/recent.js';
 
 const MAX_LENGTH = 100;
 const MAPPED = '::ffff:';

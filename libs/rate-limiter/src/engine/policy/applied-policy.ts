@@ -1,3 +1,5 @@
+import type { Calendars } from '../../limits/calendar.js';
+import { calendarsOf } from '../../limits/compile-limits.js';
 import type { LimitSetCache } from '../../limits/limit-set-cache.js';
 import type { LimitSet } from '../../limits/limit-set.js';
 import { SettingError, within } from '../../options/setting.js';
@@ -6,10 +8,10 @@ import { andThen, inSequence, type MaybePromise } from '../maybe-promise.js';
 import type { Reporter } from '../report/reporter.js';
 import type { Owner } from '../store.js';
 import { HOST, PolicyContext, type RateLimitRequest, type Subject } from './context.js';
-import { readAmount, toPermits } from './cost.js';
+import { CostReader, type Cost } from './cost.js';
 import { EVERYONE, identify, keyText, storedKey, type Identity, type Scopes } from './identity.js';
 import { defaultUserId } from './keys.js';
-import type { Policy } from './policy.js';
+import type { ContextFunction, Policy, Price } from './policy.js';
 
 /** Some of a handler's methods and paths. */
 export interface RoutePart {
@@ -23,8 +25,11 @@ export interface Demand extends Owner {
   readonly applied: AppliedPolicy;
   readonly identity: Identity;
   readonly limits: LimitSet;
-  readonly cost: number;
-  /** What a `limits` function returned. */
+  readonly calendars: Calendars | undefined;
+  readonly cost: Cost;
+  /** What that takes from each limit. */
+  readonly amounts: readonly number[];
+  /** The call's own limits, or what a `limits` function returned. */
   readonly definitions: unknown;
 }
 
@@ -41,7 +46,7 @@ export interface Application {
   readonly scopes: Scopes;
   readonly beforeAuth: boolean;
   /** In place of the policy's. */
-  readonly cost?: Policy['cost'] | undefined;
+  readonly price?: Price | undefined;
   /** Set if rules apply the policy to just some of the handler's requests. */
   readonly only?: readonly RoutePart[] | undefined;
 }
@@ -53,16 +58,19 @@ export class AppliedPolicy {
   readonly policy: Policy;
   readonly scopes: Scopes;
   readonly beforeAuth: boolean;
-  readonly cost: Policy['cost'];
+  readonly cost: Price['cost'];
+  readonly costs: CostReader;
+  /** Whether its cost is an estimate, which is pending until it is settled. */
+  readonly reserves: boolean;
   readonly statesCost: boolean;
   readonly only: readonly RoutePart[] | undefined;
   private readonly host: { clock: Clock; place: string };
   /** Set if no function of the user's has a say in a call. */
-  private readonly fixed: { limits: LimitSet; cost: number } | undefined;
+  private readonly fixed: { limits: LimitSet; cost: Cost } | undefined;
 
   constructor(
     private readonly home: PolicyHome,
-    { scopes, beforeAuth, cost, only }: Application,
+    { scopes, beforeAuth, price, only }: Application,
   ) {
     const policy = (this.policy = home.policy);
     const { limits, key } = policy;
@@ -70,20 +78,27 @@ export class AppliedPolicy {
     this.scopes = scopes;
     this.beforeAuth = beforeAuth;
     this.only = only;
-    this.statesCost = cost !== undefined;
-    cost ??= policy.cost;
-    this.cost = typeof cost === 'function' ? cost : this.permitsFor(cost);
+    this.statesCost = price !== undefined;
+    const { cost, isEstimate } = price ?? policy.price;
+    this.reserves = isEstimate || policy.price.isEstimate;
+    policy.hasReservations ||= this.reserves;
+    this.costs = new CostReader(
+      `${policy.place}: ${isEstimate ? 'reserve' : 'cost'}`,
+      home.reporter,
+    );
+    this.cost = typeof cost === 'function' ? cost : this.costs.read(cost);
+    if (typeof limits === 'function' || typeof this.cost === 'function') return;
+    // A unit that the cost lacks stops the start-up.
+    this.costs.amountsOf(limits, this.cost);
     const asksForKey = typeof key === 'function' || (key.by === 'user' && key.getId !== undefined);
-    if (typeof limits !== 'function' && typeof this.cost === 'number') {
-      if (!policy.skip && !policy.shadow && !asksForKey) this.fixed = { limits, cost: this.cost };
-    }
+    if (!policy.skip && !policy.shadow && !asksForKey) this.fixed = { limits, cost: this.cost };
   }
 
   /** Undefined if the call is not counted. A limiter's call brings its `identity`, and perhaps a cost. */
-  demandOf(subject: Subject, identity?: Identity, cost?: number): MaybePromise<Demand | undefined> {
+  demandOf(subject: Subject, identity?: Identity, cost?: Cost): MaybePromise<Demand | undefined> {
     if (subject.isExempt) return undefined;
     const { fixed } = this;
-    if (!fixed) return this.run(this.ask(subject, identity, cost));
+    if (!fixed || subject.limits != null) return this.run(this.ask(subject, identity, cost));
     identity ??= this.identify(subject, this.keyOf(subject));
     return this.demand(identity, fixed.limits, cost ?? fixed.cost, undefined);
   }
@@ -95,44 +110,42 @@ export class AppliedPolicy {
 
   /** The limits that a call which is still waiting would be given now. */
   limitsAgain({ identity, cost }: Demand, subject: Subject): MaybePromise<LimitSet> {
-    const definitions = this.definitionsFor(this.contextFor(subject, identity));
+    const definitions = this.definitionsFor(subject, this.contextFor(subject, identity));
     return andThen(definitions, (known) => this.limitsFrom(known, cost));
   }
 
   /** For a look at a key's limits, which is neither skipped nor charged. */
   async demandToPeek(subject: Subject, identity: Identity): Promise<Demand> {
-    const definitions = await this.definitionsFor(this.contextFor(subject, identity));
+    const definitions = await this.definitionsFor(subject, this.contextFor(subject, identity));
     return this.demand(identity, this.limitsFrom(definitions, 1), 0, definitions);
   }
 
-  /** A cost as a user gave it, in whole permits. */
-  permitsFor(cost: unknown): number {
-    if (Number.isSafeInteger(cost) && (cost as number) >= 0) return cost as number;
-    const place = `${this.policy.place}: cost`;
-    return toPermits(
-      within(place, () => readAmount(cost)),
-      place,
-      this.home.reporter,
-    );
+  /** What the policy's functions see of a call. */
+  contextFor(subject: Subject, identity?: Identity): PolicyContext {
+    const context = new PolicyContext(subject, this.policy.name, this.beforeAuth);
+    if (identity) context.key = keyText(identity);
+    return context;
   }
 
   private run(steps: Steps): MaybePromise<Demand | undefined> {
     return inSequence(this.policy.shadow ? this.harmlessInShadow(steps) : steps);
   }
 
-  private *ask(subject: Subject, identity?: Identity, cost?: number): Steps {
+  private *ask(subject: Subject, identity?: Identity, cost?: Cost): Steps {
     const context = this.contextFor(subject, identity);
     if (this.policy.skip && (yield this.policy.skip(context))) return undefined;
     identity ??= this.identify(subject, yield this.keyOf(context));
     context.key = keyText(identity);
-    cost ??= typeof this.cost === 'number' ? this.cost : this.permitsFor(yield this.cost(context));
-    const definitions = yield this.definitionsFor(context);
+    cost ??=
+      typeof this.cost === 'function' ? this.costs.read(yield this.costOf(context)) : this.cost;
+    const definitions = yield this.definitionsFor(subject, context);
     return this.demand(identity, this.limitsFrom(definitions, cost), cost, definitions);
   }
 
   private *askCost(paid: Demand, subject: Subject): Steps {
-    const cost = this.permitsFor(yield this.costOf(this.contextFor(subject, paid.identity)));
-    return { ...paid, cost, limits: this.limitsFrom(paid.definitions, cost) };
+    const cost = this.costs.read(yield this.costOf(this.contextFor(subject, paid.identity)));
+    const limits = this.limitsFrom(paid.definitions, cost);
+    return { ...paid, applied: this, cost, limits, amounts: this.costs.amountsOf(limits, cost) };
   }
 
   private *harmlessInShadow(steps: Steps): Steps {
@@ -144,17 +157,29 @@ export class AppliedPolicy {
     }
   }
 
-  private demand(identity: Identity, limits: LimitSet, cost: number, definitions: unknown): Demand {
+  private demand(identity: Identity, limits: LimitSet, cost: Cost, definitions: unknown): Demand {
     const scope = this.scopes[identity.kind];
     const { policy } = this;
     const key = storedKey(identity);
-    return { policy, applied: this, scope, key, identity, limits, cost, definitions };
+    const amounts = this.costs.amountsOf(limits, cost);
+    const calendars = limits.calendars && this.calendarsFrom(definitions, limits);
+    return {
+      policy,
+      applied: this,
+      scope,
+      key,
+      identity,
+      limits,
+      calendars,
+      cost,
+      amounts,
+      definitions,
+    };
   }
 
-  private contextFor(subject: Subject, identity?: Identity): PolicyContext {
-    const context = new PolicyContext(subject, this.policy.name, this.beforeAuth);
-    if (identity) context.key = keyText(identity);
-    return context;
+  private calendarsFrom(definitions: unknown, limits: LimitSet): Calendars | undefined {
+    if (definitions === undefined) return limits.calendars;
+    return within(this.host.place, () => calendarsOf(limits.all, definitions));
   }
 
   private keyOf(call: Subject | PolicyContext): unknown {
@@ -186,19 +211,21 @@ export class AppliedPolicy {
   }
 
   private costOf(context: PolicyContext): unknown {
-    return typeof this.cost === 'function' ? this.cost(context) : this.cost;
+    return typeof this.cost === 'function' ? (this.cost as ContextFunction)(context) : this.cost;
   }
 
-  private definitionsFor(context: PolicyContext): unknown {
+  private definitionsFor(subject: Subject, context: PolicyContext): unknown {
+    if (subject.limits != null) return subject.limits;
     const { limits } = this.policy;
     if (typeof limits !== 'function') return undefined;
     context[HOST] = this.host;
     return limits(context);
   }
 
-  private limitsFrom(definitions: unknown, cost: number): LimitSet {
+  private limitsFrom(definitions: unknown, cost: Cost): LimitSet {
     const { limits } = this.policy;
-    if (typeof limits !== 'function') return limits;
-    return within(this.host.place, () => this.home.sets.get(definitions, cost));
+    if (typeof limits !== 'function' && definitions === undefined) return limits;
+    const amountOf = (unit: string | undefined) => this.costs.amountOf(cost, unit);
+    return within(this.host.place, () => this.home.sets.get(definitions, amountOf));
   }
 }

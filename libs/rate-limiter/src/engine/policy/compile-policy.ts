@@ -17,7 +17,7 @@ import {
   within,
 } from '../../options/setting.js';
 import { CHECK } from './adaptive.js';
-import { readAmount } from './cost.js';
+import { isByUnit, readAmount } from './cost.js';
 import { byIp, byUser, shared, type KeyRule } from './keys.js';
 import {
   MAX_WAITERS,
@@ -26,6 +26,7 @@ import {
   type HeaderStyle,
   type Policy,
   type PolicyDefaults,
+  type Price,
   type Queue,
   type Stage,
 } from './policy.js';
@@ -38,15 +39,19 @@ export const DEFAULT_READERS = {
   onRejected: readFunction<Policy['onRejected']>,
 };
 
+/** The options that a policy sets for all its calls, and a decorator for its own. */
+export const PRICE_READERS = { cost: readCostSetting, reserve: readCostSetting };
+
 export const POLICY_READERS = {
   limits: asGiven,
   key: readKeyRule,
   stage: oneOf('beforeAuth', 'afterAuth'),
-  cost: readCostSetting,
+  ...PRICE_READERS,
   skip: readFunction<ContextFunction>,
   queue: readQueue,
   blockFor: parseDuration,
   refundIf: readFunction<Policy['refundIf']>,
+  onAlert: readFunction<Policy['onAlert']>,
   perRoute: readFlag,
   shadow: readFlag,
   ...DEFAULT_READERS,
@@ -84,13 +89,18 @@ export function compilePolicy(
         'a leakyBucket is a queue already. Remove "queue", and set its "capacity".',
       );
     }
+    if (typeof limits !== 'function' && limits.hasAlerts && !options.onAlert) {
+      throw new SettingError('a limit has "alertAt", but nobody would be told. Add "onAlert".');
+    }
     return {
       name,
       place: placeOf(name),
       limits,
       key,
       stage: stageFor(key, options.stage),
-      cost: options.cost ?? 1,
+      price: priceOf(options) ?? { cost: 1, isEstimate: false },
+      hasReservations: false,
+      onAlert: options.onAlert,
       skip: options.skip,
       queue,
       blockMs: options.blockFor ?? 0,
@@ -116,9 +126,21 @@ export function withDefaults(
   };
 }
 
+export function priceOf({
+  cost,
+  reserve,
+}: Partial<Record<keyof typeof PRICE_READERS, Price['cost']>>): Price | undefined {
+  if (reserve === undefined) return cost === undefined ? undefined : { cost, isEstimate: false };
+  if (cost === undefined) return { cost: reserve, isEstimate: true };
+  throw new SettingError('"reserve" takes the place of "cost". Keep one.');
+}
+
 /** A cost may pass any limit's maximum: it is then `tooCostly`, not a mistake. */
-export function readCostSetting(value: unknown): Policy['cost'] {
-  return typeof value === 'function' ? (value as ContextFunction) : readAmount(value);
+function readCostSetting(value: unknown): Price['cost'] {
+  if (typeof value === 'function') return value;
+  if (!isByUnit(value)) return readAmount(value);
+  for (const unit in value) optional(value, unit, readAmount);
+  return { ...value };
 }
 
 function toOptions(definition: unknown): Record<string, unknown> {

@@ -25,9 +25,9 @@ export interface Context<User = unknown, Data = unknown> {
   readonly user: User | undefined;
   /** The HTTP request, or a socket's handshake. Absent on RPC and manual calls. */
   readonly request: RateLimitRequest | undefined;
-  /** The body, arguments or message, before any pipe has validated it. */
+  /** The body, arguments or message, before any pipe has validated it. On a manual call, its `data`. */
   readonly data: Data;
-  /** For `limits` and `cost`: the key as text, with the parts of a list joined by `:`. */
+  /** For `limits`, `cost`, `reserve` and `onAlert`: the key as text, with the parts of a list joined by `:`. */
   readonly key: string;
   /** A header of the request or handshake, by its name in any case. */
   header(name: string): string | undefined;
@@ -40,6 +40,8 @@ export interface Context<User = unknown, Data = unknown> {
 export interface Subject extends Omit<Context, 'key' | 'header'> {
   /** Whether it comes from an address that no policy limits. */
   readonly isExempt: boolean;
+  /** Limits that a limiter's call brings, in place of its policy's. */
+  readonly limits?: unknown;
 }
 
 /** One policy's view of a call. */

@@ -1,5 +1,82 @@
-import { expected, readCount } from '../../options/setting.js';
+import type { LimitSet } from '../../limits/limit-set.js';
+import type { Limit } from '../../limits/limit.js';
+import {
+  expected,
+  isObject,
+  readCount,
+  SettingError,
+  show,
+  within,
+} from '../../options/setting.js';
 import type { Reporter } from '../report/reporter.js';
+
+/** What a call costs: one amount for every weighted limit, or one for each `unit`. */
+export type Cost = number | Units;
+
+/** An amount for each unit, such as `{ input: 10, output: 200 }`. Members that no limit has are ignored. */
+export type Units = object;
+
+/** An object that stands for a number, as a decimal from a database does, is none. */
+export function isByUnit(cost: unknown): cost is Record<string, unknown> {
+  if (!isObject(cost)) return false;
+  const toText: unknown = Reflect.get(cost, 'toString');
+  return typeof toText !== 'function' || toText.call(cost) === '[object Object]';
+}
+
+/** Whether a limit is charged such a cost, or else 1. */
+export function isPriced({ weighted, unit }: Limit, cost: Cost): boolean {
+  return typeof cost === 'number' ? weighted : unit !== undefined;
+}
+
+/** Reads costs as users give them, for one setting of one policy. */
+export class CostReader {
+  constructor(
+    private readonly place: string,
+    private readonly reporter?: Reporter,
+    private readonly max = Number.MAX_SAFE_INTEGER,
+  ) {}
+
+  /** The members of a cost by unit are read when a limit asks for them. */
+  read(cost: unknown): Cost {
+    return isByUnit(cost) ? cost : this.permits(cost, this.place);
+  }
+
+  /** What a call of this cost takes from each limit. */
+  amountsOf(limits: LimitSet, cost: Cost): readonly number[] {
+    if (typeof cost === 'number') return limits.amountsFor(cost);
+    return limits.all.map(({ unit }) => this.amountOf(cost, unit));
+  }
+
+  /** What it takes from a weighted limit. */
+  amountOf(cost: Cost, unit: string | undefined): number {
+    if (typeof cost === 'number') return cost;
+    if (unit === undefined) return 1;
+    const amount = this.member(cost, unit);
+    if (amount !== undefined) return amount;
+    throw new SettingError(
+      `${this.place}: a limit counts the unit ${show(unit)}, which this cost lacks. Add it, even if it is 0.`,
+    );
+  }
+
+  member(cost: Units, unit: string): number | undefined {
+    const amount: unknown = Reflect.get(cost, unit);
+    if (amount == null) return undefined;
+    return this.isWhole(amount) ? amount : this.permits(amount, `${this.place}: ${show(unit)}`);
+  }
+
+  private isWhole(amount: unknown): amount is number {
+    return Number.isInteger(amount) && (amount as number) >= 0 && (amount as number) <= this.max;
+  }
+
+  private permits(given: unknown, place: string): number {
+    if (this.isWhole(given)) return given;
+    return toPermits(
+      within(place, () => readAmount(given, this.max)),
+      place,
+      this.reporter,
+    );
+  }
+}
 
 /** Checks an amount as a user gave it. It may have a fraction, as a price or an estimate has. */
 export function readAmount(value: unknown, max = Number.MAX_SAFE_INTEGER): number {
@@ -12,7 +89,7 @@ export function readAmount(value: unknown, max = Number.MAX_SAFE_INTEGER): numbe
 }
 
 /** Permits are whole, so an amount is rounded up. `place` names it if that distorts it badly. */
-export function toPermits(amount: number, place: string, reporter?: Reporter): number {
+function toPermits(amount: number, place: string, reporter?: Reporter): number {
   if (Number.isInteger(amount)) return amount;
   if (amount < 1) {
     reporter?.advise(

@@ -1,7 +1,8 @@
 import type { LimitSet } from '../../limits/limit-set.js';
 import { show } from '../../options/setting.js';
-import type { Lease } from '../admission/lease.js';
+import type { Alert, Lease } from '../admission/lease.js';
 import type { Context } from './context.js';
+import type { Cost } from './cost.js';
 import type { KeyRule } from './keys.js';
 
 export type StoreFailureMode = 'local' | 'allow' | 'reject';
@@ -21,6 +22,12 @@ export interface Outcome {
 
 /** A user's function: whatever it returns still has to be checked. */
 export type ContextFunction = (context: Context) => unknown;
+
+/** A `cost`, or a `reserve`. */
+export interface Price {
+  readonly cost: Cost | ContextFunction;
+  readonly isEstimate: boolean;
+}
 
 /** The most calls that wait in one app, over all policies and keys. */
 export const MAX_WAITERS = 100_000;
@@ -47,7 +54,10 @@ export interface Policy extends PolicyDefaults {
   readonly limits: LimitSet | ContextFunction;
   readonly key: KeyRule | ContextFunction;
   readonly stage: Stage;
-  readonly cost: number | ContextFunction;
+  readonly price: Price;
+  /** Whether any use of it in this app reserves. */
+  hasReservations: boolean;
+  readonly onAlert: ((alert: Alert, context: Context) => unknown) | undefined;
   readonly skip: ContextFunction | undefined;
   readonly queue: Queue | undefined;
   readonly refundIf: ((outcome: Outcome) => unknown) | undefined;

@@ -16,7 +16,7 @@ export class Keepers {
     if (buckets.has(bucket)) return undefined;
     const at = demand.limits.all.findIndex(({ held }) => held);
     const pool = idOf(demand);
-    const amount = demand.limits.amountsFor(demand.cost)[at]!;
+    const amount = demand.amounts[at]!;
     const kept = keptByPool.get(pool) ?? 0;
     if (kept > 0 && kept + amount > demand.limits.all[at]!.capacity / 2) return undefined;
     buckets.add(bucket);

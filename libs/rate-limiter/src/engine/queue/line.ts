@@ -1,3 +1,4 @@
+import { isCheaper } from '../../limits/limit-set.js';
 import type { Refusal } from '../admission/refusal.js';
 import type { Stage } from '../admission/stage.js';
 import type { Ticket } from '../admission/ticket.js';
@@ -43,7 +44,8 @@ export class Line implements SpotHolder {
   private readonly fleetPlace: FleetPlace | undefined;
   private overdue = new Set<Spot>();
   private asking = 0;
-  private highestAskedCost = 0;
+  /** For each limit, the most that any waiter is asking for. */
+  private highestAsked: readonly number[] = [];
   private isServing = false;
   private isStale = false;
   private movedAt: number;
@@ -94,7 +96,7 @@ export class Line implements SpotHolder {
    */
   holdsBack(stage: Stage, ticket: Ticket): boolean {
     if (!this.startsBefore(stage, ticket)) return false;
-    return this.asking < this.spots.size || ticket.demand.cost < this.highestAskedCost;
+    return this.asking < this.spots.size || isCheaper(ticket.demand.amounts, this.highestAsked);
   }
 
   /** Whether a stage that the store has answered would pass a waiter. */
@@ -209,8 +211,8 @@ export class Line implements SpotHolder {
   private ask(spot: Spot): MaybePromise<void> {
     if (!mayAsk(spot)) return;
     spot.isAsking = true;
-    const others = this.asking++ === 0 ? 0 : this.highestAskedCost;
-    this.highestAskedCost = Math.max(others, spot.ticket.demand.cost);
+    const others = this.asking++ === 0 ? [] : this.highestAsked;
+    this.highestAsked = spot.ticket.demand.amounts.map((it, at) => Math.max(it, others[at] ?? 0));
     return this.owner.attempt(spot, this);
   }
 

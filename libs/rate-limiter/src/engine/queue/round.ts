@@ -1,3 +1,4 @@
+import { isCheaper } from '../../limits/limit-set.js';
 import type { Limit } from '../../limits/limit.js';
 import type { Ticket } from '../admission/ticket.js';
 import { SLICE } from './slices.js';
@@ -42,8 +43,8 @@ export class RoundPlanner {
       amounts.forEach((amount, at) => (total[at]! += amount));
       if (total.some((sum, at) => !(sum <= room[at]!))) {
         // A cheaper call could pass where the one before it fails, and would have to be undone.
-        const isCheaper = spot.ticket.demand.cost < previous.ticket.demand.cost;
-        if (isCheaper || exceeds(total, limits) || guessed++ >= guesses) break;
+        if (isCheaper(amounts, amountsOf(previous))) break;
+        if (exceeds(total, limits) || guessed++ >= guesses) break;
       }
       followers.push((previous = spot));
     }
@@ -52,7 +53,7 @@ export class RoundPlanner {
 }
 
 function amountsOf({ ticket: { demand } }: Spot): readonly number[] {
-  return demand.limits.amountsFor(demand.cost);
+  return demand.amounts;
 }
 
 function exceeds(total: number[], limits: readonly Limit[]): boolean {

@@ -54,7 +54,9 @@ export class Turns {
    * order. A call that has slept in vain goes before the others. Returns a function that cancels.
    */
   sleep(tickets: readonly Ticket[], delayMs: number, start: () => void): () => void {
-    const sizes = tickets.map(({ demand }) => demand.cost);
+    const sizes = tickets.flatMap(({ demand }) =>
+      demand.amounts.filter((_, at) => demand.limits.all[at]!.paced),
+    );
     const turn: Turn = {
       arrival: this.clock.now() + delayMs,
       tickets,

@@ -1,8 +1,15 @@
-import { oneOf, readFields } from '../../options/setting.js';
+import { asGiven, oneOf, readFields, SettingError } from '../../options/setting.js';
+import { readThresholds } from '../alerts.js';
 import { RATE_OPTIONS, type TimedAlgorithm } from '../algorithm.js';
-import { nextBoundary } from '../calendar.js';
+import { utcCalendarOf } from '../calendar.js';
 
-const OPTIONS = { ...RATE_OPTIONS, align: oneOf('calendar') };
+const OPTIONS = {
+  ...RATE_OPTIONS,
+  align: oneOf('calendar'),
+  anchor: asGiven,
+  timeZone: asGiven,
+  alertAt: readThresholds,
+};
 
 /** `used` permits, which all return at `expiresAt`. */
 export const fixedWindow: TimedAlgorithm = {
@@ -11,17 +18,25 @@ export const fixedWindow: TimedAlgorithm = {
   fields: 1,
 
   read(definition) {
-    const { rate, align, ...rest } = readFields(definition, OPTIONS, 'rate');
-    return { ...rest, ...rate, calendar: align === 'calendar' };
+    const { rate, align, anchor, timeZone, ...rest } = readFields(definition, OPTIONS, 'rate');
+    const hasCalendar = (anchor ?? timeZone) !== undefined;
+    if (hasCalendar && !align) {
+      throw new SettingError(
+        `"anchor" and "timeZone" are for a calendar window. Add align: 'calendar'.`,
+      );
+    }
+    return { ...rest, ...rate, calendar: align === 'calendar', hasCalendar };
   },
 
   inUse: (usage) => usage.used,
 
   timeUntil: (usage, _limit, now) => usage.expiresAt - now,
 
-  charge(usage, limit, now, inUse, amount) {
+  charge(usage, limit, now, inUse, amount, calendar) {
     if (usage.expiresAt <= now) {
-      usage.expiresAt = limit.calendar ? nextBoundary(limit, now) : now + limit.window;
+      usage.expiresAt = limit.calendar
+        ? (calendar ?? utcCalendarOf(limit)).around(now)[1]
+        : now + limit.window;
     }
     usage.used = inUse + amount;
     return usage.expiresAt;

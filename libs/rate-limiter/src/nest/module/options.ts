@@ -1,7 +1,8 @@
 import type { ExecutionContext, FactoryProvider, ModuleMetadata, Type } from '@nestjs/common';
 import type { Context } from '../../engine/policy/context.js';
+import type { Cost } from '../../engine/policy/cost.js';
 import type { Key, KeyRule } from '../../engine/policy/keys.js';
-import type { Lease } from '../../engine/admission/lease.js';
+import type { Alert, Lease } from '../../engine/admission/lease.js';
 import type { MaybePromise } from '../../engine/maybe-promise.js';
 import type { HeaderStyle, Outcome, Stage, StoreFailureMode } from '../../engine/policy/policy.js';
 import type { RateLimitStore } from '../../engine/store.js';
@@ -17,6 +18,8 @@ export interface RateLimitContext<User = unknown, Data = unknown> extends Contex
 
 // Taken from a method, the type lets a user's function ask for a narrower context.
 type FromContext<T> = { method(context: RateLimitContext): MaybePromise<T> }['method'];
+
+type Price = Count | Readonly<Record<string, Count>> | FromContext<Cost>;
 
 /** A boolean, or its name as the environment gives it. */
 type Flag = boolean | string;
@@ -40,8 +43,15 @@ export interface RateLimitPolicy extends RejectionOptions {
   key?: KeyRule | FromContext<Key>;
   /** Before the auth guards (the default for `byIp`) or after. Required with a key function. */
   stage?: Stage;
-  /** Permits charged to each weighted limit. Default 1. */
-  cost?: Count | FromContext<number>;
+  /** Permits charged to each weighted limit, or for each `unit`. Default 1. */
+  cost?: Price;
+  /**
+   * In place of `cost`: an estimate, which is pending until `lease.settle`. It goes back if the
+   * handler never runs, and stands if the handler never settles.
+   */
+  reserve?: Price;
+  /** Runs when final usage reaches a limit's `alertAt`: once for a key and window, in the whole fleet. */
+  onAlert?(alert: Alert, context: RateLimitContext): unknown;
   /** Calls for which this is true are not counted. */
   skip?: FromContext<boolean>;
   /** Lets calls wait for a permit instead of being rejected. */

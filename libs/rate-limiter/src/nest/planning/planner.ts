@@ -1,7 +1,7 @@
 import type { AppliedPolicy, RoutePart } from '../../engine/policy/applied-policy.js';
-import { readCostSetting } from '../../engine/policy/compile-policy.js';
+import { PRICE_READERS, priceOf } from '../../engine/policy/compile-policy.js';
 import type { Limiter } from '../../engine/admission/limiter.js';
-import { isKeyedBy, type Policy } from '../../engine/policy/policy.js';
+import { isKeyedBy, type Price } from '../../engine/policy/policy.js';
 import {
   expected,
   readFields,
@@ -26,7 +26,7 @@ import type { Settings } from '../module/settings.js';
 
 interface Choice {
   readonly limiter: Limiter;
-  readonly cost?: Policy['cost'];
+  readonly price?: Price | undefined;
   /** Set if it is for just some of a handler's requests. */
   readonly part?: RoutePart;
 }
@@ -38,7 +38,7 @@ interface Decorators {
   readonly choices: Choice[];
 }
 
-const ENABLE_READERS = { cost: readCostSetting, skipGlobal: readFlag };
+const ENABLE_READERS = { ...PRICE_READERS, skipGlobal: readFlag };
 
 const NONE: Decorators = { disabled: false, skipGlobal: false, choices: [] };
 
@@ -112,9 +112,9 @@ export class Planner {
     // A policy named twice is charged once, at the first cost stated.
     return [...new Set(all.map(({ limiter }) => limiter))].map((limiter) => {
       const own = all.filter((choice) => choice.limiter === limiter);
-      const cost = own.find((choice) => choice.cost !== undefined)?.cost;
+      const price = own.find((choice) => choice.price)?.price;
       const only = own.every(({ part }) => part) ? own.map(({ part }) => part!) : undefined;
-      return limiter.applyTo(handler.label, { cost, only });
+      return within(handler.label, () => limiter.applyTo(handler.label, { price, only }));
     });
   }
 
@@ -132,16 +132,16 @@ export class Planner {
       const choices = enables.flatMap((decoration) => {
         const options = readFields(decoration.options ?? {}, ENABLE_READERS);
         if (options.skipGlobal) skipGlobal = true;
-        return this.choose(decoration.policy, label, options.cost);
+        return this.choose(decoration.policy, label, priceOf(options));
       });
       return { disabled, skipGlobal, choices };
     });
   }
 
-  private choose(reference: unknown, inlineName: string, cost?: Choice['cost']): Choice[] {
+  private choose(reference: unknown, inlineName: string, price?: Price): Choice[] {
     const limiters = this.registry.resolve(reference, inlineName, true);
     if (limiters.length === 0) throw expected('at least one policy', reference);
-    return limiters.map((limiter) => ({ limiter, cost }));
+    return limiters.map((limiter) => ({ limiter, price }));
   }
 }
 

@@ -10,7 +10,9 @@ export class RoutePlan {
   readonly transport: Transport;
   readonly beforeAuth: readonly AppliedPolicy[];
   readonly afterAuth: readonly AppliedPolicy[];
-  /** Whether the handler's end has to be seen: for its permits, or where it is the outcome. */
+  /** Whether its start has to be seen, as a reservation goes back if it never comes. */
+  readonly reserves: boolean;
+  /** Whether the handler's end has to be seen: for permits and reservations, or where it is the outcome. */
   readonly needsInterceptor: boolean;
 
   constructor(
@@ -22,9 +24,10 @@ export class RoutePlan {
     this.beforeAuth = uses.filter((use) => use.beforeAuth);
     this.afterAuth = uses.filter((use) => !use.beforeAuth);
     const hasResponse = this.transport.response !== undefined;
-    this.needsInterceptor = uses.some(
-      ({ policy }) => mayTakePermits(policy) || (policy.refundIf && !hasResponse),
-    );
+    this.reserves = uses.some(({ reserves }) => reserves);
+    this.needsInterceptor =
+      this.reserves ||
+      uses.some(({ policy }) => mayTakePermits(policy) || (policy.refundIf && !hasResponse));
   }
 }
 

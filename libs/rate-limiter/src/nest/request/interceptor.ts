@@ -10,6 +10,7 @@ import { Observable, type Subscriber } from 'rxjs';
 import { orElse } from '../../engine/maybe-promise.js';
 import { isObject } from '../../options/setting.js';
 import { findCall, type Call, type Work } from './call.js';
+import { watchStart } from './handler-start.js';
 import { metadata } from '../internals.js';
 
 /** From here a silent stream looks like a pending promise, and would be waited on for ever. */
@@ -21,7 +22,11 @@ export const workInterceptor: NestInterceptor = {
     const call = findCall(context);
     if (!call || !(call.transport.response ?? call.plan?.needsInterceptor)) return next.handle();
     return new Observable((subscriber) => {
-      const work: Work = (onEnd) => runHandler(call, context, next, subscriber, onEnd);
+      const work: Work = (attempt, onEnd) => {
+        const run = () => runHandler(call, context, next, subscriber, onEnd);
+        if (!call.plan?.reserves) return run();
+        watchStart(context.getHandler(), () => attempt.onHandlerStart(), run);
+      };
       void orElse(
         () => call.run(work, () => !subscriber.closed),
         (error) => subscriber.error(error),

@@ -43,7 +43,7 @@ export class MessageCall extends Call {
     const start = () => {
       // A sender may close its socket right behind a message, and still mean it.
       if (!isAwaited() && !this.caller.hasLeft) throw new ClientLeftException();
-      work((status) => this.end(this.caller.hasLeft ? undefined : status));
+      work(this, (status) => this.end(this.caller.hasLeft ? undefined : status));
     };
     return this.endOnError(() => {
       this.endLoan = this.lender?.startWork();
@@ -69,7 +69,7 @@ export class MessageCall extends Call {
     }
     const { name, stage: when } = rejected.ticket.policy;
     // A permit that had to wait for the interceptor is still part of the first stage.
-    if (when === 'beforeAuth') for (const ticket of this.tickets) ticket.finish(true);
+    if (when === 'beforeAuth') for (const ticket of this.tickets) ticket.settlement.finish(true);
     if (!this.plan?.handler.isEvent) return;
     this.app.reporter.problem(
       `${this.plan.handler.label} lost an event, which policy ${show(name)} rejected`,
@@ -85,15 +85,23 @@ export class MessageCall extends Call {
     });
     const copies = tickets.map((ticket) => ticket.copyFor(attempt, !postponed.includes(ticket)));
     attempt.tickets = copies.filter(({ lacksCharge }) => !lacksCharge);
+    attempt.inherited = [...this.borrowed, ...this.inherited, ...this.tickets].filter(
+      (ticket) => !postponed.includes(ticket),
+    );
     attempt.postponed = copies.filter(({ lacksCharge }) => lacksCharge);
     return attempt;
   }
 
   /** A charge must not stay pending for a message that never reaches the interceptor. */
   private giveUpLater(): true {
-    const pending = this.tickets.filter(({ policy }) => policy.refundIf);
+    const pending = this.tickets.filter(({ awaitsOutcome, reserves }) => awaitsOutcome || reserves);
     if (pending.length === 0) return true;
-    const giveUp = () => pending.forEach((ticket) => ticket.finish(false));
+    const giveUp = () => {
+      for (const ticket of pending) {
+        ticket.endWork(false);
+        ticket.settlement.finish(false);
+      }
+    };
     this.cancelGiveUp = this.app.store.clock.schedule(GUARDS_MS, giveUp);
     return true;
   }
@@ -108,7 +116,7 @@ export class MessageCall extends Call {
 
   private end(status: number | undefined): void {
     for (const ticket of this.tickets) this.finish(ticket, status);
-    for (const ticket of this.tickets) ticket.release();
+    this.endWork();
     this.endLoan?.();
     this.endLoan = undefined;
   }

@@ -33,7 +33,7 @@ export class RequestCall extends Call {
         throw error;
       },
     );
-    return andThen(admitted, () => work(end));
+    return andThen(admitted, () => work(this, end));
   }
 
   /** Keeps its permits until the returned function is called. Throws if they are gone with the client. */
@@ -77,9 +77,9 @@ export class RequestCall extends Call {
     return (this.exchange ??= this.transport.caller(this.args));
   }
 
-  /** Permits last only as long as the client stays, so without it the handler may not start. */
+  /** Permits and reservations last only as long as the client stays, so without it the handler may not start. */
   private stopIfLeft(): void {
-    if (this.tickets.some(needsPermits) && this.caller.hasLeft) throw new ClientLeftException();
+    if (this.tickets.some(needsClient) && this.caller.hasLeft) throw new ClientLeftException();
   }
 
   private endTickets(tickets: readonly Ticket[], status: number | undefined): void {
@@ -88,14 +88,14 @@ export class RequestCall extends Call {
   }
 
   private releaseIfDone(): void {
-    if (this.isOver && this.workers === 0) for (const ticket of this.tickets) ticket.release();
+    if (this.isOver && this.workers === 0) this.endWork();
   }
 }
 
-function needsPermits({ demand, policy }: Ticket): boolean {
-  return demand.limits.holdsPermits && !policy.shadow;
+function needsClient({ demand, policy, reserves }: Ticket): boolean {
+  return (demand.limits.holdsPermits || reserves) && !policy.shadow;
 }
 
-function needsEnd({ holdsPermits, policy }: Ticket): boolean {
-  return holdsPermits || policy.refundIf !== undefined;
+function needsEnd({ holdsPermits, reserves, policy }: Ticket): boolean {
+  return holdsPermits || reserves || policy.refundIf !== undefined;
 }

@@ -34,6 +34,7 @@ const NONE: readonly Correction[] = [];
 export class Backlog {
   private readonly keys = new Map<string, Corrections>();
   private readonly order = new LapseOrder(lastLapseOf);
+  private readonly made = new WeakSet<Correction>();
   private isClosed = false;
 
   constructor(
@@ -49,6 +50,11 @@ export class Backlog {
 
   has(owner: Owner): boolean {
     return !this.isEmpty && this.keys.has(idOf(owner));
+  }
+
+  /** Whether the store has answered for a correction. */
+  isMade(correction: Correction): boolean {
+    return this.made.has(correction);
   }
 
   of(owner: Owner): Iterable<Correction> {
@@ -163,6 +169,7 @@ export class Backlog {
   }
 
   private end(id: string, correction: Correction, isMade: boolean): void {
+    if (isMade) this.made.add(correction);
     const corrections = this.keys.get(id);
     if (!corrections?.delete(correction)) return;
     if (corrections.size === 0) {
@@ -186,7 +193,7 @@ export class Backlog {
     const now = this.clock.now();
     const all = [...corrections.keys()];
     for (const correction of all) this.end(id, correction, false);
-    return all.some(({ kind, lapsesAt }) => kind !== 'lease' && lapsesAt > now);
+    return all.some(({ kind, lapsesAt }) => kind !== 'lease' && kind !== 'alert' && lapsesAt > now);
   }
 }
 

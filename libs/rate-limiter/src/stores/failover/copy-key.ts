@@ -13,6 +13,7 @@ export function copyKey(
 ): void {
   store.reset(known);
   if (!corrections.some(({ kind }) => kind === 'reset')) copyMemory(store, known);
+  if (corrections.some(({ kind }) => kind === 'unblock')) store.unblock(known);
   for (const { blockedUntil, lapsesAt } of corrections.filter(isBlock)) {
     block(store, known, blockedUntil, lapsesAt);
   }

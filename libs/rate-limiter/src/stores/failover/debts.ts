@@ -1,4 +1,4 @@
-import { ownCopy } from '../../engine/recent.js';
+import { ownCopy } from '../../options/recent.js';
 import { idOf, type Claim } from '../../engine/store.js';
 import { timedAlgorithmOf } from '../../limits/algorithms/index.js';
 import type { Backlog } from './backlog.js';

@@ -27,7 +27,8 @@ export class PermitTrace extends Part {
    * The permits that are left to other processes, for a call that wants `amount`. At first this one
    * keeps what it had and its part of those that were free, and later its part of all.
    */
-  leftToOthers({ capacity }: Limit, amount: number, now: number): number {
+  leftToOthers({ capacity, soft }: Limit, amount: number, now: number): number {
+    if (soft) return this.heldByOthers;
     const isTrusted = now < this.lapsesAt;
     const free = isTrusted ? Math.max(0, capacity - this.held) : capacity;
     const mine = Math.max(amount, Math.ceil(this.partFor(amount) * free));

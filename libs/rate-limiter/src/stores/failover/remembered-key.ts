@@ -1,5 +1,6 @@
 import type { Listed } from '../../engine/queue/arrival-list.js';
 import type { Claim, Owner, PastUse, Scope } from '../../engine/store.js';
+import { markReached } from '../../limits/alerts.js';
 import type { Limit } from '../../limits/limit.js';
 import type { Lapsing } from './lapse-order.js';
 import { PermitTrace } from './permit-trace.js';
@@ -72,12 +73,15 @@ export class RememberedKey implements Owner, Listed<RememberedKey>, Lapsing {
   /** All that is in use, as a store takes it back. */
   usesAt(now: number): (PastUse & { lapsesAt: number })[] {
     const { scope, key } = this;
-    return this.usages.flatMap((trace) =>
-      trace.usesAt(now).map(({ amount, lapsesAt }) => ({
-        claim: claimOn({ scope, key, limits: trace.limits }, trace.at, amount, 'none'),
+    return this.usages.flatMap((trace) => {
+      const { limits, calendars, at } = trace;
+      return trace.usesAt(now).map(({ amount, lapsesAt }) => ({
+        claim: claimOn({ scope, key, limits, calendars }, at, amount, 'none'),
         lapsesInMs: lapsesAt - now,
         lapsesAt,
-      })),
-    );
+        // Another process may have reset the key since the mark was made.
+        mark: Math.min(trace.mark, markReached(limits[at]!.alerts, amount)),
+      }));
+    });
   }
 }

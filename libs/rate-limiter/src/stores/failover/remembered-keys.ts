@@ -1,6 +1,13 @@
 import { ArrivalList } from '../../engine/queue/arrival-list.js';
-import { ownCopy } from '../../engine/recent.js';
-import { chargesRates, type Claim, type Owner, type Reading } from '../../engine/store.js';
+import { ownCopy } from '../../options/recent.js';
+import {
+  chargesRates,
+  type Alerted,
+  type Claim,
+  type Owner,
+  type Reading,
+} from '../../engine/store.js';
+import { markReached } from '../../limits/alerts.js';
 import type { Amounts } from '../../limits/limit-set.js';
 import { LapseOrder } from './lapse-order.js';
 import type { OwnPermits } from './own-permits.js';
@@ -66,6 +73,7 @@ export class RememberedKeys {
         continue;
       }
       trace.limits = limits;
+      trace.calendars = claim.calendars;
       trace.at = at;
       trace.learn(reading, own?.[at] ?? 0, claim.pending !== 'none', askedAt, now);
       if (reading.used + (amounts[at] || 1) > limit.capacity) rank = Rank.spent;
@@ -91,6 +99,23 @@ export class RememberedKeys {
     known.blockedUntil = Math.max(known.blockedUntil, until);
     known.quietUntil = Math.max(known.quietUntil, quietUntil);
     this.touch(known, Rank.blocked, now);
+  }
+
+  /** The store has lifted a block. */
+  unblock(owner: Owner, now: number): void {
+    const known = this.find(owner);
+    if (!known) return;
+    known.quietUntil = Math.max(known.quietUntil, known.blockedUntil);
+    known.blockedUntil = 0;
+    this.touch(known, Rank.spent, now);
+  }
+
+  /** The store has marked a key's windows. */
+  mark(claim: Claim, { readings, marks }: Alerted): void {
+    claim.limits.forEach((limit, at) => {
+      const trace = this.find(claim)?.usageOf(limit, at);
+      if (trace) trace.mark = Math.max(marks[at]!, markReached(limit.alerts, readings[at]!.used));
+    });
   }
 
   /** The store has taken a reset. */

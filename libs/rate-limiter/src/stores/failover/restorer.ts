@@ -44,7 +44,7 @@ export class Restorer {
       const time = this.clock.now();
       const left = uses
         .filter((use) => use.lapsesAt > time)
-        .map(({ claim, lapsesAt }) => ({ claim, lapsesInMs: lapsesAt - time }));
+        .map(({ lapsesAt, ...use }) => ({ ...use, lapsesInMs: lapsesAt - time }));
       const [blockedMs, quietMs] = [blockedUntil, quietUntil].map((end) => Math.max(0, end - time));
       return this.shared.restore?.(known, {
         blockedMs: blockedMs!,

@@ -2,6 +2,7 @@ import { setImmediate } from 'node:timers/promises';
 import type { Clock } from '../../engine/clock.js';
 import type { MaybePromise } from '../../engine/maybe-promise.js';
 import type { Reporter } from '../../engine/report/reporter.js';
+import { UNSTORED, type Unstored } from '../../engine/safe-store.js';
 import type {
   Adjusted,
   Answer,
@@ -12,6 +13,7 @@ import type {
 } from '../../engine/store.js';
 import { Backlog } from './backlog.js';
 import { Breaker, type Recovery } from './breaker.js';
+import type { Correction } from './correction.js';
 import { Floods } from './floods.js';
 import { Grant } from './grant.js';
 import { OwnPermits } from './own-permits.js';
@@ -94,10 +96,11 @@ export class SharedCounts implements Recovery {
     this.backlog.send(owner);
   }
 
-  /** Likewise, and waits for the store's answers. */
-  async sendAndWait(owner: Owner): Promise<void> {
+  /** Likewise, and waits for the store's answers. Says if it still lacks a correction. */
+  async sendAndWait(owner: Owner, correction: Correction): Promise<void | Unstored> {
     this.sendNow(owner);
     await Promise.all(this.backlog.sending(owner));
+    if (!this.backlog.isMade(correction)) return UNSTORED;
   }
 
   probe(): MaybePromise<unknown> {

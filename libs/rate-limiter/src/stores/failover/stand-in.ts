@@ -117,7 +117,7 @@ export class StandIn {
     });
   }
 
-  block(owner: Owner, durationMs: number, quietMs = 0): void {
+  block(owner: Owner, durationMs: number, quietMs = 0): Correction {
     const { store, memory, backlog, clock } = this.counts;
     const now = clock.now();
     const earlier = [...backlog.of(owner)].find(isBlock);
@@ -134,18 +134,39 @@ export class StandIn {
     this.local.store.block(owner, durationMs, quietMs);
     backlog.add(owner, block);
     if (earlier) backlog.remove(owner, earlier);
+    return block;
   }
 
-  reset(owner: Owner): void {
+  unblock(owner: Owner): Correction {
+    const { store, memory, backlog, clock } = this.counts;
+    const unblock: Correction = {
+      kind: 'unblock',
+      lapsesAt: Infinity,
+      make: () => store.unblock(owner),
+      onMade: () => memory.unblock(owner, clock.now()),
+    };
+    this.local.store.unblock(owner);
+    const earlier = [...backlog.of(owner)].filter((it) => isBlock(it) || it.kind === 'unblock');
+    for (const other of earlier) backlog.remove(owner, other);
+    backlog.add(owner, unblock);
+    // The quiet time of a block that the store never got still has to reach it.
+    const block = earlier.find(isBlock);
+    if (block) this.block(owner, 0, Math.max(0, block.lapsesAt - clock.now()));
+    return unblock;
+  }
+
+  reset(owner: Owner): Correction {
     const { store, memory, backlog } = this.counts;
-    this.local.store.reset(owner);
-    for (const other of backlog.of(owner)) if (other.kind !== 'lease') backlog.remove(owner, other);
-    backlog.add(owner, {
+    const reset: Correction = {
       kind: 'reset',
       lapsesAt: Infinity,
       make: () => store.reset(owner),
       onMade: () => memory.reset(owner),
-    });
+    };
+    this.local.store.reset(owner);
+    for (const other of backlog.of(owner)) if (other.kind !== 'lease') backlog.remove(owner, other);
+    backlog.add(owner, reset);
+    return reset;
   }
 
   clear(): void {

@@ -1,5 +1,6 @@
 import type { Reading } from '../../engine/store.js';
 import { timedAlgorithmOf } from '../../limits/algorithms/index.js';
+import type { Calendars } from '../../limits/calendar.js';
 import type { Limit } from '../../limits/limit.js';
 import { Part } from './part.js';
 import { joins, leftOf, type Use } from './uses.js';
@@ -18,6 +19,9 @@ export class UsageTrace extends Part {
   /** Of what is in use: this process's pending charges, and refunds that the store has yet to get. */
   pending = 0;
   refunded = 0;
+  /** The mark that alerts have left on its window. */
+  mark = 0;
+  calendars: Calendars | undefined = undefined;
   /** What others have charged, and may have refunded since. */
   private doubtful = 0;
   private used = 0;
@@ -88,7 +92,7 @@ export class UsageTrace extends Part {
   private age(limit: Limit, time: number): number {
     if (this.lapsesAt <= time) {
       this.earlier = undefined;
-      return (this.used = this.earlierUsed = this.doubtful = this.refunded = 0);
+      return (this.used = this.earlierUsed = this.doubtful = this.refunded = this.mark = 0);
     }
     while (this.earlier && this.earlier[0]! <= time) {
       this.used -= this.earlier[1]!;

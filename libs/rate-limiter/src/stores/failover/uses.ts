@@ -28,7 +28,7 @@ export function leftOf(limit: Limit, amount: number, lapsesAt: number, now: numb
 
 /** A claim that takes an amount from one of another's limits, and may start nothing. */
 export function claimOn(
-  { scope, key, limits }: Pick<Claim, 'scope' | 'key' | 'limits'>,
+  { scope, key, limits, calendars }: Pick<Claim, 'scope' | 'key' | 'limits' | 'calendars'>,
   at: number,
   amount: number,
   pending: Claim['pending'],
@@ -39,6 +39,7 @@ export function claimOn(
     key,
     limits,
     amounts,
+    calendars,
     mayWait: false,
     shadow: false,
     blockMs: 0,

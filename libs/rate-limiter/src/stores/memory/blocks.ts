@@ -28,6 +28,12 @@ export class Blocks {
     keepUntil(this.host, row, now + Math.max(blockMs, quietMs), now);
   }
 
+  /** Ends the block. The quiet time goes on. */
+  lift(key: string, hash: number): void {
+    const row = this.table.find(key, hash);
+    if (row) row.enter(BLOCK).expiresAt = 0;
+  }
+
   remove(key: string, hash: number): void {
     this.host.size -= this.table.find(key, hash)?.remove() ?? 0;
   }

@@ -47,7 +47,7 @@ export function decidePlain(
     };
   }
   if (row.rowExpiresAt <= now) row.rank = Rank.ordinary;
-  const lapsesAt = algorithm.charge(row, limit!, time, used, amount);
+  const lapsesAt = algorithm.charge(row, limit!, time, used, amount, claim.calendars?.[0]);
   keepUntil(host, row, now + row.expiresAt - time, now);
   const resetMs = algorithm.timeUntil(row, limit!, time, used + amount - 1);
   const readings = [

@@ -1,5 +1,5 @@
 import { randomInt } from 'node:crypto';
-import { ownCopy } from '../../engine/recent.js';
+import { ownCopy } from '../../options/recent.js';
 
 const SEED = randomInt(2 ** 32) | 0;
 const MIN_SLOTS = 8;

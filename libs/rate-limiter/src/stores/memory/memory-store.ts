@@ -1,5 +1,13 @@
 import { systemClock, type Clock } from '../../engine/clock.js';
-import type { Adjusted, Answer, Claim, Owner, RateLimitStore, Stay } from '../../engine/store.js';
+import type {
+  Adjusted,
+  Alerted,
+  Answer,
+  Claim,
+  Owner,
+  RateLimitStore,
+  Stay,
+} from '../../engine/store.js';
 import type { Count } from '../../limits/rate.js';
 import { asGiven, readCount, readFields, within, type Readers } from '../../options/setting.js';
 import { Blocks } from './blocks.js';
@@ -104,6 +112,19 @@ export class MemoryStore implements RateLimitStore {
     if (space.hasRoomFor(1) || blocks.table.find(key, hash) || space.makeRoomFor(1)) {
       blocks.extend(key, hash, this.clock.now(), durationMs, quietMs);
     }
+  }
+
+  unblock({ scope, key }: Owner): void {
+    const { rows, blocks } = this.space.of(scope);
+    blocks?.lift(key, rows.point(key).hash);
+  }
+
+  alert(claim: Claim): Alerted {
+    // Before the read, as making room moves the cursors.
+    const marks = claim.limits.filter(({ alerts }) => alerts.length > 0).length;
+    if (!this.space.hasRoomFor(marks)) this.space.makeRoomFor(marks);
+    const nothing = claim.limits.map(() => 0);
+    return this.readToChange(claim, nothing).scope.alert(claim);
   }
 
   reset({ scope, key }: Owner): void {

@@ -1,5 +1,7 @@
-import type { Adjusted, Answer, Charged, Claim, Reading } from '../../engine/store.js';
+import type { Adjusted, Alerted, Answer, Charged, Claim, Reading } from '../../engine/store.js';
+import { markReached } from '../../limits/alerts.js';
 import type { Limit } from '../../limits/limit.js';
+import { AlertMarks } from './alert-marks.js';
 import type { Blocks } from './blocks.js';
 import { Lines } from './lines.js';
 import { PendingCharges, type PendingShare } from './pending.js';
@@ -16,6 +18,7 @@ export class ScopeCounts {
   readonly pending = new PendingCharges();
   readonly lines = new Lines();
   blocks: Blocks | undefined;
+  private marks: AlertMarks | undefined;
   /** Whether the claim by itself can be charged, and how many counts that would add. */
   fits = false;
   missing = 0;
@@ -35,7 +38,7 @@ export class ScopeCounts {
   }
 
   get tables(): Table[] {
-    return this.blocks ? [...this.rows.tables, this.blocks.table] : this.rows.tables;
+    return [this.rows.tables, this.blocks?.table ?? [], this.marks?.table ?? []].flat();
   }
 
   read(claim: Claim, now: number): void {
@@ -145,7 +148,26 @@ export class ScopeCounts {
     return { readings, blockedMs, tookTurn: false, receipt: this.receipt(pending) };
   }
 
+  /** Marks the windows of the claim that was read. */
+  alert(claim: Claim): Alerted {
+    const { rows, readings, now } = this;
+    this.noteResets(claim);
+    const marks = claim.limits.map((limit, at) => {
+      const reading = readings[at]!;
+      if (limit.alerts.length === 0 || reading.used === 0) return 0;
+      reading.used = Math.max(0, reading.used - this.pendingIn(limit, at));
+      const entry = rows.entries[at]!;
+      const { serial, expiresAt: endsAt } = rows.row!.enter(entry);
+      const endsInMs = endsAt - rows.timeFor(entry);
+      const window = { name: `${limit.id},${claim.key}`, serial, endsAt, endsInMs };
+      this.marks ??= new AlertMarks(this.host);
+      return this.marks.raise(window, markReached(limit.alerts, reading.used), now);
+    });
+    return { readings, marks };
+  }
+
   dropEmpty(): void {
+    if (this.marks?.table.isEmpty) this.marks = undefined;
     this.rows.tables = this.rows.tables.filter(({ isEmpty }) => !isEmpty);
     if (this.blocks?.table.isEmpty) this.blocks = undefined;
   }
@@ -169,7 +191,7 @@ export class ScopeCounts {
     const usage = row.enter(entry);
     reading.lapsesAt =
       lapsesInMs === undefined
-        ? algorithm.charge(usage, limit, time, reading.used, amount)
+        ? algorithm.charge(usage, limit, time, reading.used, amount, claim.calendars?.[at])
         : algorithm.chargeLate(usage, limit, time, reading.used, amount, time + lapsesInMs);
     reading.used += amount;
     keepUntil(host, row, now + row.expiresAt - time, now);

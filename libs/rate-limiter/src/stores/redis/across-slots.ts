@@ -1,5 +1,6 @@
 import {
   lateResultOf,
+  refundOf,
   StoreFault,
   type Answer,
   type Charged,
@@ -41,10 +42,9 @@ function faultOf(results: PromiseSettledResult<Answer[]>[]): StoreFault {
 
 async function undo(store: RateLimitStore, claim: Claim, answer: Charged): Promise<Answer> {
   const { receipt, readings } = answer;
-  const amounts = claim.limits.map(({ held }, at) => (held ? 0 : 0 - (claim.amounts[at] ?? 0)));
   const [, undone] = await Promise.allSettled([
     store.release(claim, receipt),
-    store.adjust(claim, receipt, amounts),
+    store.adjust(claim, receipt, refundOf(claim)),
     store.confirm?.(claim, receipt),
   ]);
   // The refusal stands even if this node has just failed.

@@ -1,5 +1,4 @@
 import type { Claim } from '../../engine/store.js';
-import type { Amounts } from '../../limits/limit-set.js';
 import { isOwnCount, sizeOf, type Limit } from '../../limits/limit.js';
 import { ledgerSuffix } from './key-names.js';
 
@@ -9,10 +8,20 @@ const PENDING = { none: 0, others: 1, own: 2 };
 
 const encodedLimits = new WeakMap<readonly Limit[], string>();
 
-export function encodeAmounts(amounts: Amounts): string | number {
-  const first = amounts[0] ?? null;
-  if (amounts.every((amount) => amount === first)) return first ?? -1;
-  return `[${amounts.map((amount) => amount ?? -1).join()}]`;
+/** One number if it stands for all. */
+export function encodeAmounts(claim: Claim, wallTime: number): string | number {
+  const first = claim.amounts[0] ?? null;
+  const isUniform = !claim.calendars && claim.amounts.every((amount) => amount === first);
+  return isUniform ? (first ?? -1) : listAmounts(claim, wallTime);
+}
+
+/** An amount for each limit, and then the bounds of their calendars. */
+export function listAmounts({ amounts, calendars = [] }: Claim, wallTime: number): string {
+  let text = amounts.map((amount) => amount ?? -1).join();
+  for (const calendar of calendars) {
+    text += calendar ? `,[${calendar.around(wallTime).join()}]` : ',false';
+  }
+  return `[${text}]`;
 }
 
 /** A claim's place as the script takes it. */

@@ -12,7 +12,9 @@ export type OperationName =
   | 'release'
   | 'renew'
   | 'reinstate'
+  | 'alert'
   | 'block'
+  | 'unblock'
   | 'reset';
 
 /** A claim, or a bare key, as one operation takes it. */
@@ -70,7 +72,7 @@ export class Operation {
       this.isLoneClaim &&
       this.resolvers.length < MAX_REPEATS &&
       haveSameTerms(claim!, other) &&
-      claim!.amounts === other.amounts &&
+      takeAlike(claim!, other) &&
       other.blockMs === 0 &&
       other.pending !== 'own' &&
       (this.resolvers.length > 1 ||
@@ -84,7 +86,7 @@ export class Operation {
 
   resolve(reply: Reply): void {
     const { name, operands, resolvers } = this;
-    const isCorrection = name === 'adjust' || name === 'record';
+    const isCorrection = name === 'adjust' || name === 'record' || name === 'alert';
     if (name !== 'acquire' && name !== 'peek' && !isCorrection) return resolvers[0]!([]);
     if (!this.isLoneClaim) {
       const read = isCorrection ? correctionAt : answerAt;
@@ -121,6 +123,12 @@ export function haveSameTerms(a: Claim, b: Claim): boolean {
     // The script keeps a key's usage on the terms while it decides the claims of one call.
     a.scope === b.scope
   );
+}
+
+/** Whether two claims have the very same amounts and calendars. */
+export function takeAlike(a: Claim, b: Claim): boolean {
+  if (a.amounts !== b.amounts) return false;
+  return a.calendars === b.calendars || !!a.calendars?.every((it, at) => it === b.calendars?.[at]);
 }
 
 /** Moves past a claim's answer, and gives where it starts. */

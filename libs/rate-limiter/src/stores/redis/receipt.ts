@@ -1,4 +1,4 @@
-import { chargesRates, type Claim } from '../../engine/store.js';
+import { chargesRates, takesPermits, type Claim } from '../../engine/store.js';
 import { ledgerSuffix, pendingSuffix } from './key-names.js';
 
 /** A member of a ledger that this process keeps alive: permits, or part of a pending charge. */
@@ -54,7 +54,6 @@ export function pendingOf(
 }
 
 /** Whether its charge goes into a ledger, where it needs a name. */
-export function needsHolder({ pending, limits, amounts }: Claim): boolean {
-  for (let at = 0; at < limits.length; at++) if (limits[at]!.held && amounts[at]) return true;
-  return pending === 'own';
+export function needsHolder(claim: Claim): boolean {
+  return claim.pending === 'own' || takesPermits(claim);
 }

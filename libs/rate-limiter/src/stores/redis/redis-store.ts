@@ -6,6 +6,7 @@ import {
   lateResultOf,
   StoreFault,
   type Adjusted,
+  type Alerted,
   type Answer,
   type Charged,
   type Claim,
@@ -143,6 +144,19 @@ export class RedisStore implements RateLimitStore {
     await this.batcher.add('block', [{ key: this.nameOf(owner), detail: [durationMs, quietMs] }]);
   }
 
+  async unblock(owner: Owner): Promise<void> {
+    await this.batcher.add('unblock', [{ key: this.nameOf(owner) }]);
+  }
+
+  alert(claim: Claim): Promise<Alerted> {
+    const detail = claim.limits.map(({ alerts }) => alerts.map(({ mark, used }) => [mark, used]));
+    const operand = this.operand({ ...claim, pending: 'others' }, false);
+    return whenever(this.batcher.add('alert', [{ ...operand, detail }]), ([answer]) => {
+      const { readings, receipt } = answer as RedisAdjusted;
+      return { readings, marks: receipt.lapses };
+    });
+  }
+
   async reset(owner: Owner): Promise<void> {
     await this.batcher.add('reset', [{ key: this.nameOf(owner) }]);
   }
@@ -154,14 +168,15 @@ export class RedisStore implements RateLimitStore {
   async restore(owner: Owner, { blockedMs, quietMs, uses, ageMs }: Remembered): Promise<void> {
     const key = this.nameOf(owner);
     const totals = new Map<string, number>();
-    const operands = uses.map(({ claim, lapsesInMs }): Operand => {
+    const operands = uses.map(({ claim, lapsesInMs, mark }): Operand => {
       const at = claim.amounts.findIndex(Boolean);
       const { id } = claim.limits[at]!;
       totals.set(id, (totals.get(id) ?? 0) + claim.amounts[at]!);
-      return { key, claim, detail: [lapsesInMs, totals.get(id), ageMs ?? false] };
+      return { key, claim, detail: [lapsesInMs, totals.get(id), ageMs ?? false, mark] };
     });
-    if (blockedMs + quietMs > 0)
+    if (blockedMs + quietMs > 0) {
       operands.push({ key, detail: [blockedMs, quietMs, ageMs ?? false] });
+    }
     try {
       await Promise.all(operands.map((operand) => this.batcher.add('restore', [operand])));
     } catch (error) {

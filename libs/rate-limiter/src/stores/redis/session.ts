@@ -114,7 +114,7 @@ export class Session implements ConnectionListener, PipelineHost {
 
   commandOf(batch: Batch): Command {
     const { clock, leaseTtlMs } = this.settings;
-    return batch.command(clock === systemClock ? -1 : clock.now(), leaseTtlMs);
+    return batch.command(clock === systemClock ? -1 : clock.now(), clock.wallTime(), leaseTtlMs);
   }
 
   retryDelay(attempt: number): number {

@@ -1,7 +1,7 @@
 import proxyaddr from 'proxy-addr';
 import { normaliseAddress } from '../../engine/policy/address.js';
 import { expected, readCount, SettingError, show } from '../../options/setting.js';
-import { keepingRecent } from '../../engine/recent.js';
+import { keepingRecent } from '../../options/recent.js';
 
 /** Whether to believe what an address, so many hops from us, says of the one before it. */
 export type Trust = (address: string | undefined, hop: number) => boolean;

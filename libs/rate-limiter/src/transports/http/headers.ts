@@ -1,4 +1,5 @@
 import type { Quota, Rejection } from '../../engine/admission/lease.js';
+import { utcCalendarOf } from '../../limits/calendar.js';
 import { quotient } from '../../limits/exact-math.js';
 import type { Limit } from '../../limits/limit.js';
 import { retryAfterOf } from '../rejection.js';
@@ -22,25 +23,31 @@ export function writeHeaders(
   let states = '';
   let tightest: Quota | undefined;
 
-  for (const { policy, demand, readings, blockedMs } of tickets) {
+  for (const { policy, demand, readings, blockedMs, issuer } of tickets) {
     const { headers, shadow } = policy;
     if (shadow || headers.length === 0) continue;
     const quotas = quotasOf(demand.limits, readings, blockedMs);
     for (const style of headers) {
       for (let at = 0; at < quotas.length; at++) {
         const quota = quotas[at]!;
+        const limit = demand.limits.shown[at]!;
+        // Clients hold back when nothing is left.
+        if (limit.soft) continue;
         if (style === 'x-ratelimit') {
           if (!tightest || isTighter(quota, tightest)) tightest = quota;
           continue;
         }
-        const limit = demand.limits.shown[at]!;
         const label = labelOf(limit);
         const name = taken ? untaken(label.name, taken) : label.name;
         const separator = policies ? ', ' : '';
-        policies += separator + (name === label.name ? label.policy : name + parametersOf(limit));
+        const period = limit.calendar
+          ? periodOf(demand, at, issuer.store.clock.wallTime())
+          : undefined;
+        const isUsual = name === label.name && !period;
+        policies += separator + (isUsual ? label.policy : name + parametersOf(limit, period?.ms));
         states += `${separator}${name}${style === 'draft-8' ? ';r=' : ';a='}${quota.remaining}`;
         if (limit.held) continue;
-        const seconds = Math.ceil((quota.resetMs || limit.window) / 1000);
+        const seconds = Math.ceil((quota.resetMs || (period?.leftMs ?? limit.window)) / 1000);
         states += `${style === 'draft-8' ? ';t=' : ';w='}${Math.min(seconds, retryAfter ?? seconds)}`;
       }
     }
@@ -61,6 +68,12 @@ export function writeHeaders(
   if (retryAfter !== undefined) response.setHeader('Retry-After', String(retryAfter));
 }
 
+/** A calendar's periods differ in length, and end whether or not anything was used. */
+function periodOf({ limits, calendars }: Ticket['demand'], at: number, now: number) {
+  const [start, end] = (calendars?.[at] ?? utcCalendarOf(limits.all[at]!)).around(now);
+  return { ms: end - start, leftMs: end - now };
+}
+
 function labelOf(limit: Limit) {
   let label = labels.get(limit);
   if (!label) {
@@ -78,12 +91,12 @@ function quoted(name: string): string {
   return `"${ascii.replace(/["\\]/g, '\\$&')}"`;
 }
 
-function parametersOf(limit: Limit): string {
+function parametersOf(limit: Limit, window = limit.window): string {
   const count = limit.capacity === 0 ? 0 : limit.count;
   if (limit.held) return `;q=${count};qu="concurrent-requests"`;
   // The field takes whole seconds, so the count is scaled to match.
-  const seconds = Math.ceil(limit.window / 1000);
-  const scaled = quotient(count, seconds * 1000, 0, limit.window);
+  const seconds = Math.ceil(window / 1000);
+  const scaled = quotient(count, seconds * 1000, 0, window);
   return `;q=${Math.min(scaled, MAX_INTEGER)};w=${seconds}`;
 }
 

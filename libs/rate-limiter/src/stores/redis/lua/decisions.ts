@@ -3,6 +3,7 @@ import { MAX_SHAPES } from '../../../engine/store.js';
 /**
  * Deciding claims. A claim is four values in `input`: its key's index, its terms' index, its
  * amounts and a detail. The amounts are a list, or one number for all limits; -1 leaves one alone.
+ * A list may go on with the bounds of each limit's calendar.
  *
  * `reply` starts with the time, and `replies.ts` ends it. An answer in it is three numbers, and four more for each limit.
  * - Charged: how often, the delay, and the reset mark; then what is in use, the time to reset, and
@@ -19,6 +20,11 @@ local function seek(limit, index, record)
   limit.usage = usage or false
   if limit.suffix then limit.ledger, limit.index = KEYS[index] .. limit.suffix, index end
   return (usage or limit.leased) and limit.inUse(usage, limit) or 0
+end
+
+local function useCalendars(terms, amounts)
+  if type(amounts) ~= 'table' then return end
+  for n = 1, #terms do terms[n].bounds = amounts[#terms + n] end
 end
 
 -- With a lapse time, it is for use that was made earlier.
@@ -139,6 +145,7 @@ end
 -- One claim, made so many times. If only some pass, a second answer is for the rest.
 local function acquireAlone(index, terms, amounts, holder, repeats)
   local start = length
+  useCalendars(terms, amounts)
   local grants = read(index, terms, amounts, repeats)
   finish(index, terms, amounts, holder, start, grants)
   if grants > 0 and grants < repeats then acquireAlone(index, terms, amounts, holder, 1) end

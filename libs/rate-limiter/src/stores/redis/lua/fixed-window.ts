@@ -10,14 +10,18 @@ function makers.fixedWindow()
     return year * 365 + leapDays + floor((153 * fromMarch + 2) / 5) - 719468
   end
 
-  local function nextBoundary(limit)
-    if limit.months > 0 then
-      local month = floor(now / DAY / 30.436875) + 1
-      while monthStart(month) * DAY > now do month = month - 1 end
+  -- The process works out the bounds of a calendar with an anchor or a zone, around its own time.
+  local function nextBoundary(limit, time)
+    local bounds, origin = limit.bounds, limit.window % (7 * DAY) == 0 and 4 * DAY or 0
+    if bounds then
+      if time >= bounds[1] and time < bounds[3] then return time < bounds[2] and bounds[2] or bounds[3] end
+      origin = time < bounds[1] and bounds[1] or bounds[3]
+    elseif limit.months > 0 then
+      local month = floor(time / DAY / 30.436875) + 1
+      while monthStart(month) * DAY > time do month = month - 1 end
       return monthStart((floor(month / limit.months) + 1) * limit.months) * DAY
     end
-    local origin = limit.window % (7 * DAY) == 0 and 4 * DAY or 0
-    return origin + (floor((now - origin) / limit.window) + 1) * limit.window
+    return origin + (floor((time - origin) / limit.window) + 1) * limit.window
   end
 
   return {
@@ -27,16 +31,18 @@ function makers.fixedWindow()
     timeUntil = function(usage) return usage[EXPIRES_AT] - now end,
     charge = function(usage, limit, inUse, amount)
       if usage[EXPIRES_AT] <= now then
-        usage[EXPIRES_AT] = limit.calendar and nextBoundary(limit) or now + limit.window
+        usage[EXPIRES_AT] = limit.calendar and nextBoundary(limit, now) or now + limit.window
       end
       usage[USED] = inUse + amount
       return usage[EXPIRES_AT]
     end,
     chargeLate = function(usage, limit, inUse, amount, lapsesAt)
-      if limit.calendar then
-        -- By this clock, its period may be over.
-        if nextBoundary(limit) - lapsesAt > limit.window / 2 then amount = 0 end
-        lapsesAt = nextBoundary(limit)
+      -- Near a boundary, the process's clock was off. Far from any, the calendar has changed since.
+      local skew = min(limit.window / 2, 300000)
+      local meant = limit.calendar and nextBoundary(limit, lapsesAt - skew)
+      if meant and meant <= lapsesAt + skew then
+        if meant <= now then amount = 0 end
+        lapsesAt = nextBoundary(limit, now)
       end
       if usage[EXPIRES_AT] <= now then usage[EXPIRES_AT] = lapsesAt end
       usage[USED] = inUse + amount

@@ -5,7 +5,11 @@ export const operations = /* lua */ `
 local function makeOperations()
   local operations = {}
 ${restoring}
-  local function claimAt(at) return input[at], termsOf[input[at + 1]], input[at + 2], input[at + 3] end
+  local function claimAt(at)
+    local terms, amounts = termsOf[input[at + 1]], input[at + 2]
+    useCalendars(terms, amounts)
+    return input[at], terms, amounts, input[at + 3]
+  end
 
   function operations.acquire(first, claims)
     local start, last, admitted, fits = length, first + claims * 4 - 1, true, {}
@@ -80,6 +84,34 @@ ${restoring}
     answerChange(index, terms, lapses, 0)
   end
 
+  -- Gives the mark that the limit's open window had.
+  local function raiseMark(limit, index, mark)
+    local record, id = records[index], 'alert:' .. limit.id
+    local before = record[id] and record[id][2] or 0
+    if mark > before then record[id], changed[index] = { limit.usage[EXPIRES_AT], mark }, true end
+    return before
+  end
+
+  -- The detail has each limit's levels, lowest first: a mark, and the usage that reaches it. The
+  -- answer has the earlier marks in place of lapse times, and final usage.
+  function operations.alert(at)
+    local start, index, terms, _, detail = length, claimAt(at)
+    local record, marks, finals = records[index] or load(index), {}, {}
+    for n, limit in ipairs(terms) do
+      local used = #detail[n] > 0 and seek(limit, index, record) or 0
+      if used > 0 then
+        local mark = 0
+        finals[n] = max(0, used - getLedger().total(KEYS[index] .. limit.pending))
+        for _, level in ipairs(detail[n]) do
+          if level[2] <= finals[n] then mark = level[1] end
+        end
+        marks[n] = raiseMark(limit, index, mark)
+      end
+    end
+    answerChange(index, terms, marks, 0)
+    for n, final in next, finals do reply[start + n * 4] = final end
+  end
+
   -- For these two, the detail lists holdings: a ledger's suffix, a holder, an amount, a lapse time.
   function operations.release(at)
     for _, holding in ipairs(input[at + 3]) do
@@ -124,7 +156,16 @@ ${restoring}
     changed[index] = true
   end
 
-  -- With no claim, it is for a block. The detail ends with the memory's age, if older data was kept.
+  function operations.unblock(at)
+    local index = input[at]
+    local record = records[index] or load(index)
+    if not record.block then return end
+    if not record.quiet or record.quiet[EXPIRES_AT] < record.block[EXPIRES_AT] then record.quiet = record.block end
+    record.block, changed[index] = nil, true
+  end
+
+  -- With no claim, it is for a block. The detail's third number is the memory's age, if older data
+  -- was kept, and its fourth the mark of the window's alerts.
   function operations.restore(at)
     local index, terms, amounts, detail = claimAt(at)
     local reset, seenAt = (records[index] or load(index)).reset, detail[3] and now - detail[3]
@@ -132,7 +173,10 @@ ${restoring}
     if not terms then return operations.block(at) end
     for n, limit in ipairs(terms) do
       local amount = type(amounts) == 'table' and amounts[n] or amounts
-      if amount > 0 then restore(limit, index, amount, now + detail[1], detail[2], seenAt) end
+      if amount > 0 then
+        restore(limit, index, amount, now + detail[1], detail[2], seenAt)
+        if limit.usage then raiseMark(limit, index, detail[4]) end
+      end
     end
   end
 

@@ -140,6 +140,7 @@ function decisionFor(limits: readonly Limit[]): string {
         wait${n}, grants = ${algorithm}.timeUntil(usage${n}, limit${n}, limit${n}.capacity - amount${n}), 0
       elseif amount${n} * grants > room then grants = floor(room / amount${n}) end`;
   const charge = ({ n, algorithm }: Part) => /* lua */ `
+        limit${n}.bounds = amounts[${limits.length + n}]
         wait${n} = ${algorithm}.charge(usage${n}, limit${n}, used${n}, amount${n} * grants)
         used${n} = used${n} + amount${n} * grants`;
   const answer = ({ n, algorithm }: Part) => /* lua */ `

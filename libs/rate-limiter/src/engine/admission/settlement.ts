@@ -1,0 +1,163 @@
+import { detached } from '../clock.js';
+import { andThen, type MaybePromise } from '../maybe-promise.js';
+import { isPriced } from '../policy/cost.js';
+import type { Adjusted } from '../store.js';
+import { checkAlerts } from './alerts.js';
+import type { Charge } from './charge.js';
+import type { Ticket } from './ticket.js';
+
+/** For each limit what the call really used, or nothing where that isn't known yet. */
+export type ActualAmounts = readonly (number | undefined)[];
+
+/** What becomes of a ticket's charge once it has been granted: it is corrected, refunded or made final. */
+export class Settlement {
+  /** For each limit, how far the corrections so far have moved its charge from the demand's. */
+  private readonly offsets: number[];
+  private readonly settled: boolean[];
+  /** The charge is pending until neither holds. */
+  private awaitsOutcome: boolean;
+  private awaitsAmounts: boolean;
+  private isGivenBack = false;
+  private cancelTimer: (() => void) | undefined = undefined;
+  /** An addition has to be answered before it can be corrected in turn. */
+  private underWay: MaybePromise<unknown> = undefined;
+
+  constructor(private readonly ticket: Ticket) {
+    const { amounts, applied } = ticket.demand;
+    this.offsets = amounts.map(() => 0);
+    this.settled = amounts.map(() => false);
+    this.awaitsOutcome = ticket.awaitsOutcome;
+    this.awaitsAmounts = applied.reserves;
+  }
+
+  /** The ticket has a route's demand now, in place of the middleware's. */
+  reprice(): void {
+    this.awaitsAmounts = this.ticket.demand.applied.reserves;
+  }
+
+  /** Charges more or less of each window and bucket. */
+  change(by: readonly number[]): MaybePromise<unknown> {
+    return this.inTurn(() => this.apply(by, false));
+  }
+
+  /** Corrects each limit to what was really used. Only the first amount for it counts. */
+  settle(actual: ActualAmounts): MaybePromise<unknown> {
+    const fresh = actual.map((amount, at) => (this.settled[at] ? undefined : amount));
+    fresh.forEach((amount, at) => (this.settled[at] ||= amount !== undefined));
+    const isWhole = this.estimates().every((it, at) => it === undefined || this.settled[at]);
+    return this.correctTo(fresh, isWhole);
+  }
+
+  /** The work is over, or will never start. What has not been settled stands, or goes back. */
+  endWork(hasRun: boolean): void {
+    if (!this.awaitsAmounts) return;
+    this.isGivenBack = !hasRun;
+    const nothing = this.estimates().map((estimate) => (hasRun ? undefined : estimate && 0));
+    void this.correctTo(nothing, true, hasRun);
+  }
+
+  /** Nothing else may ever tell that the work is over. */
+  endWorkAfter(delayMs: number): void {
+    this.cancelTimer = this.ticket.issuer.store.clock.schedule(delayMs, () => this.endWork(true));
+  }
+
+  /** The handler starts after all, so an estimate that was given back is due again. */
+  startWork(): void {
+    if (this.isGivenBack) void this.correctTo(this.estimates(), false);
+    this.isGivenBack = false;
+  }
+
+  /** The call's outcome is known. A refund leaves nothing to settle. */
+  finish(isRefunded: boolean): void {
+    const wasPending = this.isPending;
+    this.awaitsOutcome = false;
+    if (!isRefunded) {
+      const isDue = wasPending && !this.isPending;
+      return void (isDue && this.inTurn(() => this.apply([], true)));
+    }
+    this.settled.fill(true);
+    this.stopAwaitingAmounts();
+    void this.inTurn(() => {
+      for (const charge of this.charges()) void charge.refund();
+      for (const charge of this.charges()) void charge.confirm();
+    });
+  }
+
+  private get isPending(): boolean {
+    return this.awaitsOutcome || this.awaitsAmounts;
+  }
+
+  /** The demand's amounts for the windows and buckets that its cost is for, until they are settled. */
+  private estimates(): ActualAmounts {
+    const { limits, amounts, cost } = this.ticket.demand;
+    return limits.all.map((limit, at) =>
+      isPriced(limit, cost) && !limit.held && !this.settled[at] ? amounts[at] : undefined,
+    );
+  }
+
+  private correctTo(actual: ActualAmounts, isLast: boolean, isGuess = false) {
+    const { offsets, ticket } = this;
+    const by = actual.map((amount, at) =>
+      amount === undefined ? 0 : amount - ticket.demand.amounts[at]! - offsets[at]!,
+    );
+    by.forEach((change, at) => (offsets[at]! += change));
+    const wasPending = this.isPending;
+    if (isLast) this.stopAwaitingAmounts();
+    const becomesFinal = wasPending && !this.isPending;
+    return this.inTurn(() => this.apply(by, becomesFinal, isGuess));
+  }
+
+  private stopAwaitingAmounts(): void {
+    this.awaitsAmounts = false;
+    this.cancelTimer?.();
+  }
+
+  private inTurn(step: () => MaybePromise<unknown>): MaybePromise<unknown> {
+    return (this.underWay = andThen(this.underWay, step));
+  }
+
+  /** All of it goes to the store at once. What is added after the confirmation is final from the start. */
+  private apply(by: readonly number[], becomesFinal: boolean, isGuess = false) {
+    const { ticket } = this;
+    const { charge } = ticket;
+    if (!charge) return undefined;
+    const part = (sign: number) =>
+      charge.claim.limits.map(({ held }, at) => (held ? 0 : Math.max(0, sign * (by[at] ?? 0))));
+    const steps = this.refund(part(-1));
+    if (becomesFinal) for (const each of this.charges()) steps.push(each.confirm());
+    const more = part(1);
+    const isMore = more.some(Boolean);
+    if (isMore) {
+      const follow = (adjusted: Adjusted | undefined) => {
+        ticket.follow(charge.followedBy(more, adjusted));
+        ticket.reread(adjusted);
+      };
+      steps.push(andThen(charge.add(more), follow));
+    }
+    if (ticket.demand.limits.hasAlerts && (becomesFinal || (isMore && !this.isPending))) {
+      // A stream often settles in the same breath as it ends.
+      if (isGuess) detached(() => setImmediate(checkAlerts, ticket));
+      else checkAlerts(ticket);
+    }
+    return steps.reduce<MaybePromise<unknown>>((all, step) => andThen(all, () => step), undefined);
+  }
+
+  /** Takes the amounts off the latest charge, and what that lacks off those before. */
+  private refund(amounts: number[]): MaybePromise<unknown>[] {
+    return this.charges().map((charge) => {
+      const wanted = amounts;
+      amounts = amounts.map((amount, at) => Math.max(0, amount - (charge.amounts[at] ?? 0)));
+      return andThen(
+        charge.refund((_, at) => wanted[at]!),
+        (adjusted) => this.ticket.reread(adjusted),
+      );
+    });
+  }
+
+  /** Latest first. */
+  private charges(): Charge[] {
+    const all: Charge[] = [];
+    for (let { charge } = this.ticket; charge; charge = charge.earlier) all.push(charge);
+    return all;
+  }
+}
