@@ -139,6 +139,18 @@ describeWithRedis('the stored format, version 1', () => {
     }
   });
 
+  it('has a unit in its id, no anchor or zone, and its alerts beside it', async () => {
+    const options = { unit: 'a b', name: 'plan', anchor: '2027-01-31', timeZone: 'Asia/Tokyo' };
+    const limits = fixedWindow('5/month', { ...options, align: 'calendar', alertAt: 0.2 });
+    const { limiter, redis } = await start({ limits, onAlert() {} }, T);
+    await limiter.record('192.0.2.1', 1);
+    const end = Date.parse('2027-01-31T00:00+09:00').toString(16).padStart(16, '0');
+    const text = (id) => Buffer.from([0xa0 + id.length, ...Buffer.from(id)]).toString('hex');
+    const record = (await redis.getBuffer(RECORD)).toString('hex');
+    expect(record).toContain(`${text('f1moa+a%20b:plan')}92cf${end}01`);
+    expect(record).toContain(`${text('alert:f1moa+a%20b:plan')}92cf${end}ce00030d40`);
+  });
+
   it('names keys by policy, route, kind and key', async () => {
     const server = await startRedis();
     const app = await serveOn(

@@ -29,9 +29,9 @@ export function removePackage() {
   rmSync(folder, { recursive: true });
 }
 
-/** Starts `workers/app.js`, and waits until its app has started. */
-export async function startWorker(setup, env) {
-  const child = fork(join(folder, 'app.js'), [JSON.stringify(setup)], {
+/** Starts one of `workers/`, and waits until its app has started. */
+export async function startWorker(setup, env, file = 'app.js') {
+  const child = fork(join(folder, file), [JSON.stringify(setup)], {
     execArgv: [],
     env: { ...process.env, ...env },
   });

@@ -8,10 +8,12 @@ import { until } from '../support/until.js';
 /** A store of an app's own: asynchronous, and with only the methods that the contract requires. */
 function customStore(clock, faults = {}) {
   const counts = new MemoryStore({ clock });
-  const methods = ['acquire', 'peek', 'adjust', 'release', 'block', 'reset'].map((name) => [
-    name,
-    async (...args) => (faults[name] ?? ((answer) => answer))(counts[name](...args)),
-  ]);
+  const methods = ['acquire', 'peek', 'adjust', 'release', 'block', 'unblock', 'reset'].map(
+    (name) => [
+      name,
+      async (...args) => (faults[name] ?? ((answer) => answer))(counts[name](...args)),
+    ],
+  );
   return { clock, ...Object.fromEntries(methods) };
 }
 

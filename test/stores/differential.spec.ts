@@ -1,11 +1,12 @@
 import { randomUUID } from 'node:crypto';
 import { once } from 'node:events';
+import { setImmediate } from 'node:timers/promises';
 import fc from 'fast-check';
 import { MemoryStore, shared } from 'nestjs-sluice';
 import { RedisStore } from 'nestjs-sluice/redis';
 import { ManualClock } from 'nestjs-sluice/testing';
 import { startApp, startContext } from '../support/app.js';
-import { anyLimit, hugeLimit, several } from '../support/arbitraries.js';
+import { anyLimit, hugeLimit, quotaLimit, several } from '../support/arbitraries.js';
 import { limitedRoute } from '../support/fixtures.js';
 import { describeWithRedis, RedisServer } from '../support/redis-server.js';
 import { gate } from '../support/until.js';
@@ -31,7 +32,8 @@ function scenario(limit, cost, step) {
     { weight: 2, arbitrary: fc.record({ do: fc.constant('peek'), key }) },
     { weight: 2, arbitrary: fc.record({ do: fc.constant('resize'), count: fc.nat(12) }) },
     { weight: 1, arbitrary: fc.record({ do: fc.constant('replace'), limits }) },
-    { weight: 1, arbitrary: fc.record({ do: fc.constantFrom('reset', 'block'), key }) },
+    { weight: 1, arbitrary: fc.record({ do: fc.constantFrom('reset', 'block', 'unblock'), key }) },
+    { weight: 1, arbitrary: fc.record({ do: fc.constant('record'), key, cost }) },
   );
   return fc.record({
     limits,
@@ -42,8 +44,12 @@ function scenario(limit, cost, step) {
 }
 
 /** Plays a scenario through the public API, and gives every answer. */
-async function play({ limits, isStatic, blockFor, start, actions }, createStore) {
-  const policies = { test: { limits: isStatic ? limits : () => limits, blockFor } };
+async function play({ limits, isStatic, blockFor, reserve, start, actions }, createStore) {
+  const alerts = [];
+  const onAlert = (alert, { key }) => alerts.push({ key, ...alert });
+  const policies = {
+    test: { limits: isStatic ? limits : () => limits, blockFor, reserve, onAlert },
+  };
   const { app, service, clock } = await startContext(
     { policies },
     { clock: new ManualClock(start), createStore },
@@ -68,15 +74,21 @@ async function play({ limits, isStatic, blockFor, start, actions }, createStore)
     else if (action.do === 'peek') answers.push(await limiter.peek(action.key));
     else if (action.do === 'resize') limits = limits.map((limit) => resized(limit, action.count));
     else if (action.do === 'replace') limits = action.limits;
-    else await limiter[action.do](action.key, '300ms');
+    else await limiter[action.do](action.key, action.cost ?? '300ms');
+    // A released reservation's alerts are looked for a turn later.
+    if (reserve) await setImmediate().then(() => limiter.peek('a'));
   }
+  await limiter.peek('a');
+  // Calls that are made together may each be the one that finds an alert.
+  answers.push(alerts.map(({ key, quota, threshold }) => [key, quota.name, threshold]));
   await app.close();
   return answers;
 }
 
 function resized(limit, count) {
   if (limit.algorithm === 'concurrency') return { ...limit, count };
-  return limit.rate.limit > 1000 ? limit : { ...limit, rate: { ...limit.rate, limit: count } };
+  const isKept = limit.rate.limit > 1000 || (limit.soft && limit.refill && count === 0);
+  return isKept ? limit : { ...limit, rate: { ...limit.rate, limit: count } };
 }
 
 // A request would sleep for a leaky bucket's turn, and the clock stands still until it is answered.
@@ -180,6 +192,15 @@ describeWithRedis('the two stores', () => {
     const windows = scenario(windowLimit, smallCost, smallStep);
     const fixed = fc.oneof(small, windows).map((each) => ({ ...each, isStatic: true }));
     await fc.assert(fc.asyncProperty(fixed, agree), runs(100));
+  }, 600_000);
+
+  it('agree on units, reservations, billing periods, soft limits and alerts', async () => {
+    const cost = fc.oneof(smallCost, fc.record({ input: smallCost, output: smallCost }));
+    const step = fc.oneof(smallStep, smallStep, fc.nat(2e9));
+    const quotas = fc
+      .tuple(scenario(quotaLimit, cost, step), fc.constantFrom(undefined, 1))
+      .map(([each, reserve]) => ({ ...each, reserve }));
+    await fc.assert(fc.asyncProperty(quotas, agree), runs(100));
   }, 600_000);
 
   it('agree on a stage of several policies', async () => {

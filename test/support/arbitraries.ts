@@ -26,6 +26,28 @@ export const anyLimit = fc.oneof(
   { weight: 1, arbitrary: limit('concurrency', { count, weighted }) },
 );
 
+const unit = fc.constantFrom(undefined, 'input', 'output');
+const soft = fc.constantFrom(false, false, true);
+const alertAt = fc.constantFrom(undefined, [0.5, 1], [0.3, 1.5]);
+
+/** Limits with what a paid API adds to them. */
+export const quotaLimit = fc.oneof(
+  limit('fixedWindow', { rate, unit, soft, alertAt }),
+  limit('fixedWindow', {
+    rate: rateOf(count, '1s', '6h', '1d', '1w', '1 month'),
+    unit,
+    soft,
+    alertAt,
+    align: fc.constant('calendar'),
+    anchor: fc.constantFrom(null, '2024-01-31T02:30', new Date('2031-05-06T07:08:09.010Z')),
+    timeZone: fc.constantFrom(null, 'America/New_York', 'Australia/Lord_Howe'),
+  }),
+  limit('slidingWindow', { rate, unit, soft }),
+  limit('slidingLog', { rate, unit, soft }),
+  limit('tokenBucket', { rate, unit, soft, refill }),
+  limit('concurrency', { count, unit, soft }),
+);
+
 /** The limits of one policy. Two of the same algorithm might need names. */
 export const several = (limit) =>
   fc.uniqueArray(limit, { minLength: 1, maxLength: 3, selector: (each) => each.algorithm });

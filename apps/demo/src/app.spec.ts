@@ -67,12 +67,13 @@ it('reserves tokens for a stream, settles them, and shares the budget with the c
   await long.started;
   expect(await usage('pro')).toEqual({
     requests: 59,
-    tokens: 19_800,
+    input: 49_850,
+    output: 19_800,
     monthly: 1_999_800,
     streams: 4,
   });
   long.leave();
-  await until(async () => (await usage('pro')).tokens > 19_800);
+  await until(async () => (await usage('pro')).output > 19_800);
 
   expect((await send('/generate?prompt=Hello', as('free'))).body.match(/^data: /gm)).toHaveLength(
     16,
@@ -80,7 +81,13 @@ it('reserves tokens for a stream, settles them, and shares the budget with the c
   const socket = io(url, { auth: { token: 'free-token' }, transports: ['websocket'] });
   expect(await socket.emitWithAck('ask', 'Hello')).toMatch(/^Hello A sluice/);
   socket.close();
-  expect(await usage('free')).toEqual({ requests: 3, tokens: 468, monthly: 9968, streams: 1 });
+  expect(await usage('free')).toEqual({
+    requests: 3,
+    input: 998,
+    output: 468,
+    monthly: 9968,
+    streams: 1,
+  });
   await until(() => app.get(RateLimiterService).policy('generation').statistics().held === 0);
 });
 

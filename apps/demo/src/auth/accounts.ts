@@ -4,14 +4,28 @@ export interface User {
   id: string;
   tenant: string;
   plan: 'free' | 'pro';
+  subscribedAt: string;
+  timeZone: string;
 }
 
 /** Two fixed accounts. Their tokens are fixed too, so that the README's commands can be pasted. */
 @Injectable()
 export class Accounts {
   private readonly users: User[] = [
-    { id: 'free', tenant: 'north', plan: 'free' },
-    { id: 'pro', tenant: 'south', plan: 'pro' },
+    {
+      id: 'free',
+      tenant: 'north',
+      plan: 'free',
+      subscribedAt: '2026-01-31',
+      timeZone: 'Europe/Oslo',
+    },
+    {
+      id: 'pro',
+      tenant: 'south',
+      plan: 'pro',
+      subscribedAt: '2026-06-15',
+      timeZone: 'America/Santiago',
+    },
   ];
 
   signIn(account: unknown, password: unknown): string | undefined {

@@ -29,8 +29,8 @@ export class ChatGateway implements OnGatewayInit {
   @EnableRateLimiting('generation')
   async ask(@MessageBody() prompt: unknown, @CurrentLease() lease: Lease): Promise<string> {
     const words: string[] = [];
-    for await (const word of this.model.generate(String(prompt), lease.signal)) words.push(word);
-    await lease.settle(words.length);
+    for await (const word of this.model.generate(prompt, lease.signal)) words.push(word);
+    await lease.settle({ output: words.length });
     return words.join('');
   }
 }

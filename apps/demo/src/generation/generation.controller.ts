@@ -23,11 +23,11 @@ export class GenerationController {
   @Sse('generate')
   @EnableRateLimiting('generation')
   generate(@CurrentLease() lease: Lease, @Query('prompt') prompt: string = '') {
-    let tokens = 0;
+    let output = 0;
     return from(this.model.generate(prompt, lease.signal)).pipe(
-      tap(() => tokens++),
+      tap(() => output++),
       map((data) => ({ data })),
-      finalize(() => void lease.settle(tokens)),
+      finalize(() => void lease.settle({ output })),
     );
   }
 

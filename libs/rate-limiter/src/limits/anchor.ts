@@ -1,5 +1,4 @@
-import { isDate } from 'node:util/types';
-import { expected, SettingError } from '../options/setting.js';
+import { expected, isDate, SettingError } from '../options/setting.js';
 import type { TimeZone } from './time-zone.js';
 
 const EARLIEST = Date.UTC(1900, 0);

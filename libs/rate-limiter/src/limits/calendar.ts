@@ -1,7 +1,6 @@
-import { isDate } from 'node:util/types';
 import { DAY } from '../options/duration.js';
 import { Recent } from '../options/recent.js';
-import { optional } from '../options/setting.js';
+import { isDate, optional } from '../options/setting.js';
 import { readAnchor, type Anchor } from './anchor.js';
 import type { Limit } from './limit.js';
 import { readTimeZone, UTC, type TimeZone } from './time-zone.js';

@@ -174,3 +174,17 @@ it("is handed a gateway's server, and finds GraphQL's option", async () => {
   expect([servers.length, new Set(servers).size]).toEqual([2, 1]);
   expect(internals.fieldResolverEnhancers(container)).toEqual(['guards']);
 });
+
+it('hears of a handler being called, after its pipes', async () => {
+  const order = [];
+  @Controller()
+  class Routes {
+    @Get() index(@common.Query({ transform: () => order.push('pipe') }) _query) {
+      order.push(this.constructor.name);
+    }
+  }
+  await build({ controllers: [Routes] });
+  internals.onHandlerCall(Routes.prototype.index, () => order.push('listener'));
+  await fetch(await app.getUrl());
+  expect(order).toEqual(['pipe', 'listener', 'Routes']);
+});

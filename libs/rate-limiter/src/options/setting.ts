@@ -34,6 +34,11 @@ export function isObject(value: unknown): value is Record<string, unknown> {
   return typeof value === 'object' && value !== null && !Array.isArray(value);
 }
 
+/** Also one from another realm, as in a test runner. */
+export function isDate(value: unknown): value is Date {
+  return Object.prototype.toString.call(value) === '[object Date]';
+}
+
 /** Reads a field that may be absent, or null as in a database row. */
 export function optional<T>(
   source: Record<string, unknown>,

@@ -61,6 +61,9 @@ export function storeConformance(
     test('a key has at most 100 shapes in use', checkShapes),
     test('a process that has waited longer goes first, if the store has `stand`', checkLine),
     test('past use is charged where it belongs, if the store has `record`', checkRecord),
+    test('`unblock` keeps usage, and lets no new block start at once', checkUnblock),
+    test("a window ends where its claim's calendar says", checkCalendar),
+    test('final usage raises a mark once, if the store has `alert`', checkAlert),
   ];
 }
 
@@ -76,6 +79,7 @@ function claimFor(limits: Limits, cost: number, base: Partial<Claim> = {}): Clai
     place: undefined,
     ...base,
     limits: set.all,
+    calendars: set.calendars,
     amounts: set.amountsFor(cost),
   };
 }
@@ -265,4 +269,36 @@ async function checkRecord(store: RateLimitStore, clock: ManualClock) {
   assert.deepEqual(await usedAfter(0), [12, 12, 12, 12]);
   assert.deepEqual(await usedAfter(20_000), [12, 8, 8, 10]);
   assert.deepEqual(await usedAfter(20_000), [0, 4, 4, 8]);
+}
+
+async function checkUnblock(store: RateLimitStore) {
+  const claim = newClaim(fixedWindow('1/minute'), { blockMs: 3_600_000 });
+  await store.acquire([claim]);
+  await store.acquire([claim]);
+  await store.unblock(claim);
+  const { status, blockedMs, readings } = (await store.acquire([claim]))[0] as Refused;
+  assert.deepEqual([status, blockedMs, readings[0]!.used], ['refused', 0, 1]);
+}
+
+async function checkCalendar(store: RateLimitStore, clock: ManualClock) {
+  const anchor = new Date(clock.wallTime() + 5000);
+  const claim = newClaim(fixedWindow('1/month', { align: 'calendar', anchor }));
+  assert.equal((await store.acquire([claim]))[0]!.readings[0]!.resetMs, 5000);
+}
+
+async function checkAlert(store: RateLimitStore, clock: ManualClock) {
+  if (!store.alert) return;
+  const pending = store.confirm ? 'own' : 'none';
+  const claim = claimFor(fixedWindow('10/minute', { alertAt: [0.5, 1] }), 6, { pending });
+  const ask = async () => {
+    const { readings, marks } = await store.alert!({ ...claim, amounts: [null] });
+    return [readings[0]!.used, marks[0]];
+  };
+  for (const end of [() => clock.advance('1m'), () => store.reset(claim), () => {}]) {
+    const { receipt } = (await store.acquire([claim]))[0] as Charged;
+    if (store.confirm) assert.deepEqual(await ask(), [0, 0]);
+    await store.confirm?.(claim, receipt);
+    assert.deepEqual([...(await ask()), ...(await ask())], [6, 0, 6, 500_000]);
+    await end();
+  }
 }

@@ -21,6 +21,8 @@ export class Settlement {
   private cancelTimer: (() => void) | undefined = undefined;
   /** An addition has to be answered before it can be corrected in turn. */
   private underWay: MaybePromise<unknown> = undefined;
+  /** The store's answers to all else, which hold nothing up. */
+  private readonly answers: MaybePromise<unknown>[] = [];
 
   constructor(private readonly ticket: Ticket) {
     const { amounts, applied } = ticket.demand;
@@ -37,15 +39,17 @@ export class Settlement {
 
   /** Charges more or less of each window and bucket. */
   change(by: readonly number[]): MaybePromise<unknown> {
-    return this.inTurn(() => this.apply(by, false));
+    const made = this.inTurn(() => this.apply(by, false));
+    return andThen(made, () => this.answers.at(-1));
   }
 
   /** Corrects each limit to what was really used. Only the first amount for it counts. */
-  settle(actual: ActualAmounts): MaybePromise<unknown> {
+  async settle(actual: ActualAmounts): Promise<void> {
     const fresh = actual.map((amount, at) => (this.settled[at] ? undefined : amount));
     fresh.forEach((amount, at) => (this.settled[at] ||= amount !== undefined));
     const isWhole = this.estimates().every((it, at) => it === undefined || this.settled[at]);
-    return this.correctTo(fresh, isWhole);
+    await this.correctTo(fresh, isWhole);
+    for (const answer of this.answers) await answer;
   }
 
   /** The work is over, or will never start. What has not been settled stands, or goes back. */
@@ -123,23 +127,21 @@ export class Settlement {
     if (!charge) return undefined;
     const part = (sign: number) =>
       charge.claim.limits.map(({ held }, at) => (held ? 0 : Math.max(0, sign * (by[at] ?? 0))));
-    const steps = this.refund(part(-1));
-    if (becomesFinal) for (const each of this.charges()) steps.push(each.confirm());
+    this.answers.push(...this.refund(part(-1)));
+    if (becomesFinal) this.answers.push(...this.charges().map((each) => each.confirm()));
     const more = part(1);
     const isMore = more.some(Boolean);
-    if (isMore) {
-      const follow = (adjusted: Adjusted | undefined) => {
-        ticket.follow(charge.followedBy(more, adjusted));
-        ticket.reread(adjusted);
-      };
-      steps.push(andThen(charge.add(more), follow));
-    }
+    const follow = (adjusted: Adjusted | undefined) => {
+      ticket.follow(charge.followedBy(more, adjusted));
+      ticket.reread(adjusted);
+    };
+    const added = isMore ? andThen(charge.add(more), follow) : undefined;
     if (ticket.demand.limits.hasAlerts && (becomesFinal || (isMore && !this.isPending))) {
       // A stream often settles in the same breath as it ends.
       if (isGuess) detached(() => setImmediate(checkAlerts, ticket));
       else checkAlerts(ticket);
     }
-    return steps.reduce<MaybePromise<unknown>>((all, step) => andThen(all, () => step), undefined);
+    return added;
   }
 
   /** Takes the amounts off the latest charge, and what that lacks off those before. */

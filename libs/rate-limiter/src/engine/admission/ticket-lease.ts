@@ -88,7 +88,7 @@ export class TicketLease implements Lease {
     const tickets = typeof cost !== 'number' ? all : own ? [own] : [];
     // All are read first, so that a bad amount settles nothing.
     const amounts = tickets.map((ticket) => actualAmounts(ticket, cost, reader));
-    await Promise.all(tickets.map(async ({ settlement }, at) => settlement.settle(amounts[at]!)));
+    await Promise.all(tickets.map(({ settlement }, at) => settlement.settle(amounts[at]!)));
   }
 }
 

@@ -45,7 +45,7 @@ const READERS = {
 // A policy's table is in the engine, which doesn't know the type that users write.
 POLICY_READERS satisfies Readers<RateLimitPolicy>;
 
-const STORE_METHODS = ['acquire', 'peek', 'adjust', 'release', 'block', 'reset'];
+const STORE_METHODS = ['acquire', 'peek', 'adjust', 'release', 'block', 'unblock', 'reset'];
 
 /** The module's options, checked. Policies and references to them are checked as they are built. */
 export type Settings = ReturnType<typeof readSettings>;

@@ -1,4 +1,4 @@
-import { chargesRates, takesPermits, type Claim } from '../../engine/store.js';
+import { takesPermits, type Claim } from '../../engine/store.js';
 import { ledgerSuffix, pendingSuffix } from './key-names.js';
 
 /** A member of a ledger that this process keeps alive: permits, or part of a pending charge. */
