@@ -68,7 +68,7 @@ describeOnBothStores('billing periods', (createStore) => {
   });
 
   it('let the open one run to its end when the anchor changes', async () => {
-    let anchor;
+    let anchor = null;
     const context = await start(() => billing('1/month', { anchor }), '2027-03-01T12:00');
     await context.limiter.acquire('key');
     anchor = '2027-03-10';

@@ -43,6 +43,17 @@ describeFleet("support's tools", (start) => {
     expect((await send('/')).status).toBe(200);
   });
 
+  it('leave a charge that is made right behind a reset its refund', async () => {
+    const { limiter } = await start(1, { test: fixedWindow('9/day') });
+    await limiter().acquire('key');
+    const [, lease] = await Promise.all([
+      limiter().reset('key'),
+      limiter().tryAcquire('key', { cost: 5 }),
+    ]);
+    await lease.settle(2);
+    expect(await usedBy(limiter())).toEqual({ test: 2 });
+  });
+
   it('record final use past the limit and a block, and take no permit', async () => {
     const limits = [
       fixedWindow('9/day', { name: 'cents', unit: 'cents' }),

@@ -78,7 +78,7 @@ async function play({ limits, isStatic, blockFor, reserve, start, actions }, cre
     // A released reservation's alerts are looked for a turn later.
     if (reserve) await setImmediate().then(() => limiter.peek('a'));
   }
-  await limiter.peek('a');
+  await limiter.peek('a').then(() => setImmediate());
   // Calls that are made together may each be the one that finds an alert.
   answers.push(alerts.map(({ key, quota, threshold }) => [key, quota.name, threshold]));
   await app.close();

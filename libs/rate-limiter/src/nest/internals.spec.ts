@@ -179,12 +179,12 @@ it('hears of a handler being called, after its pipes', async () => {
   const order = [];
   @Controller()
   class Routes {
-    @Get() index(@common.Query({ transform: () => order.push('pipe') }) _query) {
-      order.push(this.constructor.name);
+    @Get() index(@common.Query({ transform: () => order.push('pipe') }) query) {
+      order.push(`${this.constructor.name} ${query}`);
     }
   }
   await build({ controllers: [Routes] });
   internals.onHandlerCall(Routes.prototype.index, () => order.push('listener'));
   await fetch(await app.getUrl());
-  expect(order).toEqual(['pipe', 'listener', 'Routes']);
+  expect(order).toEqual(['pipe', 'listener', 'Routes 1']);
 });

@@ -118,7 +118,7 @@ export class RememberedKeys {
     });
   }
 
-  /** The store has taken a reset. */
+  /** A reset is on its way to the store. */
   reset(owner: Owner): void {
     const known = this.find(owner);
     if (known) known.wasReset = true;

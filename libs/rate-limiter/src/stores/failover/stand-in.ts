@@ -160,8 +160,12 @@ export class StandIn {
     const reset: Correction = {
       kind: 'reset',
       lapsesAt: Infinity,
-      make: () => store.reset(owner),
-      onMade: () => memory.reset(owner),
+      make() {
+        // Not at its answer, as a charge that is sent right behind it may be heard first.
+        memory.reset(owner);
+        return store.reset(owner);
+      },
+      onMade: () => memory.forget(owner),
     };
     this.local.store.reset(owner);
     for (const other of backlog.of(owner)) if (other.kind !== 'lease') backlog.remove(owner, other);
