@@ -20,7 +20,7 @@ const layers = {
   ],
   swagger: [
     ['options', 'limits', 'engine', 'transports'],
-    ['node:', '@nestjs/common'],
+    ['node:', '@nestjs/common', '@nestjs/swagger'],
   ],
   nest: [
     ['options', 'limits', 'engine', 'stores', 'transports', 'swagger'],
@@ -32,7 +32,7 @@ const layers = {
   ],
   testing: [
     ['options', 'limits', 'engine', 'stores', 'nest'],
-    ['node:', '@nestjs/common'],
+    ['node:', '@nestjs/common', '@nestjs/core'],
   ],
   client: [[], []],
 };

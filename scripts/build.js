@@ -1,7 +1,7 @@
 // Builds the library twice: ESM alone fails under Nest 11's default jest, and CommonJS alone
 // crashes a Nest 12 app on Node 20.
 import { execFileSync } from 'node:child_process';
-import { rmSync, writeFileSync } from 'node:fs';
+import { readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 
 for (const [folder, config] of [
   ['dist/esm', 'libs/rate-limiter/tsconfig.lib.json'],
@@ -13,3 +13,12 @@ for (const [folder, config] of [
   });
 }
 writeFileSync('dist/cjs/package.json', '{ "type": "commonjs", "sideEffects": false }\n');
+
+// tsc puts the require() of an import() in a callback, where bundlers can't see the `try` that
+// makes an optional peer optional.
+const LATE_REQUIRE = /Promise\.resolve\(\)\.then\(\(\) => __importStar\((require\('.+?'\))\)\)/g;
+for (const name of readdirSync('dist/cjs', { recursive: true })) {
+  if (!name.endsWith('.js')) continue;
+  const file = `dist/cjs/${name}`;
+  writeFileSync(file, readFileSync(file, 'utf8').replace(LATE_REQUIRE, '$1'));
+}

@@ -59,7 +59,7 @@ describe('a mistake stops the start-up', () => {
     [{ limit: 10, ttl: 3600 }, "or '10/1h' for seconds."],
     [{ max: 10, timeWindow: '1 hour' }, "Write '10/1 hour'."],
     [{ points: 6, duration: 1 }, "Write '6/1s'."],
-    [{ limit: 5 }, 'unknown option "limit". The options are limits, key'],
+    [{ limit: 5 }, 'unknown option "limit". The options are limits, '],
     [{ key: byIp() }, 'limits: expected a rate'],
     [fixedWindow(undefined), 'fixedWindow: rate: expected a rate'],
     [fixedWindow('1/s', { burst: 2 }), 'fixedWindow: unknown option "burst"'],

@@ -1,5 +1,22 @@
-import { Controller, Get, HttpCode, Post } from '@nestjs/common';
-import { ApiOkResponse, ApiProperty, ApiResponse, SwaggerModule } from '@nestjs/swagger';
+import {
+  BadRequestException,
+  Catch,
+  Controller,
+  Get,
+  HttpCode,
+  HttpException,
+  Post,
+  UseFilters,
+} from '@nestjs/common';
+import { APP_FILTER } from '@nestjs/core';
+import {
+  ApiExtraModels,
+  ApiOkResponse,
+  ApiProduces,
+  ApiProperty,
+  ApiResponse,
+  SwaggerModule,
+} from '@nestjs/swagger';
 import {
   byUser,
   concurrency,
@@ -7,11 +24,12 @@ import {
   EnableRateLimiting,
   fixedWindow,
   leakyBucket,
+  RateLimitExceededException,
   shared,
   tokenBucket,
 } from 'nestjs-sluice';
 import { ADAPTERS, startApp } from '../support/app.js';
-import { limitedRoute } from '../support/fixtures.js';
+import { limitedRoute, route } from '../support/fixtures.js';
 
 class Order {
   @ApiProperty() id: number;
@@ -84,11 +102,15 @@ describe.each(ADAPTERS)('Swagger on %s', (adapter) => {
         { problemDetails },
         { adapter, controllers: [limitedRoute('1/second')] },
       );
-      const { schema, example } = createDocument(app).paths['/'].get.responses[429].content[type];
+      const { paths, components } = createDocument(app);
+      const { schema, example } = paths['/'].get.responses[429].content[type];
       await send('/');
       const { body } = await send('/');
       expect(example).toEqual(body);
-      expect(Object.keys(schema.properties)).toEqual(Object.keys(body));
+      expect(schema).toEqual({ $ref: '#/components/schemas/RateLimitRejection' });
+      const { properties, required } = components.schemas.RateLimitRejection;
+      expect(Object.keys(properties)).toEqual(Object.keys(body));
+      expect(required).toEqual(Object.keys(body).filter((name) => name !== 'retryAfter'));
     },
   );
 
@@ -178,5 +200,81 @@ describe.each(ADAPTERS)('Swagger on %s', (adapter) => {
         { '/tight': '200', '/base': '200' },
       );
     }
+  });
+});
+
+describe('Swagger, for an app with its own ways', () => {
+  async function document(options, decorators = [], setup = {}) {
+    const controllers = [route(EnableRateLimiting('api'), ...decorators)];
+    const { app } = await startApp(
+      { policies: { api: '1/s' }, ...options },
+      { controllers, ...setup },
+    );
+    const { paths, components } = createDocument(app);
+    return { responses: paths['/'].get.responses, schemas: Object.keys(components.schemas) };
+  }
+  const filterOf = (...types) => {
+    @Catch(...types)
+    class Filter {
+      catch() {}
+    }
+    return Filter;
+  };
+  const onRejected = () => {};
+  const ours = { type: RateLimitExceededException };
+
+  // prettier-ignore
+  it.each([
+    ['a hook', { onRejected }, [], {}, undefined],
+    ["a policy's hook", { policies: { api: { limits: '1/s', onRejected } } }, [], {}, undefined],
+    ['a filter on the route', {}, [UseFilters(filterOf(RateLimitExceededException))], {}, undefined],
+    ['an APP_FILTER', {}, [], { providers: [{ provide: APP_FILTER, useClass: filterOf(HttpException) }] }, undefined],
+    ['a late filter for all', {}, [], { configure: (app) => app.useGlobalFilters(new (filterOf())()) }, undefined],
+    ['a filter for something else', {}, [UseFilters(filterOf(BadRequestException))], {}, 'RateLimitRejection'],
+    ['a hook that leaves the body', { onRejected, swagger: ours }, [], {}, 'RateLimitRejection'],
+    ['another media type', {}, [ApiProduces('text/csv')], {}, 'RateLimitRejection'],
+    ['a type', { onRejected, swagger: { type: Order } }, [], {}, 'Order'],
+    ["a policy's type", { policies: { api: { limits: '1/s', swagger: { type: Order } } } }, [], {}, 'Order'],
+  ])('documents the right body, or none, with %s', async (_, options, decorators, setup, name) => {
+    const { responses, schemas } = await document(options, decorators, setup);
+    expect(responses[429].content?.['application/json'].schema.$ref.split('/').at(-1)).toBe(name);
+    expect(schemas).toEqual(name ? [name] : []);
+  });
+
+  it("keeps a route's extra models", async () => {
+    expect((await document({}, [ApiExtraModels(Order)])).schemas).toEqual([
+      'Order',
+      'RateLimitRejection',
+    ]);
+  });
+
+  it('documents the 503 of a policy that rejects in an outage', async () => {
+    const { responses } = await document({ onStoreFailure: 'reject' });
+    expect(responses[503]).toMatchObject({
+      description: 'Service Unavailable. The rate limit cannot be checked right now.',
+      content: { 'application/json': { example: { statusCode: 503, reason: 'storeDown' } } },
+    });
+  });
+
+  it.each([
+    [{ description: 'See <b>your\nplan</b>.' }, [], '- See &lt;b>your plan&lt;/b>.'],
+    [
+      { description: 'Yours.' },
+      [EnableRateLimiting('api', { limits: '2/s' })],
+      '- 2 per second, per IP address',
+    ],
+    [{ key: byUser((user) => user.organisation) }, [], '- 1 per second, per caller'],
+    [{ shadow: () => true }, [], '- 1 per second, per IP address'],
+    [
+      { limits: fixedWindow('9/day', { unit: 'tokens' }) },
+      [],
+      '- 9 tokens per day, per IP address',
+    ],
+  ])('describes %j', async (policy, decorators, line) => {
+    const { responses } = await document(
+      { policies: { api: { limits: '1/s', ...policy } } },
+      decorators,
+    );
+    expect(responses[429].description.split('\n').slice(2)).toEqual([line]);
   });
 });

@@ -125,7 +125,7 @@ function installedApp(name, nestVersion) {
     }
     addSources(folder(), 'common');
     addSources(folder(), `${name}/src`);
-    await install(folder(), tarball);
+    await install(folder(), tarball, 'esbuild@0', 'webpack@5', '@types/express@5');
     // With no optional peer there, the library's own declarations have to check as well.
     await runBin(folder(), 'tsc', ['--skipLibCheck', 'false']);
   }, TIMEOUT_MS);
@@ -140,7 +140,22 @@ function installedApp(name, nestVersion) {
   test(
     'boots, returns a 429 and exits',
     async () => {
-      expect(await run(folder(), process.execPath, ['dist/main.js'])).toBe('200,200,429');
+      expect(await run(folder(), process.execPath, ['dist/main.js'])).toBe(
+        '200,200,429 api,AppController.get',
+      );
+    },
+    TIMEOUT_MS,
+  );
+
+  test(
+    'runs as one file, minified by esbuild or packed by webpack, with no setting for us',
+    async () => {
+      cpSync(join(here, 'bundle.cjs'), join(folder(), 'bundle.cjs'));
+      const out = join(workspace, `${name}-bundles`);
+      await run(folder(), process.execPath, ['bundle.cjs', out]);
+      for (const file of ['esbuild.cjs', 'webpack.cjs']) {
+        expect(await run(out, process.execPath, [file])).toBe('200,200,429 api,AppController.get');
+      }
     },
     TIMEOUT_MS,
   );
@@ -155,6 +170,14 @@ describe('a Nest 12 ESM app', () => {
     'uses the testing kit and the client',
     async () => {
       expect(await run(app(), process.execPath, ['dist/with-kit.js'])).toBe('200,200,429,200');
+    },
+    TIMEOUT_MS,
+  );
+
+  test(
+    'has its controllers left alone, as it has no Swagger',
+    async () => {
+      expect(await run(app(), process.execPath, ['dist/untouched.js'])).toBe('false,false');
     },
     TIMEOUT_MS,
   );

@@ -1,10 +1,11 @@
 import { execFile, fork } from 'node:child_process';
 import { once } from 'node:events';
-import { cpSync, mkdtempSync, rmSync, symlinkSync } from 'node:fs';
+import { cpSync, mkdtempSync, rmSync, symlinkSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { promisify } from 'node:util';
+import ts from 'typescript';
 import { afterTest } from './support.js';
 
 const root = fileURLToPath(new URL('../..', import.meta.url));
@@ -23,6 +24,12 @@ export async function buildPackage() {
   const tsc = 'node_modules/typescript/bin/tsc -p libs/rate-limiter/tsconfig.lib.json';
   const flags = ['--noCheck', '--declaration', 'false', '--outDir', join(folder, 'dist/esm')];
   await promisify(execFile)(process.execPath, [...tsc.split(' '), ...flags], { cwd: root });
+}
+
+/** Adds a TypeScript module for workers to run or import. */
+export function addModule(name, source) {
+  const compilerOptions = { module: 'esnext', target: 'es2022', experimentalDecorators: true };
+  writeFileSync(join(folder, name), ts.transpileModule(source, { compilerOptions }).outputText);
 }
 
 export function removePackage() {

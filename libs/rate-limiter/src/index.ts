@@ -4,7 +4,8 @@ export type { RateLimitRequest } from './engine/policy/context.js';
 export type { Cost } from './engine/policy/cost.js';
 export type { RateLimiterEvent } from './engine/report/events.js';
 export { byIp, byUser, shared, type KeyRule } from './engine/policy/keys.js';
-export type { Alert, Lease, Quota, RejectionReason } from './engine/admission/lease.js';
+export type { Alert, CallQuota, Lease, Quota, RejectionReason } from './engine/admission/lease.js';
+export type { PolicyNames } from './engine/policy/policy-names.js';
 export type { Outcome, Statistics } from './engine/policy/policy.js';
 export type {
   AcquireOptions,
@@ -54,6 +55,7 @@ export type {
   RateLimiterAsyncOptions,
   RateLimiterOptions,
   RateLimiterOptionsFactory,
+  RateLimitHeaders,
   RateLimitPolicy,
 } from './nest/module/options.js';
 export type { RateLimitMiddleware } from './nest/request/middleware.js';

@@ -14,7 +14,7 @@ export class AppController {
   constructor(@InjectRateLimiter('api') private readonly limiter: RateLimiter) {}
 
   @Get()
-  @EnableRateLimiting('api')
+  @EnableRateLimiting(['api', '9/minute'])
   get(@CurrentLease() lease: Lease) {
     return { remaining: lease.remaining, acquired: this.limiter.statistics().acquired };
   }

@@ -1,8 +1,10 @@
 import type { IncomingMessage } from 'node:http';
 import type { HttpAdapterHost } from '@nestjs/core';
 import proxyaddr from 'proxy-addr';
+import { repliesByRequest } from '../transports/graphql.js';
 import type { Trust } from '../transports/http/address-ranges.js';
 import type { AdapterTrust } from '../transports/http/client-addresses.js';
+import type { FastifyReply } from '../transports/http/response.js';
 import type { Request } from '../transports/transport.js';
 
 type Middleware = (request: unknown, response: unknown, next: () => void) => void;
@@ -58,6 +60,16 @@ export class Adapter implements AdapterTrust {
       enableCors.call({ use: (cors: Middleware) => (this.lateCors = cors) }, options);
       return enableCors.call(httpAdapter, options) as unknown;
     };
+  }
+
+  /** Lets GraphQL fields find their reply on Fastify. */
+  linkReplies(): void {
+    type Hook = (request: { raw: object }, reply: FastifyReply, done: () => void) => void;
+    const fastify = this.instanceOf<{ addHook(name: string, hook: Hook): void }>('fastify');
+    fastify?.addHook('preHandler', (request, reply, done) => {
+      repliesByRequest.set(request.raw, reply);
+      done();
+    });
   }
 
   /** Sets the headers of such a handler. */

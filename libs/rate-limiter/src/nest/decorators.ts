@@ -2,6 +2,7 @@ import { createParamDecorator, Inject, type ExecutionContext } from '@nestjs/com
 import { STAYING_CALLER } from '../engine/admission/caller.js';
 import type { Lease } from '../engine/admission/lease.js';
 import { TicketLease } from '../engine/admission/ticket-lease.js';
+import type { PolicyName } from '../engine/policy/policy-names.js';
 import { SettingError } from '../options/setting.js';
 import { transportFor } from '../transports/index.js';
 import { findCall } from './request/call.js';
@@ -15,8 +16,12 @@ export interface EnableOptions {
   cost?: RateLimitPolicy['cost'];
   /** In place of `cost`: an estimate, which is pending until it is settled. */
   reserve?: RateLimitPolicy['reserve'];
-  /** Leaves the global policy out. */
-  skipGlobal?: boolean;
+  /** Replaces their limits, and gives each handler a count of its own. Their other options stay. */
+  limits?: RateLimitPolicy['limits'];
+  /** Replaces their `blockFor`. */
+  blockFor?: RateLimitPolicy['blockFor'];
+  /** Leaves out all global policies, or those named. To do only that, give `[]` as the policy. */
+  skipGlobal?: boolean | readonly PolicyName[];
 }
 
 /**
@@ -39,7 +44,7 @@ export function DisableRateLimiting(): ClassDecorator & MethodDecorator {
  * Injects this call's `Lease` under a policy, by default the handler's first. The lease is a
  * harmless one if the policy skipped the call or limiting is off.
  */
-export function CurrentLease(policy?: string): ParameterDecorator {
+export function CurrentLease(policy?: PolicyName): ParameterDecorator {
   return (target, method, index) => {
     addDecoration({ kind: 'lease', policy }, target, method);
     leaseParameter(policy)(target, method, index);
@@ -47,7 +52,7 @@ export function CurrentLease(policy?: string): ParameterDecorator {
 }
 
 /** Injects the `RateLimiter` of a named policy. */
-export function InjectRateLimiter(policy: string): PropertyDecorator & ParameterDecorator {
+export function InjectRateLimiter(policy: PolicyName): PropertyDecorator & ParameterDecorator {
   return Inject(getRateLimiterToken(policy));
 }
 

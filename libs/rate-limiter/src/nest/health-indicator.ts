@@ -14,7 +14,7 @@ export class RateLimiterHealthIndicator {
   async check<const Key extends string>(key: Key): Promise<Record<Key, RateLimiterHealth>> {
     const { store, settings, registry } = this.state;
     const isUp = !settings.enabled || !(store instanceof FailoverStore) || (await store.isUp());
-    const enforced = registry.policies.filter((policy) => !policy.shadow);
+    const enforced = registry.policies.filter((policy) => policy.shadow !== true);
     const serves =
       enforced.length === 0 || enforced.some((policy) => policy.onStoreFailure !== 'reject');
     const health = { status: isUp || serves ? 'up' : 'down', store: isUp ? 'up' : 'down' };

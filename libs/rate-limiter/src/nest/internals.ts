@@ -16,6 +16,8 @@ const METADATA = {
   sse: '__sse__',
   guards: '__guards__',
   interceptors: '__interceptors__',
+  filters: '__exceptionFilters__',
+  caught: '__filterCatchExceptions__',
   rpcKind: 'microservices:handler_type',
   isGateway: 'websockets:is_gateway',
   isMessage: 'websockets:message_mapping',
@@ -87,6 +89,20 @@ export function fieldResolverEnhancers(container: ModulesContainer): string[] {
       { fieldResolverEnhancers?: string[] } | undefined;
     return options?.fieldResolverEnhancers ?? [];
   });
+}
+
+/** The classes of the exception filters that a handler has so far, global ones too. */
+export function filtersOf(config: ApplicationConfig, type: Type, method: object): object[] {
+  const bound = [type, method].flatMap((target) => metadata<object[]>('filters', target) ?? []);
+  const scoped = config.getGlobalRequestFilters().map(({ metatype }) => metatype ?? Object);
+  return [...config.getGlobalFilters(), ...scoped, ...bound].map((filter) =>
+    typeof filter === 'function' ? filter : filter.constructor,
+  );
+}
+
+/** What a filter's `@Catch` names. Nothing means everything. */
+export function caughtBy(filter: object): Type[] {
+  return metadata<Type[]>('caught', filter) ?? [];
 }
 
 /**

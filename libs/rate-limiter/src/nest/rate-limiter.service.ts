@@ -2,8 +2,8 @@ import { Injectable } from '@nestjs/common';
 import { ApplicationConfig } from '@nestjs/core';
 import type { Observable } from 'rxjs';
 import type { RateLimitRequest } from '../engine/policy/context.js';
+import type { PolicyName } from '../engine/policy/policy-names.js';
 import type { RateLimiterEvent } from '../engine/report/events.js';
-import { mayTakePermits } from '../engine/policy/policy.js';
 import type { RateLimiter } from '../engine/admission/rate-limiter.js';
 import { within } from '../options/setting.js';
 import { eventStream } from './event-stream.js';
@@ -41,7 +41,7 @@ export class RateLimiterService {
   }
 
   /** The limiter of a named policy: the same object that `@InjectRateLimiter` gives. */
-  policy(name: string): RateLimiter {
+  policy(name: PolicyName): RateLimiter {
     return within('RateLimiterService', () => this.state.registry.get(name));
   }
 
@@ -69,7 +69,7 @@ export class RateLimiterService {
    * Applies a named policy before routing and body parsing, so unknown paths count too. Pass it to
    * `app.use`. Preflights are free, and a route that names the policy too is charged once, at its cost.
    */
-  middleware(policy: string): RateLimitMiddleware {
+  middleware(policy: PolicyName): RateLimitMiddleware {
     const { registry, settings } = this.state;
     const use = within('RateLimiterService.middleware', () =>
       useBeforeRouting(registry.get(policy)),
@@ -78,14 +78,14 @@ export class RateLimiterService {
     this.installer.addMiddleware(use.policy);
     // Any handler may now run under a permit, and has to keep it if its client leaves.
     const isIntercepted = this.config.getGlobalInterceptors().includes(requestInterceptor);
-    if (mayTakePermits(use.policy) && !isIntercepted) {
+    if (use.mayTakePermits && !isIntercepted) {
       this.config.addGlobalInterceptor(requestInterceptor);
     }
     return createMiddleware(this.state, [use]);
   }
 
   /** The address that a request or a socket's handshake is from, behind any trusted proxies. */
-  addressOf(request: RateLimitRequest): string | undefined {
+  addressOf(request: Pick<RateLimitRequest, 'headers'>): string | undefined {
     return this.state.addresses.of(request, 128);
   }
 }

@@ -5,9 +5,13 @@ import type { Limit } from '../limits/limit.js';
 
 const WHO = { address: 'per IP address', user: 'per user', shared: 'shared by all callers' };
 
-/** One line for each limit, such as "100 per minute, per user". Of a user's text, only a plain word gets in. */
-export function describeUse({ policy, cost, only }: AppliedPolicy): string[] {
-  const whose = typeof policy.key === 'function' ? 'per caller' : WHO[policy.key.by];
+/** One line for each limit, such as "100 per minute, per user". A unit is named only if it is a plain word. */
+export function describeUse(use: AppliedPolicy): string[] {
+  const { policy, limits, cost, only } = use;
+  // Swagger UI shows Markdown, and in it HTML.
+  const description = policy.description?.replace(/\s*[\r\n]\s*/g, ' ').replaceAll('<', '&lt;');
+  if (description && !use.hasOwnLimits) return [description];
+  const whose = whoseBy(policy.key);
   // All methods and paths of a handler share their documentation.
   const who = only ? `${whose}, for some methods or paths only` : whose;
   const price =
@@ -16,16 +20,23 @@ export function describeUse({ policy, cost, only }: AppliedPolicy): string[] {
       : cost === 1
         ? ''
         : `; a call costs ${cost}`;
-  if (typeof policy.limits === 'function') return [`varying limits, ${who}${price}`];
-  return policy.limits.shown.map(
+  if (typeof limits === 'function') return [`varying limits, ${who}${price}`];
+  return limits.shown.map(
     (limit) =>
       `${amountOf(limit)}, ${who}${mannerOf(limit)}${limit.weighted && (typeof cost !== 'object' || limit.unit) ? price : ''}${limit.soft ? '; not enforced' : ''}`,
   );
 }
 
 /** Whether the policy can turn a call down. */
-export function canReject({ shadow, limits }: Policy): boolean {
-  return !shadow && (typeof limits === 'function' || limits.all.some(({ soft }) => !soft));
+export function canReject({ policy, limits }: AppliedPolicy): boolean {
+  return (
+    policy.shadow !== true && (typeof limits === 'function' || limits.all.some(({ soft }) => !soft))
+  );
+}
+
+/** A function may give an organisation, a key or anything else. */
+function whoseBy(key: Policy['key']): string {
+  return typeof key === 'function' || (key.by === 'user' && key.getId) ? 'per caller' : WHO[key.by];
 }
 
 function amountOf(limit: Limit): string {

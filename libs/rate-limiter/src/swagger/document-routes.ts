@@ -1,9 +1,11 @@
 import type { Type } from '@nestjs/common';
 import type { AppliedPolicy } from '../engine/policy/applied-policy.js';
+import type { RejectionBody } from './rejection-body.js';
 import { rejectionResponses } from './rejection-response.js';
 import { addStandIn, declarerOf, type Method, type Prototype } from './stand-in.js';
 
-/** Where @nestjs/swagger looks. Writing there needs no import of it. */
+/** Where @nestjs/swagger looks. Its decorators would not do, as what they write is final. */
+const MODELS = 'swagger/apiExtraModels';
 const RESPONSES = 'swagger/apiResponse';
 const PLUGIN_METADATA = '_OPENAPI_METADATA_FACTORY';
 
@@ -19,27 +21,36 @@ export interface DocumentedRoute {
   readonly name: string;
   readonly successStatus: number;
   readonly uses: readonly AppliedPolicy[];
+  /** Asked when the document is made, as an app binds global filters late. */
+  readonly isFiltered: () => boolean;
 }
 
-/** The responses that we wrote, so that another app can tell them from the user's and start afresh. */
+/** The responses and models that we wrote, so that another app can tell them from the user's and start afresh. */
 const ours = new WeakSet<object>();
 
-/** Adds each route's rejections to the metadata that `SwaggerModule.createDocument` reads. */
-export function documentRoutes(routes: readonly DocumentedRoute[], problemDetails: boolean): void {
+/**
+ * Adds each route's rejections to the metadata that `SwaggerModule.createDocument` reads. With no
+ * `body` it only takes away what an earlier app added.
+ */
+export function documentRoutes(
+  routes: readonly DocumentedRoute[],
+  body: RejectionBody | false,
+): void {
+  if (body) ours.add(body.model);
   const owners = [...new Set(routes.map(({ owner }) => owner))];
   // Heirs come after their bases, as they must also keep clear of what those show.
   for (const owner of owners.sort((a, b) => depthOf(a) - depthOf(b))) {
     const prototype = owner.prototype as Prototype;
     const all = routes
       .filter((route) => route.owner === owner)
-      .map(({ name, successStatus, uses }) => ({
+      .map(({ name, successStatus, uses, isFiltered }) => ({
         name,
         successStatus,
-        rejections: rejectionResponses(uses, problemDetails),
+        rejections: (): Responses => (body ? rejectionResponses(uses, body, isFiltered()) : {}),
       }));
     const touched = all.filter(
       ({ name, rejections }) =>
-        Object.keys(rejections).length > 0 ||
+        Object.keys(rejections()).length > 0 ||
         Object.values(responsesOn(prototype[name]!) ?? {}).some((each) => ours.has(each)),
     );
     const isInherited = ({ name }: { name: string }) => !Object.hasOwn(prototype, name);
@@ -49,11 +60,12 @@ export function documentRoutes(routes: readonly DocumentedRoute[], problemDetail
     }
     for (const { name, successStatus, rejections } of touched) {
       write(owner, name, successStatus, rejections);
+      addModel(prototype[name]!, body);
     }
   }
 }
 
-function write(owner: Type, name: string, success: number, rejections: Responses): void {
+function write(owner: Type, name: string, success: number, rejections: () => Responses): void {
   const prototype = owner.prototype as Prototype;
   const method = prototype[name]!;
   const original = declarerOf(prototype, name)[name]!;
@@ -63,13 +75,23 @@ function write(owner: Type, name: string, success: number, rejections: Responses
     const declared = method === original ? snapshot : declaredOn(original);
     const taken = { ...responsesOn(owner), ...declared };
     const added = declared ? {} : impliedResponses(prototype, name, success);
-    for (const [status, response] of Object.entries(rejections)) {
+    for (const [status, response] of Object.entries(rejections())) {
       if (!(status in taken)) added[status] = response;
     }
     for (const response of Object.values(added)) ours.add(response);
     return { ...declared, ...added };
   };
-  Reflect.defineMetadata(RESPONSES, lazily(current), method);
+  Reflect.defineMetadata(RESPONSES, lazily({}, current), method);
+}
+
+/** A schema gets into the document only as some operation's model. */
+function addModel(method: Method, body: RejectionBody | false): void {
+  const models = (Reflect.getMetadata(MODELS, method) as object[] | undefined) ?? [];
+  const declared = models.filter((model) => !ours.has(model));
+  const isUsed = () =>
+    Object.values(responsesOn(method)!).some((each) => ours.has(each) && 'content' in each);
+  const current = () => (body && isUsed() ? [...declared, body.model] : declared);
+  Reflect.defineMetadata(MODELS, lazily([], current), method);
 }
 
 function declaredOn(method: Method): Responses | undefined {
@@ -111,15 +133,12 @@ function unwrapArray(response: { type?: unknown; responses?: unknown }): object 
     : response;
 }
 
-/** Types from `loadPluginMetadata` arrive after we have run, so they are read when Swagger asks. */
-function lazily(current: () => Responses): Responses {
-  return new Proxy<Responses>(
-    {},
-    {
-      get: (_, key) => Reflect.get(current(), key) as unknown,
-      has: (_, key) => key in current(),
-      ownKeys: () => Reflect.ownKeys(current()),
-      getOwnPropertyDescriptor: (_, key) => Reflect.getOwnPropertyDescriptor(current(), key),
-    },
-  );
+/** Filters, and types from `loadPluginMetadata`, arrive after we have run, so they are read when Swagger asks. */
+function lazily<T extends object>(empty: T, current: () => T): T {
+  return new Proxy<T>(empty, {
+    get: (_, key) => Reflect.get(current(), key) as unknown,
+    has: (_, key) => key in current(),
+    ownKeys: () => Reflect.ownKeys(current()),
+    getOwnPropertyDescriptor: (_, key) => Reflect.getOwnPropertyDescriptor(current(), key),
+  });
 }

@@ -1,8 +1,12 @@
 import { STATUS_CODES } from 'node:http';
 import type { AppliedPolicy } from '../engine/policy/applied-policy.js';
-import { REJECTION_REASONS } from '../engine/admission/lease.js';
-import { bodyOf } from '../transports/http/rate-limit-exceeded.exception.js';
+import type { Policy } from '../engine/policy/policy.js';
+import {
+  bodyOf,
+  RateLimitExceededException,
+} from '../transports/http/rate-limit-exceeded.exception.js';
 import { canReject, describeUse } from './describe-policy.js';
+import { RETRY_AFTER, type RejectionBody } from './rejection-body.js';
 
 const integer = (description: string) => ({ type: 'integer', description });
 const string = (description: string) => ({ type: 'string', description });
@@ -10,36 +14,6 @@ const header = ({ type, description }: { type: string; description: string }) =>
   description,
   schema: { type },
 });
-
-const DETAILS = {
-  policy: string('The policy that rejected the request.'),
-  reason: { type: 'string', enum: REJECTION_REASONS },
-  retryAfter: integer('Seconds until a retry can pass. Absent when no time is known.'),
-};
-
-const BODY = {
-  type: 'object',
-  required: ['statusCode', 'error', 'message', 'policy', 'reason'],
-  properties: {
-    statusCode: { type: 'integer' },
-    error: { type: 'string' },
-    message: { type: 'string' },
-    ...DETAILS,
-  },
-};
-
-const PROBLEM = {
-  type: 'object',
-  required: ['type', 'title', 'status', 'detail', 'violated-policies', 'policy', 'reason'],
-  properties: {
-    type: { type: 'string', format: 'uri' },
-    title: { type: 'string' },
-    status: { type: 'integer' },
-    detail: { type: 'string' },
-    'violated-policies': { type: 'array', items: { type: 'string' } },
-    ...DETAILS,
-  },
-};
 
 const draftHeaders = (left: string, seconds: string) => ({
   RateLimit: header(
@@ -62,34 +36,56 @@ const HEADERS = {
   },
 };
 
-/** The OpenAPI responses for a route's policies, by status code. */
+const LIMITED = { reason: 'limit', retryAfterMs: 1000 } as const;
+const STORE_DOWN = 'The rate limit cannot be checked right now.';
+
+/** The OpenAPI responses for a route's policies, by status code. `isFiltered` if a filter of the app's answers. */
 export function rejectionResponses(
   uses: readonly AppliedPolicy[],
-  problemDetails: boolean,
+  body: RejectionBody,
+  isFiltered: boolean,
 ): Record<number, object> {
-  const enforced = uses.filter(({ policy }) => canReject(policy));
+  const enforced = uses.filter(canReject);
   const styles = enforced.flatMap(({ policy }) => policy.headers);
   const headers = {
-    'Retry-After': header(DETAILS.retryAfter),
+    'Retry-After': header(integer(RETRY_AFTER)),
     ...Object.fromEntries(styles.flatMap((style) => Object.entries(HEADERS[style]))),
   };
+  const strict = uses
+    .map(({ policy }) => policy)
+    .filter(({ onStoreFailure, shadow }) => onStoreFailure === 'reject' && shadow !== true);
+  const statuses = [...enforced.map(({ policy }) => policy.statusCode), ...strict.map(() => 503)];
   const responses: Record<number, object> = {};
-  for (const { policy } of enforced) {
-    const status = policy.statusCode;
-    if (status in responses) continue;
-    const limits = enforced.filter((use) => use.policy.statusCode === status).flatMap(describeUse);
+  for (const status of new Set(statuses)) {
+    const own = enforced.filter(({ policy }) => policy.statusCode === status);
+    const failing = status === 503 ? strict : [];
+    const lines = own.flatMap(describeUse).map((line) => `- ${line}`);
+    const sentences = [`${STATUS_CODES[status] ?? 'Rejected'}.`];
+    if (failing.length > 0) sentences.push(STORE_DOWN);
+    if (lines.length > 0) sentences.push(`Rate limits:\n\n${lines.join('\n')}`);
+    const policies = [...own.map(({ policy }) => policy), ...failing];
+    const rejection = own.length > 0 ? LIMITED : { reason: 'storeDown' as const };
     const example = bodyOf(
-      { policy: policy.name, reason: 'limit', retryAfterMs: 1000 },
+      { policy: policies[0]!.name, ...rejection },
       status,
-      problemDetails,
+      body.problemDetails,
     );
+    const [type, ...others] = new Set(policies.map((policy) => bodyTypeOf(policy, isFiltered)));
+    const content = { [body.mediaType]: { schema: body.schema, example } };
     responses[status] = {
-      description: `${STATUS_CODES[status] ?? 'Rejected'}. Rate limits:\n\n${limits.map((line) => `- ${line}`).join('\n')}`,
-      headers,
-      content: problemDetails
-        ? { 'application/problem+json': { schema: PROBLEM, example } }
-        : { 'application/json': { schema: BODY, example } },
+      description: sentences.join(' '),
+      ...(own.length > 0 && { headers }),
+      ...(type && others.length === 0
+        ? type === RateLimitExceededException
+          ? { content }
+          : { type }
+        : {}),
     };
   }
   return responses;
+}
+
+/** Undefined if a hook or a filter may send a body that nobody has described. */
+function bodyTypeOf({ bodyType, onRejected }: Policy, isFiltered: boolean): unknown {
+  return bodyType ?? (onRejected || isFiltered ? undefined : RateLimitExceededException);
 }

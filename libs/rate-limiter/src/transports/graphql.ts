@@ -5,6 +5,7 @@ import {
   destroyStreamOnAbort,
   type NodeRequest,
 } from './http/request-connection.js';
+import type { FastifyReply, HttpResponse, NodeResponse } from './http/response.js';
 import { messageOf, payloadOf } from './rejection.js';
 import type { Request, Transport } from './transport.js';
 
@@ -49,11 +50,23 @@ function nodeRequestOf(args: Args): NodeRequest {
   return request?.raw ?? request ?? {};
 }
 
+/** By Node's request, as Apollo's context on Fastify has no way to the reply. */
+export const repliesByRequest = new WeakMap<object, FastifyReply>();
+
+function responseOf(args: Args): HttpResponse | undefined {
+  const request: (Request & { res?: NodeResponse }) | undefined = requestOf(args);
+  // A subscription's request is the handshake of its socket.
+  if (!request || request.headers.upgrade?.toString().toLowerCase() === 'websocket')
+    return undefined;
+  return repliesByRequest.get(nodeRequestOf(args)) ?? request.res;
+}
+
 export const graphql: Transport<Args> = {
   type: 'graphql',
   // The references of one batch share their info.
   carrier: (args) => (args.length > 3 ? args[3] : args[0]) as object,
   request: requestOf,
+  response: responseOf,
   data: (args) => (args.length > 3 ? args[1] : args[0]),
 
   user(args) {

@@ -9,14 +9,24 @@ export const rpc: Transport<Args> = {
   // Nest hands the first three arguments to the handler's parameters.
   carrier: (args) => carrierAmong(args, Math.max(3, args.length)),
   request: () => undefined,
+  response: () => undefined,
   data: (args) => args[0],
   user: (args) => args[1]?.user,
   // A broker doesn't tell when a sender has left.
   caller: () => STAYING_CALLER,
 
   async rejection(_args, lease) {
-    const { RpcException } = await import('@nestjs/microservices');
+    const { RpcException } = await loadMicroservices();
     // Nest 12 logs a rejected event's exception, which would only say "Rpc Exception".
     return Object.assign(new RpcException(payloadOf(lease)), { message: messageOf(lease) });
   },
 };
+
+/** The `try` tells bundlers that the package is optional. */
+async function loadMicroservices() {
+  try {
+    return await import('@nestjs/microservices');
+  } catch (cause) {
+    throw new Error('A rate limit on a message needs @nestjs/microservices.', { cause });
+  }
+}

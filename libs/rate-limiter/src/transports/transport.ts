@@ -3,6 +3,7 @@ import type { CallType, RateLimitRequest } from '../engine/policy/context.js';
 import type { MaybePromise } from '../engine/maybe-promise.js';
 import type { Lease } from '../engine/admission/lease.js';
 import type { ExceptionOptions } from './http/rate-limit-exceeded.exception.js';
+import type { HttpResponse } from './http/response.js';
 
 /** A request of Express, Fastify or Node itself. */
 export interface Request extends RateLimitRequest {
@@ -26,11 +27,10 @@ export interface Transport<Args extends unknown[] = unknown[]> {
   caller(args: Args): Caller;
   /** The error to throw for a rejected lease. */
   rejection(args: Args, lease: Lease, options: ExceptionOptions): MaybePromise<Error>;
-  /** Only where each call has a response of its own. */
-  readonly response?: {
-    setHeader(args: Args, name: string, value: string): void;
-    isSent(args: Args): boolean;
-  };
+  /** The HTTP response that will carry its answer, if there is one. */
+  response(args: Args): HttpResponse | undefined;
+  /** Whether each call has a response of its own. */
+  readonly ownsResponse?: true;
 }
 
 class Carrier {}

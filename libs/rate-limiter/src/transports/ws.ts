@@ -28,6 +28,7 @@ export const ws: Transport<Args> = {
   // Nest reads the message's pattern from the last argument.
   carrier: (args) => carrierAmong(args, args.length - 1),
   request: requestOf,
+  response: () => undefined,
   data: (args) => args[1],
 
   user(args) {
@@ -43,13 +44,22 @@ export const ws: Transport<Args> = {
     ),
 
   async rejection([client], lease) {
-    const { WsException } = await import('@nestjs/websockets');
+    const { WsException } = await loadWebSockets();
     if (!client.handshake && !client.listeners('exception').includes(sendRejection)) {
       client.on('exception', sendRejection);
     }
     return new WsException(payloadOf(lease));
   },
 };
+
+/** The `try` tells bundlers that the package is optional. */
+async function loadWebSockets() {
+  try {
+    return await import('@nestjs/websockets');
+  } catch (cause) {
+    throw new Error('A rate limit on a gateway needs @nestjs/websockets.', { cause });
+  }
+}
 
 /** Nest 11 reports an error by `emit`, which on a `ws` socket never leaves the process. */
 function sendRejection(this: Client, data?: { code?: unknown }): void {

@@ -32,6 +32,17 @@ export interface Quota {
   resetMs: number;
 }
 
+/** One of a call's quotas, as a `headers` function gets it. */
+export interface CallQuota extends Quota {
+  policy: string;
+  unit: string | undefined;
+  /** 0 for concurrency. */
+  windowMs: number;
+  /** Whether its policy is in shadow for this call. */
+  shadow: boolean;
+  soft: boolean;
+}
+
 /** What `onAlert` is told. */
 export interface Alert {
   /** The limit, with its final usage alone. */
@@ -49,6 +60,8 @@ export interface Lease {
   readonly rejectedBy?: string;
   /** When a retry will pass, if nothing else changes. Absent when no time is known. */
   readonly retryAfterMs?: number;
+  /** In shadow: why the call would have been rejected, if it would. */
+  readonly wouldReject?: RejectionReason;
   /** The smallest among the quotas that are not soft; `Infinity` if there is none. */
   readonly remaining: number;
   readonly quotas: Quota[];

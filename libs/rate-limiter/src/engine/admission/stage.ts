@@ -61,8 +61,8 @@ export class Stage {
   /** Whether it has yet to book a turn. It takes no permit before that turn has come. */
   get booksTurn(): boolean {
     if (!this.mode.mayWait) return false;
-    for (const { demand, policy, lacksCharge } of this.tickets) {
-      if (demand.limits.isPaced && lacksCharge && !policy.shadow) return true;
+    for (const { demand, lacksCharge } of this.tickets) {
+      if (demand.limits.isPaced && lacksCharge && !demand.shadow) return true;
     }
     return false;
   }
@@ -102,7 +102,7 @@ export class Stage {
       const answer = answers[at]!;
       ticket.hear(claims[at]!, answer);
       if (answer.status !== 'charged') isAllCharged = false;
-      else if (!ticket.policy.shadow) this.delayMs = Math.max(this.delayMs, answer.delayMs);
+      else if (!ticket.demand.shadow) this.delayMs = Math.max(this.delayMs, answer.delayMs);
       if (answer.status === 'refused' && answer.hasTooManyShapes) this.failOnShapes(ticket);
     }
     this.refused = undefined;
@@ -164,13 +164,13 @@ export class Stage {
     return this.mode.mayWait && policy.queue !== undefined && refusal!.reason === 'limit';
   }
 
-  private failOnShapes({ policy, issuer }: Ticket): void {
+  private failOnShapes({ policy, demand, issuer }: Ticket): void {
     const error = new SettingError(
       `${policy.place}: limits: one key has ${MAX_SHAPES} limits of different shapes in use. Each ` +
         'window or name has a count of its own, so keep them the same from call to call. For a ' +
         "window that ends at a set time, use align: 'calendar'.",
     );
-    if (policy.shadow) issuer.reporter.problem(`${policy.place} failed in shadow`, error);
+    if (demand.shadow) issuer.reporter.problem(`${policy.place} failed in shadow`, error);
     else this.failure = { error };
   }
 }
@@ -179,12 +179,12 @@ function isLacking(ticket: Ticket): boolean {
   return ticket.lacksCharge || ticket.lacksPermits;
 }
 
-function isRefused({ refusal, policy }: Ticket): boolean {
-  return refusal !== undefined && !policy.shadow;
+function isRefused({ refusal, demand }: Ticket): boolean {
+  return refusal !== undefined && !demand.shadow;
 }
 
 function isTimeEnoughFor(ticket: Ticket): boolean {
-  const { refusal, policy } = ticket;
-  if (policy.shadow) return true;
+  const { refusal, demand } = ticket;
+  if (demand.shadow) return true;
   return (!refusal || (refusal.isTimed && !refusal.isContested)) && !ticket.findsPermitsTaken;
 }

@@ -31,6 +31,10 @@ export class TicketLease implements Lease {
     this.#ticket = ticket;
   }
 
+  get wouldReject(): RejectionReason | undefined {
+    return this.#ticket?.demand.shadow ? this.#ticket.refusal?.reason : undefined;
+  }
+
   get quotas(): Quota[] {
     const ticket = this.#ticket;
     return ticket ? quotasOf(ticket.demand.limits, ticket.readings, ticket.blockedMs) : [];
@@ -67,8 +71,9 @@ export class TicketLease implements Lease {
   }
 
   toJSON() {
-    const { acquired, policy, reason, rejectedBy, retryAfterMs, remaining, quotas } = this;
-    return { acquired, policy, reason, rejectedBy, retryAfterMs, remaining, quotas };
+    const { acquired, policy, reason, rejectedBy, retryAfterMs, wouldReject, remaining, quotas } =
+      this;
+    return { acquired, policy, reason, rejectedBy, retryAfterMs, wouldReject, remaining, quotas };
   }
 
   /** All that have been charged for the call, with the lease's own last. */

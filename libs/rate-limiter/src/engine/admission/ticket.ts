@@ -131,7 +131,7 @@ export class Ticket {
   /** Whether one ask for all that it costs decides it, with no queue to mind. */
   isPlain({ mayWait, withPermits }: { mayWait: boolean; withPermits: boolean }): boolean {
     const { policy, demand } = this;
-    if (policy.queue || policy.shadow || this.isReported || this.charge) return false;
+    if (policy.queue || demand.shadow || this.isReported || this.charge) return false;
     const { holdsPermits, isPaced, isTimed } = demand.limits;
     if (!holdsPermits) return true;
     return withPermits && !(mayWait && isPaced) && (this.paid === undefined || !isTimed);
@@ -235,7 +235,7 @@ export class Ticket {
     }
     if (this.isReported || this.lacksPermits) return;
     this.isReported = true;
-    if (!this.refusal) issuer.reporter.acquired(policy);
+    if (!this.refusal) issuer.reporter.acquired(this.demand);
   }
 
   /** Gives back all that it has taken since its last grant, as nobody will use it. */
@@ -341,7 +341,7 @@ export class Ticket {
     mayBlock: boolean,
     place: Place | undefined,
   ): PolicyClaim {
-    const { scope, key, limits, calendars, policy } = this.demand;
+    const { scope, key, limits, calendars, shadow, blockMs, policy } = this.demand;
     const mayBePending = policy.refundIf !== undefined || policy.hasReservations;
     return {
       scope,
@@ -350,8 +350,8 @@ export class Ticket {
       amounts,
       calendars,
       mayWait,
-      shadow: policy.shadow,
-      blockMs: mayBlock ? policy.blockMs : 0,
+      shadow,
+      blockMs: mayBlock ? blockMs : 0,
       pending: !mayBePending ? 'none' : this.awaitsOutcome || this.reserves ? 'own' : 'others',
       place,
       onStoreFailure: policy.onStoreFailure,

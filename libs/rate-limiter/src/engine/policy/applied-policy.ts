@@ -2,7 +2,9 @@ import type { Calendars } from '../../limits/calendar.js';
 import { calendarsOf } from '../../limits/compile-limits.js';
 import type { LimitSetCache } from '../../limits/limit-set-cache.js';
 import type { LimitSet } from '../../limits/limit-set.js';
-import { SettingError, within } from '../../options/setting.js';
+import { parseDuration } from '../../options/duration.js';
+import { keepingRecent } from '../../options/recent.js';
+import { readFlag, SettingError, within } from '../../options/setting.js';
 import type { Clock } from '../clock.js';
 import { andThen, inSequence, type MaybePromise } from '../maybe-promise.js';
 import type { Reporter } from '../report/reporter.js';
@@ -29,6 +31,9 @@ export interface Demand extends Owner {
   readonly cost: Cost;
   /** What that takes from each limit. */
   readonly amounts: readonly number[];
+  readonly shadow: boolean;
+  /** 0 if a rejection starts no block. */
+  readonly blockMs: number;
   /** The call's own limits, or what a `limits` function returned. */
   readonly definitions: unknown;
 }
@@ -45,11 +50,15 @@ export interface PolicyHome {
 export interface Application {
   readonly scopes: Scopes;
   readonly beforeAuth: boolean;
-  /** In place of the policy's. */
+  // These three are in place of the policy's.
   readonly price?: Price | undefined;
+  readonly limits?: Policy['limits'] | undefined;
+  readonly blockMs?: Policy['blockMs'] | undefined;
   /** Set if rules apply the policy to just some of the handler's requests. */
   readonly only?: readonly RoutePart[] | undefined;
 }
+
+const readBlockTime = keepingRecent(parseDuration);
 
 type Steps = Generator<unknown, Demand | undefined, unknown>;
 
@@ -58,22 +67,33 @@ export class AppliedPolicy {
   readonly policy: Policy;
   readonly scopes: Scopes;
   readonly beforeAuth: boolean;
+  readonly limits: Policy['limits'];
   readonly cost: Price['cost'];
   readonly costs: CostReader;
   /** Whether its cost is an estimate, which is pending until it is settled. */
   readonly reserves: boolean;
   readonly statesCost: boolean;
   readonly only: readonly RoutePart[] | undefined;
+  private readonly blockMs: Policy['blockMs'];
   private readonly host: { clock: Clock; place: string };
   /** Set if no function of the user's has a say in a call. */
-  private readonly fixed: { limits: LimitSet; cost: Cost } | undefined;
+  private readonly fixed: { limits: LimitSet; cost: Cost; blockMs: number } | undefined;
 
   constructor(
     private readonly home: PolicyHome,
-    { scopes, beforeAuth, price, only }: Application,
+    {
+      scopes,
+      beforeAuth,
+      price,
+      only,
+      limits = home.policy.limits,
+      blockMs = home.policy.blockMs,
+    }: Application,
   ) {
     const policy = (this.policy = home.policy);
-    const { limits, key } = policy;
+    const { key } = policy;
+    this.limits = limits;
+    this.blockMs = blockMs;
     this.host = { clock: home.clock, place: `${policy.place}: limits` };
     this.scopes = scopes;
     this.beforeAuth = beforeAuth;
@@ -91,21 +111,32 @@ export class AppliedPolicy {
     // A unit that the cost lacks stops the start-up.
     this.costs.amountsOf(limits, this.cost);
     const asksForKey = typeof key === 'function' || (key.by === 'user' && key.getId !== undefined);
-    if (!policy.skip && !policy.shadow && !asksForKey) this.fixed = { limits, cost: this.cost };
+    const isFixed = !policy.skip && !policy.shadow && !asksForKey && typeof blockMs === 'number';
+    if (isFixed) this.fixed = { limits, cost: this.cost, blockMs };
+  }
+
+  /** Whether a handler has limits, and so a count, of its own. */
+  get hasOwnLimits(): boolean {
+    return this.limits !== this.policy.limits;
+  }
+
+  /** Whether it has a concurrency limit, or could get one from its function. */
+  get mayTakePermits(): boolean {
+    return typeof this.limits === 'function' || this.limits.holdsPermits;
   }
 
   /** Undefined if the call is not counted. A limiter's call brings its `identity`, and perhaps a cost. */
   demandOf(subject: Subject, identity?: Identity, cost?: Cost): MaybePromise<Demand | undefined> {
     if (subject.isExempt) return undefined;
     const { fixed } = this;
-    if (!fixed || subject.limits != null) return this.run(this.ask(subject, identity, cost));
+    if (!fixed || subject.limits != null) return inSequence(this.ask(subject, identity, cost));
     identity ??= this.identify(subject, this.keyOf(subject));
-    return this.demand(identity, fixed.limits, cost ?? fixed.cost, undefined);
+    return this.demand(identity, fixed.limits, cost ?? fixed.cost, undefined, false, fixed.blockMs);
   }
 
   /** A demand that the middleware has made, at the cost that applies here. */
   reprice(paid: Demand, subject: Subject): MaybePromise<Demand | undefined> {
-    return this.run(this.askCost(paid, subject));
+    return inSequence(this.askCost(paid, subject));
   }
 
   /** The limits that a call which is still waiting would be given now. */
@@ -117,7 +148,14 @@ export class AppliedPolicy {
   /** For a look at a key's limits, which is neither skipped nor charged. */
   async demandToPeek(subject: Subject, identity: Identity): Promise<Demand> {
     const definitions = await this.definitionsFor(subject, this.contextFor(subject, identity));
-    return this.demand(identity, this.limitsFrom(definitions, 1), 0, definitions);
+    return this.demand(
+      identity,
+      this.limitsFrom(definitions, 1),
+      0,
+      definitions,
+      this.policy.shadow === true,
+      0,
+    );
   }
 
   /** What the policy's functions see of a call. */
@@ -127,37 +165,66 @@ export class AppliedPolicy {
     return context;
   }
 
-  private run(steps: Steps): MaybePromise<Demand | undefined> {
-    return inSequence(this.policy.shadow ? this.harmlessInShadow(steps) : steps);
-  }
-
   private *ask(subject: Subject, identity?: Identity, cost?: Cost): Steps {
     const context = this.contextFor(subject, identity);
-    if (this.policy.skip && (yield this.policy.skip(context))) return undefined;
-    identity ??= this.identify(subject, yield this.keyOf(context));
-    context.key = keyText(identity);
-    cost ??=
-      typeof this.cost === 'function' ? this.costs.read(yield this.costOf(context)) : this.cost;
-    const definitions = yield this.definitionsFor(subject, context);
-    return this.demand(identity, this.limitsFrom(definitions, cost), cost, definitions);
-  }
-
-  private *askCost(paid: Demand, subject: Subject): Steps {
-    const cost = this.costs.read(yield this.costOf(this.contextFor(subject, paid.identity)));
-    const limits = this.limitsFrom(paid.definitions, cost);
-    return { ...paid, applied: this, cost, limits, amounts: this.costs.amountsOf(limits, cost) };
-  }
-
-  private *harmlessInShadow(steps: Steps): Steps {
+    let isAsked = false;
+    let shadow = false;
     try {
-      return yield* steps;
+      if (this.policy.skip && (yield this.policy.skip(context))) return undefined;
+      identity ??= this.identify(subject, yield this.keyOf(context));
+      context.key = keyText(identity);
+      isAsked = true;
+      shadow = this.readShadow(yield answerOf(this.policy.shadow, context));
+      cost ??= this.costs.read(yield answerOf(this.cost, context));
+      const definitions = yield this.definitionsFor(subject, context);
+      const limits = this.limitsFrom(definitions, cost);
+      const blockMs = this.readBlockMs(yield answerOf(this.blockMs, context));
+      return this.demand(identity, limits, cost, definitions, shadow, blockMs);
     } catch (error) {
-      this.home.reporter.problem(`${this.policy.place} failed in shadow`, error);
-      return undefined;
+      if (!isAsked) shadow = this.readShadow(yield answerOf(this.policy.shadow, context));
+      return this.fail(error, shadow);
     }
   }
 
-  private demand(identity: Identity, limits: LimitSet, cost: Cost, definitions: unknown): Demand {
+  private *askCost(paid: Demand, subject: Subject): Steps {
+    try {
+      const cost = this.costs.read(
+        yield answerOf(this.cost, this.contextFor(subject, paid.identity)),
+      );
+      const limits = this.limitsFrom(paid.definitions, cost);
+      return { ...paid, applied: this, cost, limits, amounts: this.costs.amountsOf(limits, cost) };
+    } catch (error) {
+      return this.fail(error, paid.shadow);
+    }
+  }
+
+  /** In shadow, even a mistake harms no call. */
+  private fail(error: unknown, shadow: boolean): undefined {
+    if (!shadow) throw error;
+    this.home.reporter.problem(`${this.policy.place} failed in shadow`, error);
+  }
+
+  private readShadow(answer: unknown): boolean {
+    if (typeof answer !== 'string' || answer === '') return Boolean(answer);
+    return within(`${this.policy.place}: shadow`, () => readFlag(answer));
+  }
+
+  private readBlockMs(answer: unknown): number {
+    if (typeof this.blockMs === 'number') return this.blockMs;
+    if (answer == null || answer === false || answer === 0) return 0;
+    return within(`${this.policy.place}: blockFor`, () =>
+      typeof answer === 'string' ? readBlockTime(answer) : parseDuration(answer),
+    );
+  }
+
+  private demand(
+    identity: Identity,
+    limits: LimitSet,
+    cost: Cost,
+    definitions: unknown,
+    shadow: boolean,
+    blockMs: number,
+  ): Demand {
     const scope = this.scopes[identity.kind];
     const { policy } = this;
     const key = storedKey(identity);
@@ -173,6 +240,8 @@ export class AppliedPolicy {
       calendars,
       cost,
       amounts,
+      shadow,
+      blockMs,
       definitions,
     };
   }
@@ -210,22 +279,23 @@ export class AppliedPolicy {
     );
   }
 
-  private costOf(context: PolicyContext): unknown {
-    return typeof this.cost === 'function' ? (this.cost as ContextFunction)(context) : this.cost;
-  }
-
   private definitionsFor(subject: Subject, context: PolicyContext): unknown {
     if (subject.limits != null) return subject.limits;
-    const { limits } = this.policy;
+    const { limits } = this;
     if (typeof limits !== 'function') return undefined;
     context[HOST] = this.host;
     return limits(context);
   }
 
   private limitsFrom(definitions: unknown, cost: Cost): LimitSet {
-    const { limits } = this.policy;
+    const { limits } = this;
     if (typeof limits !== 'function' && definitions === undefined) return limits;
     const amountOf = (unit: string | undefined) => this.costs.amountOf(cost, unit);
     return within(this.host.place, () => this.home.sets.get(definitions, amountOf));
   }
+}
+
+/** A setting's value, or what its function says of a call. */
+function answerOf(setting: unknown, context: PolicyContext): unknown {
+  return typeof setting === 'function' ? (setting as ContextFunction)(context) : setting;
 }

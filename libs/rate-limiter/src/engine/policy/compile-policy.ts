@@ -24,6 +24,7 @@ import {
   placeOf,
   type ContextFunction,
   type HeaderStyle,
+  type OwnHeaders,
   type Policy,
   type PolicyDefaults,
   type Price,
@@ -35,25 +36,29 @@ import {
 export const DEFAULT_READERS = {
   onStoreFailure: oneOf('local', 'allow', 'reject'),
   statusCode: (value: unknown) => readCount(value, 400, 599),
-  headers: readHeaderStyles,
+  headers: readHeaders,
   onRejected: readFunction<Policy['onRejected']>,
 };
 
 /** The options that a policy sets for all its calls, and a decorator for its own. */
 export const PRICE_READERS = { cost: readCostSetting, reserve: readCostSetting };
 
+/** What a decorator may give a policy for one handler alone. */
+export const HANDLER_READERS = { limits: asGiven, blockFor: orFunction(parseDuration) };
+
 export const POLICY_READERS = {
-  limits: asGiven,
+  ...HANDLER_READERS,
   key: readKeyRule,
   stage: oneOf('beforeAuth', 'afterAuth'),
   ...PRICE_READERS,
   skip: readFunction<ContextFunction>,
   queue: readQueue,
-  blockFor: parseDuration,
   refundIf: readFunction<Policy['refundIf']>,
   onAlert: readFunction<Policy['onAlert']>,
   perRoute: readFlag,
-  shadow: readFlag,
+  shadow: orFunction(readFlag),
+  description: readDescription,
+  swagger: readBodyType,
   ...DEFAULT_READERS,
 };
 const FIELDS = Object.keys(POLICY_READERS);
@@ -62,6 +67,8 @@ const BUILT_IN_DEFAULTS: PolicyDefaults = {
   onStoreFailure: 'local',
   statusCode: 429,
   headers: ['draft-12'],
+  ownHeaders: undefined,
+  bodyType: undefined,
   onRejected: undefined,
 };
 
@@ -84,14 +91,7 @@ export function compilePolicy(
     const limits = required(given, 'limits', (value) => readLimits(value, name));
     const options = readFields(given, POLICY_READERS);
     const { key = byIp(), queue } = options;
-    if (queue && typeof limits !== 'function' && limits.isPaced) {
-      throw new SettingError(
-        'a leakyBucket is a queue already. Remove "queue", and set its "capacity".',
-      );
-    }
-    if (typeof limits !== 'function' && limits.hasAlerts && !options.onAlert) {
-      throw new SettingError('a limit has "alertAt", but nobody would be told. Add "onAlert".');
-    }
+    checkLimits(limits, options);
     return {
       name,
       place: placeOf(name),
@@ -107,21 +107,40 @@ export function compilePolicy(
       refundIf: options.refundIf,
       perRoute: options.perRoute ?? defaults.perRoute ?? false,
       shadow: options.shadow ?? false,
-      ...withDefaults(options, defaults),
+      description: options.description,
+      ...withDefaults({ ...options, bodyType: options.swagger }, defaults),
       statistics: { acquired: 0, rejected: 0, held: 0, queued: 0 },
     };
   });
 }
 
+/** Refuses limits that don't go with a policy's other options. */
+export function checkLimits(
+  limits: Policy['limits'],
+  { queue, onAlert }: Partial<Pick<Policy, 'queue' | 'onAlert'>>,
+): void {
+  if (typeof limits === 'function') return;
+  if (queue && limits.isPaced) {
+    throw new SettingError(
+      'a leakyBucket is a queue already. Remove "queue", and set its "capacity".',
+    );
+  }
+  if (limits.hasAlerts && !onAlert) {
+    throw new SettingError('a limit has "alertAt", but nobody would be told. Add "onAlert".');
+  }
+}
+
 /** Fills in the options that the module and a policy share. */
 export function withDefaults(
-  own: Partial<PolicyDefaults>,
+  own: Partial<Omit<PolicyDefaults, 'headers'>> & { headers?: HeaderSettings },
   inherited = BUILT_IN_DEFAULTS,
 ): PolicyDefaults {
   return {
     onStoreFailure: own.onStoreFailure ?? inherited.onStoreFailure,
     statusCode: own.statusCode ?? inherited.statusCode,
-    headers: own.headers ?? inherited.headers,
+    headers: (own.headers ?? inherited).headers,
+    ownHeaders: (own.headers ?? inherited).ownHeaders,
+    bodyType: own.bodyType ?? inherited.bodyType,
     onRejected: own.onRejected ?? inherited.onRejected,
   };
 }
@@ -172,7 +191,7 @@ function isKeyFactory(value: unknown): boolean {
   return value === byIp || value === byUser || value === shared;
 }
 
-function readLimits(value: unknown, policy: string): Policy['limits'] {
+export function readLimits(value: unknown, policy: string): Policy['limits'] {
   if (typeof value !== 'function') return compileLimits(value, policy);
   (value as { [CHECK]?: (policy: string) => void })[CHECK]?.(policy);
   return value as ContextFunction;
@@ -221,12 +240,34 @@ function readQueue(value: unknown): Queue | undefined {
   return limit > 0 ? { limit, order, maxWaitMs: maxWait } : undefined;
 }
 
-function readHeaderStyles(value: unknown): HeaderStyle[] {
-  if (value === false || (typeof value === 'string' && /^\s*false\s*$/i.test(value))) return [];
-  const listed: unknown[] = typeof value === 'string' ? value.split(',') : [value].flat();
-  const styles = new Set(listed.map(oneOf('draft-12', 'draft-8', 'x-ratelimit')));
+type HeaderSettings = Pick<PolicyDefaults, 'headers' | 'ownHeaders'>;
+
+function readHeaders(value: unknown): HeaderSettings {
+  const isNone = value === false || (typeof value === 'string' && /^\s*false\s*$/i.test(value));
+  const listed: unknown[] = isNone
+    ? []
+    : typeof value === 'string'
+      ? value.split(',')
+      : [value].flat();
+  const ownHeaders = listed.find((each): each is OwnHeaders => typeof each === 'function');
+  const named = listed.filter((each) => !ownHeaders || each !== ownHeaders);
+  const styles = new Set<HeaderStyle>(named.map(oneOf('draft-12', 'draft-8', 'x-ratelimit')));
   if (styles.has('draft-12') && styles.has('draft-8')) {
     throw new SettingError('"draft-12" and "draft-8" both write the RateLimit header. Keep one.');
   }
-  return [...styles];
+  return { headers: [...styles], ownHeaders };
+}
+
+function orFunction<T>(read: (value: unknown) => T): (value: unknown) => T | ContextFunction {
+  return (value) => (typeof value === 'function' ? (value as ContextFunction) : read(value));
+}
+
+function readDescription(value: unknown): string {
+  if (typeof value === 'string' && value.trim() !== '' && value.length <= 2000) return value;
+  throw expected('text of 1 to 2,000 characters', value);
+}
+
+/** Reads `swagger: { type }`. */
+export function readBodyType(value: unknown): unknown {
+  return readFields(value, { type: readFunction }, 'type').type;
 }

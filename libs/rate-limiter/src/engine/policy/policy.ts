@@ -1,6 +1,6 @@
 import type { LimitSet } from '../../limits/limit-set.js';
 import { show } from '../../options/setting.js';
-import type { Alert, Lease } from '../admission/lease.js';
+import type { Alert, CallQuota, Lease } from '../admission/lease.js';
 import type { Context } from './context.js';
 import type { Cost } from './cost.js';
 import type { KeyRule } from './keys.js';
@@ -23,6 +23,8 @@ export interface Outcome {
 /** A user's function: whatever it returns still has to be checked. */
 export type ContextFunction = (context: Context) => unknown;
 
+export type OwnHeaders = (quotas: CallQuota[], context: Context, rejection?: Lease) => unknown;
+
 /** A `cost`, or a `reserve`. */
 export interface Price {
   readonly cost: Cost | ContextFunction;
@@ -43,6 +45,9 @@ export interface PolicyDefaults {
   readonly onStoreFailure: StoreFailureMode;
   readonly statusCode: number;
   readonly headers: readonly HeaderStyle[];
+  readonly ownHeaders: OwnHeaders | undefined;
+  /** The class that documents a rejection's body. */
+  readonly bodyType: unknown;
   readonly onRejected: ((lease: Lease, context: Context) => unknown) | undefined;
 }
 
@@ -62,19 +67,15 @@ export interface Policy extends PolicyDefaults {
   readonly queue: Queue | undefined;
   readonly refundIf: ((outcome: Outcome) => unknown) | undefined;
   /** 0 if it has no `blockFor`. */
-  readonly blockMs: number;
+  readonly blockMs: number | ContextFunction;
   readonly perRoute: boolean;
-  readonly shadow: boolean;
+  readonly shadow: boolean | ContextFunction;
+  readonly description: string | undefined;
   readonly statistics: Statistics;
 }
 
 export function placeOf(policy: string): string {
   return `Rate limit policy ${show(policy)}`;
-}
-
-/** Whether the policy has a concurrency limit, or could get one from its function. */
-export function mayTakePermits({ limits }: Policy): boolean {
-  return typeof limits === 'function' || limits.holdsPermits;
 }
 
 export function isKeyedBy({ key }: Policy, by: KeyRule['by']): boolean {

@@ -115,8 +115,7 @@ export class WaitingRoom implements LineOwner, Ranking {
   /** Waits for the turn that a leaky bucket has booked. */
   sleep<T>(stage: Stage, next: Next<T>): MaybePromise<T> {
     const paced = stage.asked.filter(
-      ({ demand, policy, isNewlyCharged }) =>
-        demand.limits.isPaced && isNewlyCharged && !policy.shadow,
+      ({ demand, isNewlyCharged }) => demand.limits.isPaced && isNewlyCharged && !demand.shadow,
     );
     const waiter = this.enter(stage, paced[0]!);
     if (!waiter) return next(stage);

@@ -1,5 +1,6 @@
 import type { Clock } from '../clock.js';
 import { Channel, type Measurement, type RateLimiterEvent } from './events.js';
+import type { Demand } from '../policy/applied-policy.js';
 import type { Policy } from '../policy/policy.js';
 import type { Rejection } from '../admission/lease.js';
 
@@ -24,20 +25,22 @@ export class Reporter {
     private readonly clock: Clock,
   ) {}
 
-  acquired(policy: Policy): void {
+  acquired({ policy, shadow }: Demand): void {
     policy.statistics.acquired++;
     if (this.events.observed) {
-      this.events.emit({ type: 'acquired', policy: policy.name, shadow: policy.shadow });
+      this.events.emit({ type: 'acquired', policy: policy.name, shadow });
     }
   }
 
-  rejected(policy: Policy, { reason, rejectedBy, retryAfterMs }: Rejection): void {
-    const { name, shadow } = policy;
+  rejected({ policy, shadow }: Demand, { reason, rejectedBy, retryAfterMs }: Rejection): void {
+    const { name } = policy;
     policy.statistics.rejected++;
-    if (!this.countRepeat(policy)) {
+    // A policy may be in shadow for some calls only.
+    const topic = shadow ? policy.statistics : policy;
+    if (!this.countRepeat(topic)) {
       const verb = shadow ? 'would have rejected' : 'rejected';
       this.log.warn(
-        `${this.startCounting(policy, `Policy ${JSON.stringify(name)} ${verb} a call`)} (${reason}).`,
+        `${this.startCounting(topic, `Policy ${JSON.stringify(name)} ${verb} a call`)} (${reason}).`,
       );
     }
     if (this.events.observed) {

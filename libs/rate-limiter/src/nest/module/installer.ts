@@ -1,20 +1,25 @@
-import { Injectable, VersioningType, type OnModuleInit } from '@nestjs/common';
+import { Inject, Injectable, VersioningType, type OnModuleInit, type Type } from '@nestjs/common';
 import { ApplicationConfig, HttpAdapterHost, ModulesContainer } from '@nestjs/core';
 import { isKeyedBy, placeOf, type Policy } from '../../engine/policy/policy.js';
 import { SettingError, within } from '../../options/setting.js';
 import { documentRoutes } from '../../swagger/document-routes.js';
+import type { Swagger } from '../../swagger/load-swagger.js';
+import { RejectionBody } from '../../swagger/rejection-body.js';
+import { RateLimitExceededException } from '../../transports/http/rate-limit-exceeded.exception.js';
 import { enhance } from '../planning/enhancers.js';
-import { RejectionFilter } from '../request/exception-filter.js';
+import { AdviceFilter, RejectionFilter } from '../request/exception-filter.js';
 import { BeforeAuthGuard } from '../request/guards.js';
-import { findComponents, type Component } from '../planning/handlers.js';
+import { findComponents, methodOf, type Component } from '../planning/handlers.js';
 import { Planner } from '../planning/planner.js';
 import type { Mounting } from '../planning/route-patterns.js';
 import { PlanIndex, type RoutePlan } from '../planning/route-plan.js';
 import { AppState } from './app-state.js';
-import { OPTIONS, policyDefinedBy } from './tokens.js';
+import { OPTIONS, policyDefinedBy, SWAGGER } from './tokens.js';
 import {
   addFirstGlobalGuard,
+  caughtBy,
   fieldResolverEnhancers,
+  filtersOf,
   providerTokens,
   runFirstOnClose,
 } from '../internals.js';
@@ -38,6 +43,7 @@ export class Installer implements OnModuleInit {
     private readonly container: ModulesContainer,
     private readonly config: ApplicationConfig,
     adapterHost: HttpAdapterHost,
+    @Inject(SWAGGER) private readonly swagger: Swagger | false,
   ) {
     const { registry, settings, admission } = state;
     const tokens = providerTokens(container);
@@ -49,6 +55,7 @@ export class Installer implements OnModuleInit {
     this.guard = new BeforeAuthGuard(this.index, state);
     if (settings.enabled) addFirstGlobalGuard(config, this.guard);
     config.addGlobalFilter(new RejectionFilter(adapterHost));
+    config.addGlobalFilter(new AdviceFilter(adapterHost, state.reporter.log));
     // A module that drains requests, as Apollo's does, would else sit out every waiter's `maxWait`.
     runFirstOnClose(container, () => admission.stopWaiting());
 
@@ -88,6 +95,10 @@ export class Installer implements OnModuleInit {
     }
     this.checkNestedFields();
     this.checkTrust();
+    const hasFields = this.plans.some(
+      (plan) => plan.transport.type === 'graphql' && isLimited(plan),
+    );
+    if (hasFields) this.state.adapter.linkReplies();
   }
 
   /** Notes a policy that is applied before routing, for the checks at start-up. */
@@ -105,24 +116,33 @@ export class Installer implements OnModuleInit {
     ));
     this.components = findComponents(this.container, false);
     this.plans = this.components.flatMap((component) => planner.plan(component));
-    planner.checkRulesAreUsed();
+    // A worker may share the options of an app that has routes.
+    if (this.plans.some(({ handler }) => handler.http)) planner.checkRulesAreUsed();
     registry.checkOverrides();
-
-    const isDocumented = settings.enabled && settings.swagger;
-    const routes = this.plans
-      .filter(({ handler }) => handler.http)
-      .map(({ handler, uses }) => ({
-        owner: handler.component.type,
-        name: handler.name,
-        successStatus: handler.http!.successStatus,
-        uses: isDocumented ? uses : [],
-      }));
-    documentRoutes(routes, settings.problemDetails);
+    this.document();
     if (!settings.enabled) return;
     for (const plan of this.plans.filter(isLimited)) {
       this.index.add(plan);
       enhance(plan, this.guard);
     }
+  }
+
+  private document(): void {
+    const { swagger, config } = this;
+    const routes = this.plans
+      .filter(({ handler }) => handler.http)
+      .map(({ handler: { component, name, http }, uses }) => ({
+        owner: component.type,
+        name,
+        successStatus: http!.successStatus,
+        uses,
+        isFiltered: () =>
+          filtersOf(config, component.type, methodOf(component, name)).some(takesRejections),
+      }));
+    documentRoutes(
+      routes,
+      swagger && new RejectionBody(swagger, this.state.settings.problemDetails),
+    );
   }
 
   /** Not sooner, as an app tells Express what to trust after it has been created. */
@@ -149,6 +169,14 @@ export class Installer implements OnModuleInit {
       );
     }
   }
+}
+
+/** Whether it is an exception filter of the app's that gets our rejections. */
+function takesRejections(filter: object): boolean {
+  const caught = caughtBy(filter);
+  const isBase = (type: Type) =>
+    type === RateLimitExceededException || RateLimitExceededException.prototype instanceof type;
+  return filter !== RejectionFilter && (caught.length === 0 || caught.some(isBase));
 }
 
 function isLimited(plan: RoutePlan): boolean {

@@ -2,9 +2,10 @@ import type { ExecutionContext, FactoryProvider, ModuleMetadata, Type } from '@n
 import type { Context } from '../../engine/policy/context.js';
 import type { Cost } from '../../engine/policy/cost.js';
 import type { Key, KeyRule } from '../../engine/policy/keys.js';
-import type { Alert, Lease } from '../../engine/admission/lease.js';
+import type { Alert, CallQuota, Lease } from '../../engine/admission/lease.js';
 import type { MaybePromise } from '../../engine/maybe-promise.js';
 import type { HeaderStyle, Outcome, Stage, StoreFailureMode } from '../../engine/policy/policy.js';
+import type { PolicyName } from '../../engine/policy/policy-names.js';
 import type { RateLimitStore } from '../../engine/store.js';
 import type { Duration } from '../../options/duration.js';
 import type { Limits } from '../../limits/factories.js';
@@ -24,6 +25,24 @@ type Price = Count | Readonly<Record<string, Count>> | FromContext<Cost>;
 /** A boolean, or its name as the environment gives it. */
 type Flag = boolean | string;
 
+/**
+ * Gives a response's headers from all the quotas of its call. It runs after each stage, and its
+ * last answer is sent. A header with no value is left out.
+ */
+export type RateLimitHeaders = {
+  method(
+    quotas: CallQuota[],
+    context: RateLimitContext,
+    rejection?: Lease,
+  ): MaybePromise<Record<string, string | number | null | undefined> | undefined>;
+}['method'];
+
+/** For an app that sends a rejection's body itself. */
+export interface SwaggerOptions {
+  /** The class that documents it. `RateLimitExceededException` stands for the usual body. */
+  type: Type;
+}
+
 /** How a rejection is handled: set on the module for all policies, or on one policy. */
 export interface RejectionOptions {
   /** While the store is down: enforce per process (the default), let all pass, or answer 503. */
@@ -31,7 +50,7 @@ export interface RejectionOptions {
   /** The status of a rejection. Default 429. */
   statusCode?: Count;
   /** Default `'draft-12'`. `false` sends only `Retry-After`. */
-  headers?: HeaderStyle | readonly HeaderStyle[] | false;
+  headers?: HeaderStyle | RateLimitHeaders | readonly (HeaderStyle | RateLimitHeaders)[] | false;
   /** Runs before a handler's rejection is thrown. It may add headers, or throw its own error. */
   onRejected?(lease: Lease, context: RateLimitContext): unknown;
 }
@@ -64,13 +83,16 @@ export interface RateLimitPolicy extends RejectionOptions {
     maxWait?: Duration;
   };
   /** After a window or bucket rejects a key, keep rejecting it for this long. */
-  blockFor?: Duration;
+  blockFor?: Duration | FromContext<Duration | null | undefined>;
   /** Gives back what a call was charged, judged by how it ended. */
   refundIf?(outcome: Outcome): MaybePromise<boolean>;
   /** A separate count for each handler. Default false, but true for an inline policy. */
   perRoute?: Flag;
   /** Count and report, but never reject, delay or send headers. */
-  shadow?: Flag;
+  shadow?: Flag | FromContext<boolean>;
+  /** Its text in Swagger, in place of the generated one. */
+  description?: string;
+  swagger?: SwaggerOptions;
 }
 
 /** A policy that needs no injection: its limits alone, or its options. */
@@ -80,7 +102,14 @@ export type InlinePolicy = RateLimitPolicy['limits'] | RateLimitPolicy;
 export type Policies = Record<string, InlinePolicy | Type<RateLimitPolicy>>;
 
 /** A policy's name, an inline policy, or a list of those. */
-export type PolicyReference = InlinePolicy | readonly InlinePolicy[];
+export type PolicyReference = OneReference | readonly OneReference[];
+
+/** Text is a name, or a rate, which starts with a number. */
+type OneReference =
+  | Exclude<InlinePolicy, string | readonly unknown[]>
+  | PolicyName
+  | `${number}${string}`
+  | readonly (Exclude<Limits, string | readonly unknown[]> | PolicyName | `${number}${string}`)[];
 
 /** Adds policies to routes that can't be decorated. */
 export interface RateLimitRule {
@@ -107,7 +136,7 @@ export interface RateLimiterOptions extends RejectionOptions {
   /** Answer with RFC 9457 problem details. */
   problemDetails?: Flag;
   /** `false` leaves Swagger's metadata alone. */
-  swagger?: Flag;
+  swagger?: Flag | SwaggerOptions;
   /** Your proxies' address ranges, or their number. Default: the adapter's own setting. */
   trustedProxies?: readonly string[] | Count;
   /** The header in which a trusted proxy names the client. Default `'x-forwarded-for'`. */

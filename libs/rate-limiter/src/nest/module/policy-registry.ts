@@ -7,6 +7,9 @@ import { expected, isObject, readName, SettingError, show, within } from '../../
 import { exceptionFor } from '../../transports/http/rate-limit-exceeded.exception.js';
 import type { Settings } from './settings.js';
 
+/** The name of a global policy that was written inline. */
+export const GLOBAL = 'global';
+
 /** Every policy of an app: the named ones, and those written inline. */
 export class PolicyRegistry {
   private readonly named = new Map<string, Limiter>();
@@ -48,7 +51,7 @@ export class PolicyRegistry {
   }
 
   get(name: string): Limiter {
-    const limiter = this.named.get(name);
+    const limiter = this.named.get(name) ?? (name === GLOBAL ? this.inline.get(name) : undefined);
     if (limiter) return limiter;
     const known = [...this.named.keys()].map(show).join(', ');
     const fix = known ? `The known policies are ${known}.` : 'Define it under "policies".';

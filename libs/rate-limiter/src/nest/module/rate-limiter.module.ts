@@ -2,6 +2,7 @@ import { Module, type DynamicModule, type Provider } from '@nestjs/common';
 import { ModulesContainer } from '@nestjs/core';
 import { isClass } from '../../engine/policy/compile-policy.js';
 import { isObject, readOptions, required, SettingError, within } from '../../options/setting.js';
+import { loadSwagger } from '../../swagger/load-swagger.js';
 import { RateLimiterHealthIndicator } from '../health-indicator.js';
 import { Installer } from './installer.js';
 import type {
@@ -13,10 +14,16 @@ import type {
 import { RateLimiterService } from '../rate-limiter.service.js';
 import { AppState } from './app-state.js';
 import { readPolicies } from './settings.js';
-import { definitionToken, getRateLimiterToken, OPTIONS, OVERRIDES } from './tokens.js';
+import { definitionToken, getRateLimiterToken, OPTIONS, OVERRIDES, SWAGGER } from './tokens.js';
 import { isRequestScoped } from '../internals.js';
 
 const SERVICES = [AppState, Installer, RateLimiterService, RateLimiterHealthIndicator];
+
+const swaggerProvider: Provider = {
+  provide: SWAGGER,
+  inject: [AppState],
+  useFactory: ({ settings }: AppState) => settings.enabled && settings.swagger && loadSwagger(),
+};
 
 @Module({})
 class RateLimiterFeatureModule {}
@@ -89,7 +96,13 @@ function rootModule(
     module: RateLimiterModule,
     global: true,
     imports,
-    providers: [...options, { provide: OVERRIDES, useValue: {} }, ...SERVICES, ...providers],
+    providers: [
+      ...options,
+      { provide: OVERRIDES, useValue: {} },
+      swaggerProvider,
+      ...SERVICES,
+      ...providers,
+    ],
     exports: [...SERVICES, ...exports],
   };
 }

@@ -1,6 +1,7 @@
 import {
   DEFAULT_READERS,
   POLICY_READERS,
+  readBodyType,
   withDefaults,
 } from '../../engine/policy/compile-policy.js';
 import type { ContextFunction } from '../../engine/policy/policy.js';
@@ -32,7 +33,7 @@ const READERS = {
   rememberedKeys: (value: unknown) => readCount(value, 1, 10_000_000),
   enabled: readFlag,
   problemDetails: readFlag,
-  swagger: readFlag,
+  swagger: (value: unknown) => (isObject(value) ? { type: readBodyType(value) } : readFlag(value)),
   trustedProxies: readTrust,
   clientIpHeader: readHeaderName,
   ipv6Prefix: (value: unknown) => readCount(value, 1, 128),
@@ -83,13 +84,16 @@ export function readSettings(
       rememberedKeys: options.rememberedKeys ?? 100_000,
       enabled: options.enabled ?? true,
       problemDetails: options.problemDetails ?? false,
-      swagger: options.swagger ?? true,
+      swagger: options.swagger !== false,
       trustedProxies,
       clientIpHeader,
       ipv6Prefix: options.ipv6Prefix ?? 56,
       isExempt: options.exempt,
       getUser: options.getUser,
-      defaults: withDefaults(options),
+      defaults: withDefaults({
+        ...options,
+        bodyType: isObject(options.swagger) ? options.swagger.type : undefined,
+      }),
     };
   });
 }

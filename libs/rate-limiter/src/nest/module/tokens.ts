@@ -1,10 +1,13 @@
+import type { PolicyName } from '../../engine/policy/policy-names.js';
+
 export const OPTIONS = Symbol.for('nestjs-sluice:options');
 export const OVERRIDES = Symbol.for('nestjs-sluice:overrides');
+export const SWAGGER = Symbol.for('nestjs-sluice:swagger');
 
 const DEFINITION = 'nestjs-sluice:definition:';
 
 /** The injection token of a named policy's `RateLimiter`. */
-export function getRateLimiterToken(name: string): string {
+export function getRateLimiterToken(name: PolicyName): string {
   return `RateLimiter(${name})`;
 }
 

@@ -1,11 +1,19 @@
-import type { AppliedPolicy, RoutePart } from '../../engine/policy/applied-policy.js';
-import { PRICE_READERS, priceOf } from '../../engine/policy/compile-policy.js';
-import type { Limiter } from '../../engine/admission/limiter.js';
-import { isKeyedBy, type Price } from '../../engine/policy/policy.js';
+import type { Application, AppliedPolicy, RoutePart } from '../../engine/policy/applied-policy.js';
 import {
+  checkLimits,
+  HANDLER_READERS,
+  PRICE_READERS,
+  priceOf,
+  readLimits,
+} from '../../engine/policy/compile-policy.js';
+import type { Limiter } from '../../engine/admission/limiter.js';
+import { isKeyedBy } from '../../engine/policy/policy.js';
+import {
+  asGiven,
   expected,
   readFields,
   readFlag,
+  required,
   SettingError,
   show,
   within,
@@ -18,15 +26,14 @@ import {
   type Handler,
 } from './handlers.js';
 import { classDecorations, isSwitch, type Decoration } from './decorator-metadata.js';
-import type { PolicyRegistry } from '../module/policy-registry.js';
+import { GLOBAL, type PolicyRegistry } from '../module/policy-registry.js';
 import { RoutePlan } from './route-plan.js';
 import type { Mounting } from './route-patterns.js';
 import type { Rule } from './rules.js';
 import type { Settings } from '../module/settings.js';
 
-interface Choice {
+interface Choice extends Pick<Application, 'price' | 'limits' | 'blockMs'> {
   readonly limiter: Limiter;
-  readonly price?: Price | undefined;
   /** Set if it is for just some of a handler's requests. */
   readonly part?: RoutePart;
 }
@@ -34,13 +41,14 @@ interface Choice {
 /** What the decorators in one place come to. */
 interface Decorators {
   readonly disabled: boolean;
-  readonly skipGlobal: boolean;
+  /** The global policies that they leave out. */
+  readonly skipped: Choice[];
   readonly choices: Choice[];
 }
 
-const ENABLE_READERS = { ...PRICE_READERS, skipGlobal: readFlag };
+const ENABLE_READERS = { ...PRICE_READERS, ...HANDLER_READERS, skipGlobal: asGiven };
 
-const NONE: Decorators = { disabled: false, skipGlobal: false, choices: [] };
+const NONE: Decorators = { disabled: false, skipped: [], choices: [] };
 
 /** Works out which policies apply to each handler, and refuses what can have no effect. */
 export class Planner {
@@ -54,7 +62,7 @@ export class Planner {
     private readonly mounting: () => Mounting,
   ) {
     this.global = within('globalPolicy', () =>
-      registry.resolve(settings.globalPolicy, 'global', false).map((limiter) => ({ limiter })),
+      registry.resolve(settings.globalPolicy, GLOBAL, false).map((limiter) => ({ limiter })),
     );
     this.rules = settings.rules.map((rule) => ({
       rule,
@@ -97,7 +105,7 @@ export class Planner {
     );
   }
 
-  private usesOf(handler: Handler, { disabled, skipGlobal, choices }: Decorators): AppliedPolicy[] {
+  private usesOf(handler: Handler, { disabled, skipped, choices }: Decorators): AppliedPolicy[] {
     const { http } = handler;
     const ofRules = this.rules.flatMap((each) => {
       const part = http && each.rule.match(http, this.mounting);
@@ -106,15 +114,17 @@ export class Planner {
       return part === true ? each.choices : each.choices.map((choice) => ({ ...choice, part }));
     });
     if (disabled) return [];
-    const takesGlobal =
-      !skipGlobal && (http || (handler.transport === 'graphql' && !handler.isNested));
-    const all: Choice[] = [...choices, ...ofRules, ...(takesGlobal ? this.global : [])];
-    // A policy named twice is charged once, at the first cost stated.
+    const takesGlobal = http || (handler.transport === 'graphql' && !handler.isNested);
+    const global = this.global.filter((choice) => takesGlobal && !skipped.includes(choice));
+    const all: Choice[] = [...choices, ...ofRules, ...global];
+    // A policy named twice is charged once, at the first cost and limits stated.
     return [...new Set(all.map(({ limiter }) => limiter))].map((limiter) => {
       const own = all.filter((choice) => choice.limiter === limiter);
-      const price = own.find((choice) => choice.price)?.price;
+      const first = <Field extends keyof Choice>(field: Field) =>
+        own.find((choice) => choice[field] !== undefined)?.[field];
       const only = own.every(({ part }) => part) ? own.map(({ part }) => part!) : undefined;
-      return within(handler.label, () => limiter.applyTo(handler.label, { price, only }));
+      const stated = { price: first('price'), limits: first('limits'), blockMs: first('blockMs') };
+      return within(handler.label, () => limiter.applyTo(handler.label, { ...stated, only }));
     });
   }
 
@@ -128,21 +138,52 @@ export class Planner {
       );
     }
     return within(`@EnableRateLimiting on ${label}`, () => {
-      let skipGlobal = false;
-      const choices = enables.flatMap((decoration) => {
-        const options = readFields(decoration.options ?? {}, ENABLE_READERS);
-        if (options.skipGlobal) skipGlobal = true;
-        return this.choose(decoration.policy, label, priceOf(options));
+      const skipped: Choice[] = [];
+      const choices = enables.flatMap(({ policy, options: given }) => {
+        const options = readFields(given ?? {}, ENABLE_READERS);
+        skipped.push(...within('skipGlobal', () => this.globalsIn(options.skipGlobal ?? false)));
+        const isNone = Array.isArray(policy) && policy.length === 0;
+        if (isNone && Object.keys(options).join() === 'skipGlobal') return [];
+        return this.choose(policy, label).map(({ limiter }) => ({
+          limiter,
+          price: priceOf(options),
+          limits: ownLimits(options, limiter),
+          blockMs: options.blockFor,
+        }));
       });
-      return { disabled, skipGlobal, choices };
+      return { disabled, skipped, choices };
     });
   }
 
-  private choose(reference: unknown, inlineName: string, price?: Price): Choice[] {
+  private globalsIn(value: unknown): Choice[] {
+    const names = this.global.map(({ limiter }) => limiter.policy.name);
+    const isList = Array.isArray(value) || names.includes(value as string);
+    if (!isList) return readFlag(value) ? this.global : [];
+    return [value].flat().flatMap((name) => {
+      const choice = this.global[names.indexOf(name as string)];
+      if (choice) return choice;
+      // An app that shares the controller, or a test, may have no global policy at all.
+      if (names.length === 0) return [];
+      throw new SettingError(
+        `${show(name)} is not a global policy. They are ${names.map(show).join(', ')}.`,
+      );
+    });
+  }
+
+  private choose(reference: unknown, inlineName: string): Choice[] {
     const limiters = this.registry.resolve(reference, inlineName, true);
     if (limiters.length === 0) throw expected('at least one policy', reference);
-    return limiters.map((limiter) => ({ limiter, price }));
+    return limiters.map((limiter) => ({ limiter }));
   }
+}
+
+function ownLimits(options: { limits?: unknown }, { policy }: Limiter): Choice['limits'] {
+  if (options.limits === undefined) return undefined;
+  return required(options, 'limits', (value) => {
+    const limits = readLimits(value, policy.name);
+    checkLimits(limits, policy);
+    return limits;
+  });
 }
 
 function check(

@@ -1,6 +1,5 @@
 import type { ExecutionContext } from '@nestjs/common';
 import type { AppliedPolicy } from '../../engine/policy/applied-policy.js';
-import { mayTakePermits } from '../../engine/policy/policy.js';
 import { transportFor } from '../../transports/index.js';
 import type { Transport } from '../../transports/transport.js';
 import { methodNames, methodOf, type Handler } from './handlers.js';
@@ -23,11 +22,13 @@ export class RoutePlan {
     this.transport = transportFor(handler.transport)!;
     this.beforeAuth = uses.filter((use) => use.beforeAuth);
     this.afterAuth = uses.filter((use) => !use.beforeAuth);
-    const hasResponse = this.transport.response !== undefined;
+    const { ownsResponse } = this.transport;
     this.reserves = uses.some(({ reserves }) => reserves);
     this.needsInterceptor =
       this.reserves ||
-      uses.some(({ policy }) => mayTakePermits(policy) || (policy.refundIf && !hasResponse));
+      uses.some(
+        ({ policy, mayTakePermits }) => mayTakePermits || (policy.refundIf && !ownsResponse),
+      );
   }
 }
 

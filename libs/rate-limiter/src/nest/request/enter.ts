@@ -8,7 +8,7 @@ import { RequestCall } from './request-call.js';
 export function enter(app: AppState, transport: Transport, args: unknown[]): Call {
   const call = callOn(transport.carrier(args));
   if (call) return call.passTo(app, args);
-  return transport.response
+  return transport.ownsResponse
     ? new RequestCall(app, transport, args)
     : new MessageCall(app, transport, args);
 }

@@ -1,10 +1,13 @@
 import { Catch, type ArgumentsHost, type ExceptionFilter } from '@nestjs/common';
 import { BaseExceptionFilter, type HttpAdapterHost } from '@nestjs/core';
 import { throwError } from 'rxjs';
+import type { Log } from '../../engine/report/reporter.js';
+import { SettingError } from '../../options/setting.js';
 import { RateLimitedFieldError } from '../../transports/graphql.js';
 import { describeRejection } from '../../transports/http/http.js';
 import { RateLimitExceededException } from '../../transports/http/rate-limit-exceeded.exception.js';
 import { payloadOf, retryAfterOf } from '../../transports/rejection.js';
+import { hideAdvice } from './hide-advice.js';
 
 /**
  * Answers properly when `acquire` or `run` throws inside a handler: a limiter doesn't know of the
@@ -39,5 +42,26 @@ export class RejectionFilter implements ExceptionFilter {
       describeRejection(host.getArgs(), exception);
     }
     new BaseExceptionFilter(httpAdapter).catch(exception, host);
+  }
+}
+
+/** Likewise for a mistake that a limiter or a lease finds inside a handler. */
+@Catch(SettingError)
+export class AdviceFilter implements ExceptionFilter {
+  constructor(
+    private readonly adapterHost: HttpAdapterHost,
+    private readonly log: Log,
+  ) {}
+
+  catch(exception: SettingError, host: ArgumentsHost): unknown {
+    const hidden = hideAdvice(exception, this.log) as Error;
+    switch (host.getType<string>()) {
+      case 'http':
+        return new BaseExceptionFilter(this.adapterHost.httpAdapter).catch(hidden, host);
+      case 'rpc':
+        return throwError(() => ({ status: 'error', message: hidden.message }));
+      default:
+        return hidden;
+    }
   }
 }

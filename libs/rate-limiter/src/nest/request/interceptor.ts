@@ -12,6 +12,7 @@ import { isObject } from '../../options/setting.js';
 import { findCall, type Call, type Work } from './call.js';
 import { watchStart } from './handler-start.js';
 import { metadata } from '../internals.js';
+import { hideAdvice } from './hide-advice.js';
 
 /** From here a silent stream looks like a pending promise, and would be waited on for ever. */
 const MAX_LINGER_MS = 60_000;
@@ -20,7 +21,8 @@ const MAX_LINGER_MS = 60_000;
 export const workInterceptor: NestInterceptor = {
   intercept(context, next) {
     const call = findCall(context);
-    if (!call || !(call.transport.response ?? call.plan?.needsInterceptor)) return next.handle();
+    if (!call || !(call.transport.ownsResponse ?? call.plan?.needsInterceptor))
+      return next.handle();
     return new Observable((subscriber) => {
       const work: Work = (attempt, onEnd) => {
         const run = () => runHandler(call, context, next, subscriber, onEnd);
@@ -29,7 +31,7 @@ export const workInterceptor: NestInterceptor = {
       };
       void orElse(
         () => call.run(work, () => !subscriber.closed),
-        (error) => subscriber.error(error),
+        (error) => subscriber.error(hideAdvice(error, call.app.reporter.log)),
       );
     });
   },
@@ -97,5 +99,5 @@ function mayBePending(call: Call, context: ExecutionContext): boolean {
   );
   if (declared === Observable || metadata('sse', handler)) return false;
   // Over HTTP, a client's leaving makes Nest unsubscribe only from streams.
-  return !(call.transport.response && call.caller.signal.aborted) || isAsyncFunction(handler);
+  return !(call.transport.ownsResponse && call.caller.signal.aborted) || isAsyncFunction(handler);
 }

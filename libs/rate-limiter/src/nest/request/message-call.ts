@@ -1,11 +1,14 @@
 import type { Rejected } from '../../engine/admission/admission.js';
 import type { Caller } from '../../engine/admission/caller.js';
+import type { Lease } from '../../engine/admission/lease.js';
 import type { Mode } from '../../engine/admission/stage.js';
 import { NO_TICKETS, type Ticket } from '../../engine/admission/ticket.js';
 import { andThen, orElse, type MaybePromise } from '../../engine/maybe-promise.js';
 import { show } from '../../options/setting.js';
 import { ClientLeftException } from '../../transports/connection.js';
-import { Call, WITH_PERMITS, type Work } from './call.js';
+import { removeHeader, type HttpResponse } from '../../transports/http/response.js';
+import { Call, callOn, WITH_PERMITS, type Work } from './call.js';
+import { FieldHeaders } from './field-headers.js';
 import type { RequestCall } from './request-call.js';
 
 const WITHOUT_PERMITS: Mode = { mayWait: true, withPermits: false };
@@ -74,6 +77,19 @@ export class MessageCall extends Call {
     this.app.reporter.problem(
       `${this.plan.handler.label} lost an event, which policy ${show(name)} rejected`,
     );
+  }
+
+  /** Only a GraphQL field has a response, which it shares with the other fields and the middleware. */
+  protected showQuotas(
+    tickets: readonly Ticket[],
+    rejection: Lease | undefined,
+    response: HttpResponse,
+  ) {
+    const node = response.raw ?? response;
+    const shared = FieldHeaders.of(node);
+    shared.add([...(callOn(node.req)?.tickets ?? []), ...tickets], rejection);
+    if (rejection) removeHeader(response, 'Retry-After');
+    return this.writeHeaders(shared.tickets, shared.rejection, response);
   }
 
   /** An interceptor ahead of ours may retry, and each attempt needs permits of its own. */

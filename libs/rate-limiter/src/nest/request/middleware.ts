@@ -12,7 +12,7 @@ import { enter } from './enter.js';
 
 /** Middleware for `app.use`, on Express or Fastify. */
 export type RateLimitMiddleware = (
-  request: RateLimitRequest,
+  request: Pick<RateLimitRequest, 'headers' | 'method'>,
   response: unknown,
   next: (error?: unknown) => void,
 ) => void;

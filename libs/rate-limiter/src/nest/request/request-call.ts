@@ -1,9 +1,10 @@
 import type { Rejected } from '../../engine/admission/admission.js';
 import { STAYING_CALLER, type Caller } from '../../engine/admission/caller.js';
+import type { Lease } from '../../engine/admission/lease.js';
 import type { Ticket } from '../../engine/admission/ticket.js';
 import { andThen, orElse, type MaybePromise } from '../../engine/maybe-promise.js';
 import { ClientLeftException } from '../../transports/connection.js';
-import { writeHeaders } from '../../transports/http/headers.js';
+import type { HttpResponse } from '../../transports/http/response.js';
 import { Call, WITH_PERMITS, type Work } from './call.js';
 
 /**
@@ -18,7 +19,8 @@ export class RequestCall extends Call {
 
   /** An app that has answered already, as for a webhook, wants the work done whoever stays. */
   get caller(): Caller {
-    return this.transport.response!.isSent(this.args) ? STAYING_CALLER : this.watchable;
+    const response = this.transport.response(this.args)!;
+    return (response.raw ?? response).writableEnded ? STAYING_CALLER : this.watchable;
   }
 
   run(work: Work): MaybePromise<void> {
@@ -56,12 +58,8 @@ export class RequestCall extends Call {
   }
 
   protected afterStage(stage: readonly Ticket[], rejected: Rejected | undefined): void {
-    if (rejected) {
-      const rejectedFirst = [...new Set([rejected.ticket, ...stage])];
-      return writeHeaders(this.with(rejectedFirst), rejected.rejection, this);
-    }
+    if (rejected) return;
     this.tickets = this.with(stage);
-    writeHeaders(this.tickets, undefined, this);
     this.endIfOver(stage);
     if (!this.isWatched && stage.some(needsEnd)) {
       this.isWatched = true;
@@ -71,6 +69,14 @@ export class RequestCall extends Call {
       });
     }
     if (this.isWatched) this.stopIfLeft();
+  }
+
+  protected showQuotas(
+    tickets: readonly Ticket[],
+    rejection: Lease | undefined,
+    response: HttpResponse,
+  ) {
+    return this.writeHeaders(tickets, rejection, response);
   }
 
   private get watchable(): Caller {
@@ -92,8 +98,8 @@ export class RequestCall extends Call {
   }
 }
 
-function needsClient({ demand, policy, reserves }: Ticket): boolean {
-  return (demand.limits.holdsPermits || reserves) && !policy.shadow;
+function needsClient({ demand, reserves }: Ticket): boolean {
+  return (demand.limits.holdsPermits || reserves) && !demand.shadow;
 }
 
 function needsEnd({ holdsPermits, reserves, policy }: Ticket): boolean {

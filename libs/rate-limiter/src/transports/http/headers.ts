@@ -1,21 +1,22 @@
-import type { Quota, Rejection } from '../../engine/admission/lease.js';
+import type { Lease, Quota } from '../../engine/admission/lease.js';
 import { utcCalendarOf } from '../../limits/calendar.js';
 import { quotient } from '../../limits/exact-math.js';
 import type { Limit } from '../../limits/limit.js';
 import { retryAfterOf } from '../rejection.js';
 import { isTighter, quotasOf } from '../../engine/admission/quotas.js';
 import type { Ticket } from '../../engine/admission/ticket.js';
+import { setHeader, type HttpResponse } from './response.js';
 
 const MAX_INTEGER = 999_999_999_999_999;
 
 /** The parts of a limit's header items that never change. */
 const labels = new WeakMap<Limit, { name: string; policy: string }>();
 
-/** Writes the headers for all tickets of a request so far. */
+/** Writes `Retry-After` and the named styles of headers, for all tickets of a request so far. */
 export function writeHeaders(
   tickets: readonly Ticket[],
-  rejection: Rejection | undefined,
-  response: { setHeader(name: string, value: string): void },
+  rejection: Lease | undefined,
+  response: HttpResponse,
 ): void {
   const retryAfter = rejection && retryAfterOf(rejection);
   const taken = tickets.length > 1 ? new Set<string>() : undefined;
@@ -24,8 +25,8 @@ export function writeHeaders(
   let tightest: Quota | undefined;
 
   for (const { policy, demand, readings, blockedMs, issuer } of tickets) {
-    const { headers, shadow } = policy;
-    if (shadow || headers.length === 0) continue;
+    const { headers } = policy;
+    if (demand.shadow || headers.length === 0) continue;
     const quotas = quotasOf(demand.limits, readings, blockedMs);
     for (const style of headers) {
       for (let at = 0; at < quotas.length; at++) {
@@ -54,18 +55,19 @@ export function writeHeaders(
   }
 
   if (policies) {
-    response.setHeader('RateLimit-Policy', policies);
-    response.setHeader('RateLimit', states);
+    setHeader(response, 'RateLimit-Policy', policies);
+    setHeader(response, 'RateLimit', states);
   }
   if (tightest) {
-    response.setHeader('X-RateLimit-Limit', String(tightest.limit));
-    response.setHeader('X-RateLimit-Remaining', String(tightest.remaining));
-    response.setHeader(
+    setHeader(response, 'X-RateLimit-Limit', String(tightest.limit));
+    setHeader(response, 'X-RateLimit-Remaining', String(tightest.remaining));
+    setHeader(
+      response,
       'X-RateLimit-Reset',
       String(retryAfter ?? Math.ceil(tightest.resetMs / 1000)),
     );
   }
-  if (retryAfter !== undefined) response.setHeader('Retry-After', String(retryAfter));
+  if (retryAfter !== undefined) setHeader(response, 'Retry-After', String(retryAfter));
 }
 
 /** A calendar's periods differ in length, and end whether or not anything was used. */

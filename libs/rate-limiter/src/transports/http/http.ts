@@ -1,23 +1,14 @@
-import type { IncomingMessage, ServerResponse } from 'node:http';
+import type { IncomingMessage } from 'node:http';
 import type { Request, Transport } from '../transport.js';
 import { Exchange } from './exchange.js';
 import { destroyStreamOnAbort } from './request-connection.js';
 import { exceptionFor, type RateLimitExceededException } from './rate-limit-exceeded.exception.js';
+import { setHeader, type HttpResponse } from './response.js';
 
 type NodeRequest = IncomingMessage & Request & { raw?: undefined };
 type FastifyRequest = Request & { raw: IncomingMessage & { user?: unknown } };
-type NodeResponse = ServerResponse & { raw?: undefined };
-interface FastifyReply {
-  raw: ServerResponse;
-  header(name: string, value: string): unknown;
-}
 
-type Args = [NodeRequest | FastifyRequest, NodeResponse | FastifyReply, ...rest: unknown[]];
-
-function setHeader([, response]: Args, name: string, value: string): void {
-  if (response.raw) response.header(name, value);
-  else if (!response.headersSent) response.setHeader(name, value);
-}
+type Args = [NodeRequest | FastifyRequest, HttpResponse, ...rest: unknown[]];
 
 export const http: Transport<Args> = {
   type: 'http',
@@ -28,7 +19,8 @@ export const http: Transport<Args> = {
   user: ([request]) => request.user ?? request.raw?.user,
   begin: ([request]) => destroyStreamOnAbort(request.raw ?? request),
   caller: ([request, response]) => new Exchange(request.raw ?? request, response.raw ?? response),
-  response: { setHeader, isSent: ([, response]) => (response.raw ?? response).writableEnded },
+  response: (args) => args[1],
+  ownsResponse: true,
 
   rejection(args, lease, options) {
     const exception = exceptionFor(lease, options);
@@ -41,10 +33,10 @@ export const http: Transport<Args> = {
 export function describeRejection(args: Args, exception: RateLimitExceededException): void {
   const { lease } = exception;
   if ('type' in (exception.getResponse() as object)) {
-    setHeader(args, 'Content-Type', 'application/problem+json');
+    setHeader(args[1], 'Content-Type', 'application/problem+json');
   }
   // A connection kept alive would hold up the server's close.
   if (lease.reason === 'shutdown' && (args[0].raw ?? args[0]).httpVersionMajor === 1) {
-    setHeader(args, 'Connection', 'close');
+    setHeader(args[1], 'Connection', 'close');
   }
 }
