@@ -15,19 +15,24 @@ for (const page of pages.filter((name) => name.endsWith('.md'))) {
   for (const { 1: code, index } of text.matchAll(/^```ts\n(.*?)^```/gms)) {
     // Padded, so that the line of an error is its line in the page.
     const padding = '\n'.repeat(text.slice(0, index).split('\n').length);
-    writeFileSync(`${folder}/${basename(page)}.${++count}.ts`, `${padding}${code}export {};\n`);
+    // What one sample adds to a module's types must not bind the others.
+    const kind = code.includes('declare module') ? 'alone' : 'plain';
+    writeFileSync(
+      `${folder}/${basename(page)}.${++count}.${kind}.ts`,
+      `${padding}${code}export {};\n`,
+    );
   }
 }
 
-const config = {
-  extends: '../../tsconfig.json',
-  compilerOptions: { noEmit: true, declaration: true, paths: {} },
-  include: ['.'],
-  exclude: [],
-};
-writeFileSync(`${folder}/tsconfig.json`, JSON.stringify(config));
-const { status } = spawnSync(process.execPath, ['node_modules/typescript/bin/tsc', '-p', folder], {
-  stdio: 'inherit',
-});
+for (const kind of ['plain', 'alone']) {
+  const config = {
+    extends: '../../tsconfig.json',
+    compilerOptions: { noEmit: true, declaration: true, paths: {} },
+    include: [`*.${kind}.ts`],
+    exclude: [],
+  };
+  writeFileSync(`${folder}/tsconfig.json`, JSON.stringify(config));
+  const tsc = ['node_modules/typescript/bin/tsc', '-p', folder];
+  if (spawnSync(process.execPath, tsc, { stdio: 'inherit' }).status !== 0) process.exitCode = 1;
+}
 console.log(`Checked ${count} samples.`);
-process.exitCode = status ?? 1;

@@ -125,20 +125,46 @@ describeWithRedis('an alert in a fleet on Redis', () => {
       await use(11).then(() => use(11));
       expect(lines).toEqual([]);
     });
+    await until(() => lines.length > 0);
     await settle(fleet.limiters);
     expect(lines).toEqual(['key plan 0.8: 84']);
   });
 
   it('does not come again after Redis has come back empty', async () => {
     const { lines, onAlert } = alertLog();
-    const { limiters, restart, stranger } = await startFleet(2, { limits: plan(), onAlert });
+    let rate = '100/day';
+    const { limiters, restart, stranger } = await startFleet(2, {
+      limits: () => plan({}, rate),
+      onAlert,
+    });
     await limiters[0].acquire('key', { cost: 85 });
+    await settle(limiters);
+    rate = '200/day';
     await settle(limiters);
     await restart();
     const other = await stranger();
-    await other.acquire('key', { cost: 15 });
+    await other.acquire('key', { cost: 115 });
     await settle([other]);
-    expect(lines).toEqual(['key plan 0.8: 85', 'key plan 1: 100']);
+    expect(lines).toEqual(['key plan 0.8: 85', 'key plan 1: 200']);
+  });
+
+  it('waits for each set of limits that a key was charged under', async () => {
+    const { lines, onAlert } = alertLog();
+    const { limiters, outage } = await startFleet(1, { limits: plan(), onAlert });
+    await outage(async () => {
+      await limiters[0].record('key', 90);
+      await limiters[0].record('key', 1, { limits: plan({ name: 'other' }) });
+    });
+    await until(() => lines.length > 0);
+    expect(lines).toEqual(['key plan 0.8: 90']);
+  });
+
+  it('that has waited is looked for as the app closes', async () => {
+    const { lines, onAlert } = alertLog();
+    const { apps, limiters, outage } = await startFleet(1, { limits: plan(), onAlert });
+    await outage(() => limiters[0].record('key', 90));
+    await apps[0].app.close();
+    expect(lines).toEqual(['key plan 0.8: 90']);
   });
 
   it('is not lost with its reply', async () => {

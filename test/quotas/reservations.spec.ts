@@ -1,4 +1,5 @@
 import {
+  applyDecorators,
   BadRequestException,
   Body,
   Controller,
@@ -8,7 +9,13 @@ import {
   UseInterceptors,
   UsePipes,
 } from '@nestjs/common';
-import { CurrentLease, EnableRateLimiting, fixedWindow, shared } from 'nestjs-sluice';
+import {
+  CurrentLease,
+  EnableRateLimiting,
+  fixedWindow,
+  RateLimiterService,
+  shared,
+} from 'nestjs-sluice';
 import { catchError, retry, throwError } from 'rxjs';
 import { ADAPTERS, startApp } from '../support/app.js';
 import { describeFleet } from '../support/fleet.js';
@@ -23,7 +30,7 @@ const limits = [
 const MONTH = 30 * 86_400_000;
 
 /** A route whose body says where the call stops or waits, and what it settles. */
-function define(options = undefined) {
+function define(options = undefined, isDecorated = true) {
   const slow = gate();
   const step = async (name, { stop, wait }) => {
     if (wait === name) await slow.pass();
@@ -41,7 +48,7 @@ function define(options = undefined) {
     @Post()
     @UseGuards(guard)
     @UseInterceptors(masking)
-    @EnableRateLimiting('test', options)
+    @applyDecorators(...(isDecorated ? [EnableRateLimiting('test', options)] : []))
     async generate(@Body(pipe) body, @CurrentLease() lease) {
       started.push(body);
       const work = step('handler', body).then(
@@ -78,6 +85,30 @@ describeFleet('a reservation', (start) => {
       expect(next.retryAfterMs).toBe(plan ? MONTH : undefined);
     });
   });
+
+  it.each([true, false])(
+    'by the middleware ends likewise, with a decorator: %p',
+    async (isDecorated) => {
+      const { policy, controllers } = define(undefined, isDecorated);
+      const configure = (app) => {
+        app.use(app.get(RateLimiterService).middleware('test'));
+        app.use('/raw', (_request, response) => response.end());
+      };
+      const { send, limiter } = await start(1, { test: policy }, { controllers, configure });
+      const calls = [
+        ['/', { stop: 'guard' }, 0],
+        ['/', { stop: 'pipe' }, 0],
+        ['/missing', {}, 0],
+        ['/', { used: 3 }, 3],
+        ['/', { stop: 'handler' }, 453],
+        ['/raw', {}, 903],
+      ];
+      for (const [at, [path, body, plan]] of calls.entries()) {
+        await send(path, { body });
+        expect(await comesTo(limiter(), { requests: at + 1, plan })).toBe(true);
+      }
+    },
+  );
 
   it.each([
     ['a policy', undefined],

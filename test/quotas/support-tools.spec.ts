@@ -59,12 +59,15 @@ describeFleet("support's tools", (start) => {
       fixedWindow('9/day', { name: 'cents', unit: 'cents' }),
       concurrency(1, { name: 'jobs' }),
     ];
-    const { limiter } = await start(1, { test: { limits, reserve: { cents: 1 } } });
+    const { limiter } = await start(1, {
+      test: { limits, reserve: { cents: 1 }, skip: ({ user }) => user === 'support' },
+    });
     await limiter().block('key', '1ms');
-    expect(await limiter().record('key', { cents: 12 })).toEqual(STORED);
+    expect(await limiter().record('key', { cents: 12 }, { user: 'support' })).toEqual(STORED);
     expect(await usedBy(limiter())).toEqual({ cents: 12, jobs: 0 });
     expect((await limiter().tryAcquire('key')).retryAfterMs).toBe(86_400_000);
     await expect(limiter().record('key', -1)).rejects.toThrow(/record: expected a number/);
+    await expect(limiter().record('key', { cent: 1 })).rejects.toThrow(/record: .* unit "cents"/);
   });
 
   it('take limits and data from the call, for that call alone', async () => {

@@ -157,6 +157,12 @@ describe('a mistake with units', () => {
     await expect(startLimiter(policy)).rejects.toThrow(message);
   });
 
+  it('in a settlement that names none of them is logged', async () => {
+    const { limiter, logs } = await startLimiter(limits);
+    await (await limiter.acquire('key')).settle({ output_tokens: 9 });
+    expect(logs).toEqual([expect.stringContaining('settle named no unit that a limit counts')]);
+  });
+
   it('names the route whose decorator has it', async () => {
     const controllers = [limitedRoute('test', { reserve: { output: 1 } })];
     await expect(startApp({ policies: { test: limits } }, { controllers })).rejects.toThrow(

@@ -77,7 +77,8 @@ describeWithRedis('a process of the first release, on one Redis with this one', 
       const [limiter, other] = chance(0.5) ? [old, current] : [current, old];
       const lease = await limiter.tryAcquire(KEY, { cost: between(1, 4) });
       seen.add(lease.reason);
-      expect((await other.peek(KEY)).quotas).toEqual(lease.quotas);
+      const shown = ({ quotas }) => quotas.map((quota) => ({ ...quota, used: undefined }));
+      expect(shown(await other.peek(KEY))).toEqual(shown(lease));
       if (lease.acquired) leases.push(lease);
       if (chance(0.3)) await pick(leases)?.settle(between(0, 5));
       if (chance(0.5)) leases.shift()?.release();

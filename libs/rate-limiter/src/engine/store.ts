@@ -77,11 +77,17 @@ export interface Reading {
   readonly emptyInMs?: number;
 }
 
+/** What any answer may have. */
+interface Stamped {
+  /** Greater for a later answer, to whichever process. `restore` gets it back. */
+  readonly stamp?: number;
+}
+
 /** A store's answer to one claim. `readings` has one for each of its limits. */
 export type Answer<Receipt = unknown> = Charged<Receipt> | Fits | Refused;
 
 /** The claim's amounts were taken. */
-export interface Charged<Receipt = unknown> {
+export interface Charged<Receipt = unknown> extends Stamped {
   readonly status: 'charged';
   readonly readings: readonly Reading[];
   /** Time until the turn that a leaky bucket booked. */
@@ -91,13 +97,13 @@ export interface Charged<Receipt = unknown> {
 }
 
 /** The claim could have been charged, but it was a peek or another claim was refused. */
-export interface Fits {
+export interface Fits extends Stamped {
   readonly status: 'fits';
   readonly readings: readonly Reading[];
 }
 
 /** A limit, a block or a waiter stands in the claim's way. */
-export interface Refused {
+export interface Refused extends Stamped {
   readonly status: 'refused';
   readonly readings: readonly Reading[];
   /** What is left of the key's block. */
@@ -111,7 +117,7 @@ export interface Refused {
 }
 
 /** A store's answer to a correction. */
-export interface Adjusted<Receipt = unknown> {
+export interface Adjusted<Receipt = unknown> extends Stamped {
   readonly readings: readonly Reading[];
   readonly blockedMs: number;
   /** Whether a leaky bucket took a turn back. */
@@ -130,12 +136,14 @@ export interface Alerted {
 
 /** Use of one window or bucket, which was made some time ago. */
 export interface PastUse {
-  /** It has an amount for that limit alone. */
+  /** It has an amount for that limit alone, which is 0 if all had been refunded. */
   readonly claim: Claim;
   /** Time until all of it has come back. */
   readonly lapsesInMs: number;
   /** The mark that `alert` had left on its window, or 0. */
   readonly mark: number;
+  /** That of the answer which showed it, or 0. */
+  readonly stamp: number;
 }
 
 /** What a process remembers of an owner. */
@@ -212,8 +220,8 @@ export interface RateLimitStore<Receipt = unknown> {
   /** Tells of each loss, before any later call takes effect. Returns a function that stops it. */
   watch?(listener: (loss: DataLoss) => void): () => void;
   /**
-   * Puts back one process's memory of an owner after a restart. What another has
-   * put back already is not added again, and nothing is if the owner has been reset since.
+   * Puts back one process's memory of an owner after a restart. Of several memories the one with
+   * the latest stamp counts, and none does if the owner has been reset since.
    */
   restore?(owner: Owner, memory: Remembered): MaybePromise<void>;
   /** Proves with a write that the store works, or throws. */

@@ -1,6 +1,5 @@
 import { DAY } from '../options/duration.js';
-import { Recent } from '../options/recent.js';
-import { isDate, optional } from '../options/setting.js';
+import { optional } from '../options/setting.js';
 import { readAnchor, type Anchor } from './anchor.js';
 import type { Limit } from './limit.js';
 import { readTimeZone, UTC, type TimeZone } from './time-zone.js';
@@ -35,19 +34,31 @@ export class Calendar {
     return (this.latest = this.window > HOUR ? this.byWallTime(time) : this.byElapsedTime(time));
   }
 
+  /** @internal */
+  isOf({ window, months }: Limit, zone: TimeZone, anchor: Anchor | undefined): boolean {
+    const isAlike = this.window === window && this.months === months && this.zone === zone;
+    return (
+      isAlike && this.anchor?.time === anchor?.time && this.anchor?.isLocal === anchor?.isLocal
+    );
+  }
+
   /** A minute must not last an hour more when the clocks go back. */
   private byElapsedTime(time: number): Boundaries {
-    const { window } = this;
-    const origin = this.anchor?.time ?? -this.zone.offsetAt(time);
+    const { window, zone, anchor } = this;
+    const origin = anchor?.isLocal
+      ? zone.timeOf(anchor.time)
+      : (anchor?.time ?? -zone.offsetAt(time));
     const start = origin + Math.floor((time - origin) / window) * window;
     return [start, start + window, start + 2 * window];
   }
 
   private byWallTime(time: number): Boundaries {
-    const { window, months, zone } = this;
-    const origin = this.anchor?.wallTime ?? (!months && window % WEEK === 0 ? FIRST_MONDAY : 0);
+    const { window, months, zone, anchor } = this;
+    const usual = !months && window % WEEK === 0 ? FIRST_MONDAY : 0;
+    const origin = !anchor ? usual : anchor.isLocal ? anchor.time : zone.wallTimeOf(anchor.time);
+    const monthsAfter = months > 0 && countingMonthsFrom(origin);
     const boundary = (n: number) =>
-      zone.timeOf(months ? monthsAfter(origin, n * months) : origin + n * window);
+      zone.timeOf(monthsAfter ? monthsAfter(n * months) : origin + n * window);
     let n = Math.floor((time - origin) / (months * MEAN_MONTH || window));
     let [start, end] = [boundary(n), boundary(n + 1)];
     while (start > time) [start, end] = [boundary(--n), start];
@@ -56,12 +67,15 @@ export class Calendar {
   }
 }
 
-/** The same day and time of a later month, or of its last day if it has no such day. */
-function monthsAfter(wallTime: number, months: number): number {
+/** Gives the same day and time of a later month, or of its last day if it has no such day. */
+function countingMonthsFrom(wallTime: number): (months: number) => number {
   const date = new Date(wallTime);
-  const [year, month] = [date.getUTCFullYear(), date.getUTCMonth() + months];
-  const day = Math.min(Date.UTC(year, month, date.getUTCDate()), Date.UTC(year, month + 1, 0));
-  return day + (wallTime - Math.floor(wallTime / DAY) * DAY);
+  const [year, month, day] = [date.getUTCFullYear(), date.getUTCMonth(), date.getUTCDate()];
+  const timeOfDay = wallTime - Math.floor(wallTime / DAY) * DAY;
+  return (months) => {
+    const lastDay = day > 28 ? Date.UTC(year, month + months + 1, 0) : Infinity;
+    return Math.min(Date.UTC(year, month + months, day), lastDay) + timeOfDay;
+  };
 }
 
 const inUtc = new WeakMap<Limit, Calendar>();
@@ -73,21 +87,16 @@ export function utcCalendarOf(limit: Limit): Calendar {
   return calendar;
 }
 
-const recent = new Recent<Calendar>(5000);
+/** The latest calendars, each in the place that its numbers lead to. A miss costs next to nothing. */
+const recent = new Array<Calendar | undefined>(4093);
 
 /** Reads a limit's anchor and time zone. Equal ones mostly give the same calendar. */
 export function readCalendar(limit: Limit, definition: Record<string, unknown>): Calendar {
   const { window, months } = limit;
-  const read = () => {
-    const zone = optional(definition, 'timeZone', readTimeZone) ?? UTC;
-    const anchor = optional(definition, 'anchor', (value) => readAnchor(value, zone));
-    return new Calendar(window, months, zone, anchor);
-  };
-  const [zone, anchor] = [textOf(definition.timeZone), textOf(definition.anchor)];
-  return zone && anchor ? recent.get(`${window} ${months}${zone}${anchor}`, read) : read();
-}
-
-function textOf(value: unknown): string | undefined {
-  if (typeof value === 'string') return ` ${value.length}"${value}`;
-  return isDate(value) ? ` @${value.getTime()}` : value == null ? ' ' : undefined;
+  const zone = optional(definition, 'timeZone', readTimeZone) ?? UTC;
+  const anchor = optional(definition, 'anchor', readAnchor);
+  const at = Math.abs((anchor?.time ?? 0) + window + zone.serial) % recent.length;
+  const known = recent[at];
+  if (known?.isOf(limit, zone, anchor)) return known;
+  return (recent[at] = new Calendar(window, months, zone, anchor));
 }

@@ -1,4 +1,5 @@
 import { DAY } from '../options/duration.js';
+import { keepingRecent } from '../options/recent.js';
 import { expected } from '../options/setting.js';
 
 /** About 20 years of one zone. */
@@ -9,8 +10,12 @@ const ABBREVIATION = /^(?!utc|gmt|[cew]et)[a-z]{3}$/;
 /** The offset as a day begins, and if that changes within the day, when and to what. */
 type Day = number | { readonly before: number; readonly at: number; readonly after: number };
 
+let zonesMade = 0;
+
 /** A zone of the platform's data. A wall time is a local date and time, counted as if it were UTC. */
 export class TimeZone {
+  /** Tells it from the other zones. */
+  readonly serial = zonesMade++;
   private readonly days = new Map<number, Day>();
 
   constructor(private readonly format?: Intl.DateTimeFormat) {}
@@ -66,13 +71,21 @@ export const UTC = new TimeZone();
 const zones = new Map([['utc', UTC]]);
 
 export function readTimeZone(value: unknown): TimeZone {
-  const name = typeof value === 'string' && value.length < 100 ? value.trim().toLowerCase() : '';
+  return typeof value === 'string' && value.length < 100 ? readName(value) : refuse(value);
+}
+
+const readName = keepingRecent((text) => {
+  const name = text.trim().toLowerCase();
   let zone = zones.get(name);
   if (zone) return zone;
   const format = /^[a-z]/.test(name) && !ABBREVIATION.test(name) && formatIn(name);
-  if (!format) throw expected('an IANA time zone such as "America/New_York" or "UTC"', value);
+  if (!format) return refuse(text);
   zones.set(name, (zone = new TimeZone(format)));
   return zone;
+});
+
+function refuse(value: unknown): never {
+  throw expected('an IANA time zone such as "America/New_York" or "UTC"', value);
 }
 
 function formatIn(timeZone: string): Intl.DateTimeFormat | undefined {

@@ -76,9 +76,10 @@ export class RateLimiterService {
     );
     if (!settings.enabled) return createMiddleware(this.state, []);
     this.installer.addMiddleware(use.policy);
-    // Any handler may now run under a permit, and has to keep it if its client leaves.
+    this.state.reservesBeforeRouting ||= use.reserves;
+    // Any handler may now run under a permit or a reservation, and has to keep it if its client leaves.
     const isIntercepted = this.config.getGlobalInterceptors().includes(requestInterceptor);
-    if (use.mayTakePermits && !isIntercepted) {
+    if ((use.mayTakePermits || use.reserves) && !isIntercepted) {
       this.config.addGlobalInterceptor(requestInterceptor);
     }
     return createMiddleware(this.state, [use]);

@@ -36,7 +36,7 @@ export function isObject(value: unknown): value is Record<string, unknown> {
 
 /** Also one from another realm, as in a test runner. */
 export function isDate(value: unknown): value is Date {
-  return Object.prototype.toString.call(value) === '[object Date]';
+  return typeof value === 'object' && Object.prototype.toString.call(value) === '[object Date]';
 }
 
 /** Reads a field that may be absent, or null as in a database row. */

@@ -56,8 +56,9 @@ export const repliesByRequest = new WeakMap<object, FastifyReply>();
 function responseOf(args: Args): HttpResponse | undefined {
   const request: (Request & { res?: NodeResponse }) | undefined = requestOf(args);
   // A subscription's request is the handshake of its socket.
-  if (!request || request.headers.upgrade?.toString().toLowerCase() === 'websocket')
+  if (!request || request.headers.upgrade?.toString().toLowerCase() === 'websocket') {
     return undefined;
+  }
   return repliesByRequest.get(nodeRequestOf(args)) ?? request.res;
 }
 

@@ -93,6 +93,12 @@ export class TicketLease implements Lease {
     const tickets = typeof cost !== 'number' ? all : own ? [own] : [];
     // All are read first, so that a bad amount settles nothing.
     const amounts = tickets.map((ticket) => actualAmounts(ticket, cost, reader));
+    const counted = tickets.flatMap(({ demand }) => demand.limits.all).some(({ unit }) => unit);
+    if (counted && amounts.flat().every((amount) => amount === undefined)) {
+      all[0]!.issuer.reporter.advise(
+        `${place} named no unit that a limit counts, and so settled nothing.`,
+      );
+    }
     await Promise.all(tickets.map(({ settlement }, at) => settlement.settle(amounts[at]!)));
   }
 }

@@ -145,7 +145,7 @@ export class AppliedPolicy {
     return andThen(definitions, (known) => this.limitsFrom(known, cost));
   }
 
-  /** For a look at a key's limits, which is neither skipped nor charged. */
+  /** A key's limits alone, with no `skip` and no cost. */
   async demandToPeek(subject: Subject, identity: Identity): Promise<Demand> {
     const definitions = await this.definitionsFor(subject, this.contextFor(subject, identity));
     return this.demand(

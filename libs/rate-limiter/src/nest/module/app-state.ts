@@ -28,6 +28,8 @@ export class AppState implements OnModuleInit, OnApplicationShutdown {
   readonly admission: Admission;
   readonly addresses: ClientAddresses;
   readonly adapter: Adapter;
+  /** Whether a middleware's policy has `reserve`, so that every route has to be watched. */
+  reservesBeforeRouting = false;
   private readonly stopCountingEvictions: () => void;
 
   constructor(

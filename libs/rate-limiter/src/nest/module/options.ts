@@ -104,12 +104,14 @@ export type Policies = Record<string, InlinePolicy | Type<RateLimitPolicy>>;
 /** A policy's name, an inline policy, or a list of those. */
 export type PolicyReference = OneReference | readonly OneReference[];
 
-/** Text is a name, or a rate, which starts with a number. */
+/** A name, or a rate, which starts with a number. */
+type Text = OrRate<PolicyName>;
+type OrRate<Name> = Name | `${number}${string}`;
+
 type OneReference =
+  | Text
   | Exclude<InlinePolicy, string | readonly unknown[]>
-  | PolicyName
-  | `${number}${string}`
-  | readonly (Exclude<Limits, string | readonly unknown[]> | PolicyName | `${number}${string}`)[];
+  | readonly (Text | Exclude<Limits, string | readonly unknown[]>)[];
 
 /** Adds policies to routes that can't be decorated. */
 export interface RateLimitRule {

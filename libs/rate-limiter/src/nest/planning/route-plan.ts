@@ -9,9 +9,7 @@ export class RoutePlan {
   readonly transport: Transport;
   readonly beforeAuth: readonly AppliedPolicy[];
   readonly afterAuth: readonly AppliedPolicy[];
-  /** Whether its start has to be seen, as a reservation goes back if it never comes. */
-  readonly reserves: boolean;
-  /** Whether the handler's end has to be seen: for permits and reservations, or where it is the outcome. */
+  /** Whether the handler's start and end have to be seen: for permits and reservations, or where it is the outcome. */
   readonly needsInterceptor: boolean;
 
   constructor(
@@ -23,12 +21,10 @@ export class RoutePlan {
     this.beforeAuth = uses.filter((use) => use.beforeAuth);
     this.afterAuth = uses.filter((use) => !use.beforeAuth);
     const { ownsResponse } = this.transport;
-    this.reserves = uses.some(({ reserves }) => reserves);
-    this.needsInterceptor =
-      this.reserves ||
-      uses.some(
-        ({ policy, mayTakePermits }) => mayTakePermits || (policy.refundIf && !ownsResponse),
-      );
+    this.needsInterceptor = uses.some(
+      ({ policy, mayTakePermits, reserves }) =>
+        mayTakePermits || reserves || (policy.refundIf && !ownsResponse),
+    );
   }
 }
 

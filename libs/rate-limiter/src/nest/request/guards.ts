@@ -13,10 +13,16 @@ export class BeforeAuthGuard implements CanActivate {
 
   canActivate(context: ExecutionContext): boolean | Promise<boolean> {
     const plan = this.plans.find(context);
-    if (!plan) return true;
+    if (!plan) {
+      const call =
+        this.app.reservesBeforeRouting && context.getType() === 'http' && findCall(context);
+      if (call) call.isWatchedForStart = true;
+      return true;
+    }
     const call = enter(this.app, plan.transport, context.getArgs());
     if (call.executionContext === context) return true;
     call.plan = plan;
+    call.isWatchedForStart = true;
     call.executionContext = context;
     return call.beforeAuth(plan.beforeAuth) as boolean | Promise<boolean>;
   }

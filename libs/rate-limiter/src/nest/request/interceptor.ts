@@ -21,12 +21,13 @@ const MAX_LINGER_MS = 60_000;
 export const workInterceptor: NestInterceptor = {
   intercept(context, next) {
     const call = findCall(context);
-    if (!call || !(call.transport.ownsResponse ?? call.plan?.needsInterceptor))
+    if (!call || !(call.transport.ownsResponse ?? call.plan?.needsInterceptor)) {
       return next.handle();
+    }
     return new Observable((subscriber) => {
       const work: Work = (attempt, onEnd) => {
         const run = () => runHandler(call, context, next, subscriber, onEnd);
-        if (!call.plan?.reserves) return run();
+        if (!attempt.reserves) return run();
         watchStart(context.getHandler(), () => attempt.onHandlerStart(), run);
       };
       void orElse(

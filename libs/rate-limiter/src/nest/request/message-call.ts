@@ -98,6 +98,7 @@ export class MessageCall extends Call {
     const attempt = Object.assign(new MessageCall(app, transport, args), {
       plan,
       executionContext,
+      isWatchedForStart: true,
     });
     const copies = tickets.map((ticket) => ticket.copyFor(attempt, !postponed.includes(ticket)));
     attempt.tickets = copies.filter(({ lacksCharge }) => !lacksCharge);

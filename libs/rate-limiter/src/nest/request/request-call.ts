@@ -65,6 +65,8 @@ export class RequestCall extends Call {
       this.isWatched = true;
       this.watchable.onLeave((status) => {
         this.isOver = true;
+        // No route took it, and it was refused: a 404, or a body that can't be read.
+        if (status && status >= 400 && status < 500) this.isWatchedForStart = true;
         this.endTickets(this.tickets, status);
       });
     }

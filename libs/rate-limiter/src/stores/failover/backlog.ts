@@ -193,7 +193,7 @@ export class Backlog {
     const now = this.clock.now();
     const all = [...corrections.keys()];
     for (const correction of all) this.end(id, correction, false);
-    return all.some(({ kind, lapsesAt }) => kind !== 'lease' && kind !== 'alert' && lapsesAt > now);
+    return all.some(({ kind, lapsesAt }) => kind !== 'lease' && lapsesAt > now);
   }
 }
 

@@ -19,6 +19,8 @@ export interface Recovery {
 export class Breaker {
   /** Whether calls are kept from the store. They go to it again during the catch-up. */
   isOpen = false;
+  /** When the last outage ended, on the system's clock. */
+  upSince = -Infinity;
   private downSince: number | undefined;
   private recovering: Promise<void> | undefined;
   private cancelRetry: (() => void) | undefined;
@@ -128,7 +130,8 @@ export class Breaker {
     }
     await this.recovery.catchUp();
     if (this.isOpen || this.downSince === undefined) return;
-    const downMs = systemClock.now() - this.downSince;
+    this.upSince = systemClock.now();
+    const downMs = this.upSince - this.downSince;
     this.downSince = undefined;
     this.reporter.log.log(`The store is back after ${downMs} ms.`);
     this.reporter.events.emit({ type: 'storeUp', downMs });

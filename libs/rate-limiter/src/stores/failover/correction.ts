@@ -3,18 +3,9 @@ import type { MaybePromise } from '../../engine/maybe-promise.js';
 /**
  * The order in which a key's corrections are sent. A reset drops those that it would wipe, so the
  * rest are later than it. Refunds go before usage, as a leaky bucket takes back only its last turn.
- * An unblock drops earlier blocks. Alerts go last, when the store knows what is final.
+ * An unblock drops earlier blocks.
  */
-export const KINDS = [
-  'restore',
-  'reset',
-  'unblock',
-  'refund',
-  'usage',
-  'block',
-  'lease',
-  'alert',
-] as const;
+export const KINDS = ['restore', 'reset', 'unblock', 'refund', 'usage', 'block', 'lease'] as const;
 
 /** Something that the store has yet to be told of one key. */
 export interface Correction<Result = unknown> {

@@ -1,6 +1,5 @@
 import type { Listed } from '../../engine/queue/arrival-list.js';
 import type { Claim, Owner, PastUse, Scope } from '../../engine/store.js';
-import { markReached } from '../../limits/alerts.js';
 import type { Limit } from '../../limits/limit.js';
 import type { Lapsing } from './lapse-order.js';
 import { PermitTrace } from './permit-trace.js';
@@ -74,13 +73,18 @@ export class RememberedKey implements Owner, Listed<RememberedKey>, Lapsing {
   usesAt(now: number): (PastUse & { lapsesAt: number })[] {
     const { scope, key } = this;
     return this.usages.flatMap((trace) => {
-      const { limits, calendars, at } = trace;
-      return trace.usesAt(now).map(({ amount, lapsesAt }) => ({
+      const { limits, calendars, at, mark, stamp } = trace;
+      const uses = trace.usesAt(now);
+      // That all has been refunded may be news to a process that saw it earlier.
+      if (uses.length === 0 && trace.lapsesAt > now) {
+        uses.push({ amount: 0, lapsesAt: trace.lapsesAt });
+      }
+      return uses.map(({ amount, lapsesAt }) => ({
         claim: claimOn({ scope, key, limits, calendars }, at, amount, 'none'),
         lapsesInMs: lapsesAt - now,
         lapsesAt,
-        // Another process may have reset the key since the mark was made.
-        mark: Math.min(trace.mark, markReached(limits[at]!.alerts, amount)),
+        mark,
+        stamp,
       }));
     });
   }

@@ -21,6 +21,7 @@ const SAME_USE_MS = 1000;
 export interface Sighting {
   readonly readings: readonly Reading[];
   readonly blockedMs?: number;
+  readonly stamp?: number;
 }
 
 /** The store's last word on this process's recent keys. Spent and blocked ones are kept longest. */
@@ -52,7 +53,7 @@ export class RememberedKeys {
   /** Takes in the answer to a call that was made at `askedAt`, and that changed the `own` amounts. */
   learn(
     claim: Claim,
-    { readings, blockedMs = 0 }: Sighting,
+    { readings, blockedMs = 0, stamp = 0 }: Sighting,
     own: Amounts | undefined,
     askedAt: number,
     now: number,
@@ -75,6 +76,7 @@ export class RememberedKeys {
       trace.limits = limits;
       trace.calendars = claim.calendars;
       trace.at = at;
+      trace.stamp = stamp;
       trace.learn(reading, own?.[at] ?? 0, claim.pending !== 'none', askedAt, now);
       if (reading.used + (amounts[at] || 1) > limit.capacity) rank = Rank.spent;
       if (!reading.isPending && reading.waitMs < Infinity) {
@@ -114,7 +116,9 @@ export class RememberedKeys {
   mark(claim: Claim, { readings, marks }: Alerted): void {
     claim.limits.forEach((limit, at) => {
       const trace = this.find(claim)?.usageOf(limit, at);
-      if (trace) trace.mark = Math.max(marks[at]!, markReached(limit.alerts, readings[at]!.used));
+      const { used } = readings[at]!;
+      const mark = Math.max(marks[at]!, markReached(limit.alerts, used));
+      if (trace && mark !== trace.mark) Object.assign(trace, { mark, markedAt: used });
     });
   }
 

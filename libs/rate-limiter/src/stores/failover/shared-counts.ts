@@ -11,6 +11,7 @@ import type {
   Owner,
   RateLimitStore,
 } from '../../engine/store.js';
+import { AlertChecks } from './alert-checks.js';
 import { Backlog } from './backlog.js';
 import { Breaker, type Recovery } from './breaker.js';
 import type { Correction } from './correction.js';
@@ -32,6 +33,7 @@ export class SharedCounts implements Recovery {
   readonly floods: Floods;
   readonly breaker: Breaker;
   readonly backlog: Backlog;
+  readonly alerts: AlertChecks;
   private readonly restorer: Restorer;
   private opening: Promise<void> | undefined;
   private stopWatching: (() => void) | undefined;
@@ -49,6 +51,7 @@ export class SharedCounts implements Recovery {
     this.floods = new Floods(this.memory);
     this.breaker = new Breaker(this, reporter);
     this.backlog = new Backlog(maxKeys, this.breaker, clock, reporter);
+    this.alerts = new AlertChecks(this, reporter, maxKeys);
     this.restorer = new Restorer(store, clock, this.memory, this.backlog);
   }
 
@@ -79,7 +82,7 @@ export class SharedCounts implements Recovery {
   /** Remembers that the store has charged a claim. */
   grant(
     claim: Claim,
-    answer: Pick<Adjusted, 'readings' | 'receipt'>,
+    answer: Pick<Adjusted, 'readings' | 'receipt' | 'stamp'>,
     askedAt: number,
     now: number,
   ): Grant {
@@ -145,6 +148,7 @@ export class SharedCounts implements Recovery {
     const wasOpened = this.opening !== undefined;
     this.isClosed = true;
     if (wasOpened && this.isBehind) await this.breaker.recover();
+    await this.alerts.close();
     this.breaker.stop();
     this.backlog.close();
     this.stopWatching?.();

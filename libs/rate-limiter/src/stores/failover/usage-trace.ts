@@ -19,8 +19,10 @@ export class UsageTrace extends Part {
   /** Of what is in use: this process's pending charges, and refunds that the store has yet to get. */
   pending = 0;
   refunded = 0;
-  /** The mark that alerts have left on its window. */
+  /** The mark that alerts have left on its window, and the final usage at that time. */
   mark = 0;
+  markedAt = 0;
+  stamp = 0;
   calendars: Calendars | undefined = undefined;
   /** What others have charged, and may have refunded since. */
   private doubtful = 0;
@@ -67,6 +69,8 @@ export class UsageTrace extends Part {
       }
     }
     this.used = used;
+    // Nothing else tells of another process's reset, which ends the mark.
+    if (used < this.markedAt / 2) this.mark = 0;
     this.runsAt = own > 0 && !algorithm.draining ? now : -1;
     if (this.earlier) this.dropOldest(Math.max(-others, this.earlierUsed - used));
 

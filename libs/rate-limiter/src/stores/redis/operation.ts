@@ -159,7 +159,7 @@ function answerAt(
       emptyInMs: numbers[at + 3]!,
     };
   });
-  if (status === FITS) return { status: 'fits', readings };
+  if (status === FITS) return { status: 'fits', readings, stamp: stampOf(numbers) };
   return {
     status: 'refused',
     readings,
@@ -167,6 +167,7 @@ function answerAt(
     startedBlock: status === STARTED_BLOCK,
     ahead: numbers[start + 2]!,
     hasTooManyShapes: status === TOO_MANY_SHAPES,
+    stamp: stampOf(numbers),
   };
 }
 
@@ -193,10 +194,20 @@ function chargeAt(
     lapses[index] = numbers[at + 2]!;
   }
   const receipt = { key, holder, chargedAt: numbers[0]!, generation: numbers[start + 2]!, lapses };
-  return { status: 'charged', readings, delayMs: numbers[start + 1]!, receipt };
+  return {
+    status: 'charged',
+    readings,
+    delayMs: numbers[start + 1]!,
+    receipt,
+    stamp: stampOf(numbers),
+  };
 }
 
 function correctionAt(numbers: readonly number[], start: number, operand: Operand): RedisAnswer {
   const tookTurn = numbers[start] === 1;
   return { ...chargeAt(numbers, start, operand, 0), blockedMs: numbers[start + 1]!, tookTurn };
+}
+
+function stampOf(numbers: readonly number[]): number {
+  return Math.abs(numbers[numbers.length - 1]!);
 }

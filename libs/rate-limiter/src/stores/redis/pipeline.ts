@@ -181,7 +181,7 @@ export class Pipeline {
     if (typeof reply === 'number') batch.reject(new StoreFault('the call never reached Redis'));
     else {
       const numbers = numbersIn(reply);
-      if (lane.isWritten && numbers.at(-1) === 0) this.host.doubt('data');
+      if (lane.isWritten && numbers.at(-1)! < 0) this.host.doubt('data');
       this.host.lastAnswers.note(batch.slot, lane.key, flight.serial, numbers[0]!);
       batch.resolve(numbers);
     }

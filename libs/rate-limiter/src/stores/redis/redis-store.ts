@@ -12,6 +12,7 @@ import {
   type Claim,
   type DataLoss,
   type Owner,
+  type PastUse,
   type RateLimitStore,
   type Remembered,
   type Stay,
@@ -51,9 +52,8 @@ export class RedisStore implements RateLimitStore {
   private readonly batcher: Batcher;
   private readonly leases: LeaseKeeper;
   private readonly losses = new Channel<DataLoss>();
-  /** Whether Redis may have missed renewals or releases, and how often it has lost all leases. */
+  /** Whether Redis may have missed renewals or releases, or lost its leases. */
   private areLeasesBehind = false;
-  private restarts = 0;
   private apps = 0;
   private isClosed = false;
 
@@ -168,11 +168,14 @@ export class RedisStore implements RateLimitStore {
   async restore(owner: Owner, { blockedMs, quietMs, uses, ageMs }: Remembered): Promise<void> {
     const key = this.nameOf(owner);
     const totals = new Map<string, number>();
-    const operands = uses.map(({ claim, lapsesInMs, mark }): Operand => {
-      const at = claim.amounts.findIndex(Boolean);
-      const { id } = claim.limits[at]!;
-      totals.set(id, (totals.get(id) ?? 0) + claim.amounts[at]!);
-      return { key, claim, detail: [lapsesInMs, totals.get(id), ageMs ?? false, mark] };
+    const lasts = new Map(uses.map((use) => [idOfLimit(use), use]));
+    const operands = uses.map((use): Operand => {
+      const { claim, lapsesInMs, mark, stamp } = use;
+      const id = idOfLimit(use);
+      const total = (totals.get(id) ?? 0) + claim.amounts.find((amount) => amount !== null)!;
+      totals.set(id, total);
+      const isLast = lasts.get(id) === use;
+      return { key, claim, detail: [lapsesInMs, total, ageMs ?? false, mark, stamp, isLast] };
     });
     if (blockedMs + quietMs > 0) {
       operands.push({ key, detail: [blockedMs, quietMs, ageMs ?? false] });
@@ -191,9 +194,7 @@ export class RedisStore implements RateLimitStore {
     await this.session().probe();
     if (!this.areLeasesBehind) return;
     this.areLeasesBehind = false;
-    const { restarts } = this;
-    await this.leases.catchUp(restarts > 0 ? 'reinstate' : 'renew');
-    this.restarts = Math.max(0, this.restarts - restarts);
+    await this.leases.catchUp('reinstate');
   }
 
   /** Connects, and throws if the first attempt fails. It goes on trying either way. */
@@ -282,7 +283,6 @@ export class RedisStore implements RateLimitStore {
   private report(change: Change, at: number): void {
     if (change.kind === 'flushed') return this.losses.emit({ kind: 'flushed', at });
     this.areLeasesBehind = true;
-    this.restarts++;
     this.batcher.flush();
     const covers = (owner: Owner) => change.has(this.slots.of(this.nameOf(owner)));
     this.losses.emit({ kind: 'restarted', covers, since: change.since });
@@ -304,4 +304,8 @@ function operandOf({ key, holdings }: Lease): Operand {
     lapsesAt,
   ]);
   return { key, detail, suffixes: held.map(({ suffix }) => suffix) };
+}
+
+function idOfLimit({ claim: { limits, amounts } }: PastUse): string {
+  return limits[amounts.findIndex((amount) => amount !== null)]!.id;
 }

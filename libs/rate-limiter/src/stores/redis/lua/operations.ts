@@ -79,6 +79,7 @@ ${restoring}
       if amount > 0 then
         local used = seek(limit, index, record)
         lapses[n] = charge(limit, index, used, amount, holder, lapsesIn and now + lapsesIn)
+        if lapsesIn then noteLate(limit, index, amount) end
       end
     end
     answerChange(index, terms, lapses, 0)
@@ -134,7 +135,7 @@ ${restoring}
     end
   end
 
-  -- After a restart, pending charges are put back too.
+  -- After an outage, pending charges are put back too, as they may have expired or been lost.
   function operations.reinstate(at) operations.renew(at, 1, true) end
 
   -- The detail is a place, and then how long it lasts and its grace, unless it is given up.
@@ -173,8 +174,8 @@ ${restoring}
     if not terms then return operations.block(at) end
     for n, limit in ipairs(terms) do
       local amount = type(amounts) == 'table' and amounts[n] or amounts
-      if amount > 0 then
-        restore(limit, index, amount, now + detail[1], detail[2], seenAt)
+      if amount >= 0 then
+        restore(limit, index, amount, detail)
         if limit.usage then raiseMark(limit, index, detail[4]) end
       end
     end

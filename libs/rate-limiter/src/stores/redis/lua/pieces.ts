@@ -32,11 +32,9 @@ local FITS, REFUSED, STARTED_BLOCK, TOO_MANY_SHAPES = 0, -1, -2, -3
 local input = cjson.decode(ARGV[1])
 local now, leaseTtl, allTerms = input[1], input[2], input[3]
 -- A test's clock stands still while Redis's runs on, so its keys must not expire in earnest.
-local slack = 3600000
-if now < 0 then
-  local time = call('TIME')
-  now, slack = time[1] * 1000 + math.floor(time[2] / 1000), 0
-end
+local time, slack = call('TIME'), 3600000
+local stamp = time[1] * 1000000 + time[2]
+if now < 0 then now, slack = math.floor(stamp / 1000), 0 end
 -- Room for one answer, as a table is slow to grow.
 local reply, length = { now, 0, 0, 0, 0, 0, 0, 0, 0 }, 1
 

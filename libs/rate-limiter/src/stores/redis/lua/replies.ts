@@ -32,11 +32,11 @@ end
 
 /**
  * Packs the reply as doubles, which Redis and Node both handle faster than a list. Its last number
- * says whether the lane was there. It is written first, as a full Redis refuses only a first write.
+ * is the time in microseconds, negative if the lane was not there. It is written first, as a full Redis refuses only a first write.
  */
 export const keepReply = /* lua */ `
 length = length + 1
-reply[length] = kept and 1 or 0
+reply[length] = kept and stamp or -stamp
 local packed = ''
 for from = 1, length, 4000 do
   local to = min(length, from + 3999)

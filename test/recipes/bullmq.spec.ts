@@ -1,0 +1,48 @@
+import { readFileSync } from 'node:fs';
+import { setTimeout } from 'node:timers/promises';
+import { DelayedError, Queue, Worker } from 'bullmq';
+import { concurrency, slidingLog } from 'nestjs-sluice';
+import ts from 'typescript';
+import { afterTest, patientStore, startOn, startRedis } from '../redis/support.js';
+import { describeWithRedis } from '../support/redis-server.js';
+import { until } from '../support/until.js';
+
+/** The function as the manual has it. */
+function readRecipe() {
+  const page = readFileSync(new URL('../../docs/recipes.md', import.meta.url), 'utf8');
+  const [, source] = /^\/\/ limited-jobs\.ts\n(.*?)^```/ms.exec(page);
+  const code = ts.transpile(source, {
+    module: ts.ModuleKind.CommonJS,
+    target: ts.ScriptTarget.ES2022,
+  });
+  const exports = {};
+  new Function('exports', 'require', code)(exports, () => ({ DelayedError }));
+  return exports.runLimited;
+}
+
+describeWithRedis('the recipe for BullMQ', () => {
+  it("runs every job once, one of a tenant's at a time, and lets another tenant pass", async () => {
+    const runLimited = readRecipe();
+    const server = await startRedis();
+    const connection = { host: '127.0.0.1', port: server.port };
+    const started = [];
+    for (let n = 0; n < 2; n++) {
+      const test = [slidingLog('1/500ms'), concurrency(1)];
+      const limiter = (await startOn(patientStore({ url: server.url }), { test })).limiter();
+      const work = (job) => setTimeout(10, started.push(job.data.tenant));
+      const worker = new Worker('jobs', (job) => runLimited(limiter, job, () => work(job)), {
+        connection,
+      });
+      afterTest(() => worker.close());
+    }
+    const queue = new Queue('jobs', { connection });
+    afterTest(() => queue.close());
+    await queue.addBulk(['a', 'a', 'a', 'b'].map((tenant) => ({ name: 'job', data: { tenant } })));
+    await until(async () => (await queue.getCompletedCount()) === 4);
+    expect([started.toSorted(), started.at(-1), await queue.getFailedCount()]).toEqual([
+      ['a', 'a', 'a', 'b'],
+      'a',
+      0,
+    ]);
+  });
+});
