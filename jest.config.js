@@ -3,7 +3,7 @@ const source = '<rootDir>/libs/rate-limiter/src';
 export default {
   roots: ['<rootDir>/libs', '<rootDir>/apps/demo', '<rootDir>/test'],
   testMatch: ['**/*.spec.ts'],
-  globalTeardown: '<rootDir>/test/support/redis-notice.js',
+  globalTeardown: '<rootDir>/test/support/missing-programs.js',
   testTimeout: 30_000,
   extensionsToTreatAsEsm: ['.ts'],
   transform: { '\\.ts$': ['ts-jest', { useESM: true }] },

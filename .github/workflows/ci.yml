@@ -48,4 +48,5 @@ jobs:
         run: for name in server cli; do ln -sf "valkey-$name" "$CONDA_PREFIX/bin/redis-$name"; done
       - run: redis-server --version
       - run: npm ci
-      - run: npm test -- test/redis test/stores test/rules test/simulation
+      # Without CI, as the brokers that it would insist on are not under test here.
+      - run: CI= npm test -- test/redis test/stores test/rules test/simulation

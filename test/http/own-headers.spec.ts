@@ -80,6 +80,7 @@ describe.each(ADAPTERS)('a headers function on %s', (adapter) => {
     ['gives a line break', () => ({ 'x-a': 1, 'x-b': 'a\r\nSet-Cookie: b' })],
     ['gives a bad name', () => ({ 'x b': 1 })],
     ['gives NaN', () => ({ 'x-b': NaN })],
+    ['gives a Map', () => new Map([['x-a', 1]])],
     ['gives text', () => 'draft-8'],
   ])('harms no request if it %s', async (_, headers) => {
     const { send, logs } = await start({ headers }, limitedRoute('1/s'));

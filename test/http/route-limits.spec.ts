@@ -59,6 +59,30 @@ describeOnBothStores("a handler's own limits", (createStore) => {
     expect((await service.policy('edge').peek('127.0.0.1')).remaining).toBe(1);
   });
 
+  it('let parallel requests that the middleware holds start no block', async () => {
+    const slow = gate();
+    const { send, service } = await startApp(
+      { policies: { edge: { limits: '2/minute', blockFor: '1h' } } },
+      {
+        createStore,
+        controllers: [limitedRoute('edge', { limits: '9/minute' })],
+        configure: (app) =>
+          app
+            .use(app.get(RateLimiterService).middleware('edge'))
+            .use((_, __, next) => slow.pass().then(next)),
+      },
+    );
+    const held = [send('/'), send('/')];
+    await until(() => slow.entered === 2);
+    expect((await send('/')).status).toBe(429);
+    slow.open();
+    await Promise.all(held);
+    expect(await service.policy('edge').peek('127.0.0.1')).toMatchObject({
+      blockedMs: 0,
+      remaining: 2,
+    });
+  });
+
   it('may bring permits to a policy that has none', async () => {
     const slow = gate();
     @Controller()
@@ -104,6 +128,7 @@ describe('skipGlobal', () => {
       ['queued', { limits: leakyBucket('1/s', { capacity: 1 }) }],
       /limits: a leakyBucket is a queue/,
     ],
+    [[['a', 'a'], { limits: '1/s' }], /gives policy "a" "limits" twice/],
     [['global', { limits: '1/s' }], /no rate limit policy named "global"/],
   ])('and its neighbours refuse %j', async (args, message) => {
     const policies = { ...options.policies, queued: { limits: '1/s', queue: { limit: 1 } } };
@@ -149,6 +174,21 @@ describeOnBothStores('shadow and blockFor as functions', (createStore) => {
       3_600_000, 7_200_000, 60_000,
     ]);
     await expect(waitOf(5000)).rejects.toThrow(/blockFor: expected a duration with a unit/);
+  });
+
+  it('keep a queue in order for the calls that are enforced', async () => {
+    const policy = {
+      limits: fixedWindow('2/minute'),
+      queue: { limit: 2, maxWait: '2m' },
+      shadow: () => false,
+    };
+    const { limiter, clock } = await startLimiter(policy, { createStore });
+    await limiter.acquire('a');
+    const waiter = limiter.acquire('a', { cost: 2 });
+    await until(() => limiter.statistics().queued === 1);
+    expect(await passes(limiter, 1, 'a')).toBe(0);
+    await limiter.peek('a').then(() => clock.advance('1m'));
+    await waiter;
   });
 
   it('forgive a mistake only to a call that is in shadow', async () => {

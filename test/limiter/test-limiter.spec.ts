@@ -23,5 +23,6 @@ describe('a test limiter', () => {
       createTestLimiter(),
     ];
     expect(await Promise.all(limiters.map((limiter) => passes(limiter, 5)))).toEqual([1, 1, 5]);
+    expect(await limiters[2].run('', () => 'sent')).toBe('sent');
   });
 });

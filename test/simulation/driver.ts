@@ -93,7 +93,7 @@ class Driver {
     }
     if (policy) {
       const limiter = this.apps[action.app].service.policy(policy.name);
-      this.watch(limiter[action.do](key, action.do === 'block' ? `${action.ms}ms` : cost));
+      this.watch(limiter[action.do](key, action.ms ? `${action.ms}ms` : cost));
       return action;
     }
 

@@ -34,6 +34,9 @@ export function withQuotas(scenario, seed, without) {
     const policy = policies.find(({ name }) => name === action.policy);
     if (!policy) return action;
     if (uses('unblock', action.do === 'reset' ? 0.5 : 0.05)) return { ...action, do: 'unblock' };
+    // The model has no line for the calls that a paused leaky bucket holds.
+    const mayPause = action.do === 'block' && !policies.some(({ isPaced }) => isPaced);
+    if (mayPause && uses('pause', 0.7)) return { ...action, do: 'pause' };
     const mayRecord = action.cost && !policy.isPaced && !policy.shadow;
     return mayRecord && uses('record', 0.15) ? { ...action, do: 'record' } : action;
   };

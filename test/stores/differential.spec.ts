@@ -32,7 +32,10 @@ function scenario(limit, cost, step) {
     { weight: 2, arbitrary: fc.record({ do: fc.constant('peek'), key }) },
     { weight: 2, arbitrary: fc.record({ do: fc.constant('resize'), count: fc.nat(12) }) },
     { weight: 1, arbitrary: fc.record({ do: fc.constant('replace'), limits }) },
-    { weight: 1, arbitrary: fc.record({ do: fc.constantFrom('reset', 'block', 'unblock'), key }) },
+    {
+      weight: 1,
+      arbitrary: fc.record({ do: fc.constantFrom('reset', 'block', 'pause', 'unblock'), key }),
+    },
     { weight: 1, arbitrary: fc.record({ do: fc.constant('record'), key, cost }) },
   );
   return fc.record({

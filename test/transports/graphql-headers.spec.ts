@@ -10,7 +10,8 @@ import {
 } from 'nestjs-sluice';
 import { startApp } from '../support/app.js';
 
-const typeDefs = 'type Query { a: Int hourly: Int single: Int badCost: Int badSettle: Int }';
+const typeDefs =
+  'type Query { a: Int own: Int hourly: Int single: Int badCost: Int badSettle: Int }';
 
 describe.each([
   ['Apollo', 'express', ApolloDriver],
@@ -21,6 +22,7 @@ describe.each([
     @Resolver()
     class Fields {
       @Query('a') a() {}
+      @Query('own') @EnableRateLimiting('global', { limits: fixedWindow('1/day') }) own() {}
       @Query('hourly') @EnableRateLimiting('hourly') hourly() {}
       @Query('single') @EnableRateLimiting(concurrency(1)) single() {
         return new Promise(setImmediate);
@@ -67,8 +69,29 @@ describe.each([
     expect((await ask('{ hourly single again: single }')).headers['retry-after']).toBeUndefined();
   });
 
-  it('runs a headers function', async () => {
-    const { ask } = await start({ headers: ([{ remaining }]) => ({ 'X-Left': remaining }) });
+  it('shows the limit that frees last, of two that are spent', async () => {
+    const { headers } = await (await start()).ask('{ own a b: a c: a }');
+    expect(headers.ratelimit).toBe('"global";a=0;w=86400');
+  });
+
+  it("gives the middleware's charge back for a field with limits of its own", async () => {
+    const { ask, service } = await start({}, using('global'));
+    await ask('{ own }');
+    expect((await service.policy('global').peek('127.0.0.1')).remaining).toBe(3);
+  });
+
+  it('stops the start-up for a rule, which can match no route', async () => {
+    await expect(start({ rules: [{ path: '/graphql', policy: 'edge' }] })).rejects.toThrow(
+      /matches no route/,
+    );
+  });
+
+  it("sends a headers function's answer for the last field, though an earlier one comes later", async () => {
+    const headers = async ([{ remaining }]) => {
+      if (remaining === 2) await new Promise(setImmediate);
+      return { 'X-Left': remaining };
+    };
+    const { ask } = await start({ headers });
     expect((await ask('{ a again: a }')).headers['x-left']).toBe('1');
   });
 

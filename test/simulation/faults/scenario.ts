@@ -21,7 +21,7 @@ const FAULTS = [
  * a call is charged if and only if it runs.
  */
 export function scenarioWithFaults(seed) {
-  const scenario = scenarioFrom(seed, ['shadow', 'resize', 'units', 'record', 'unblock']);
+  const scenario = scenarioFrom(seed, ['shadow', 'resize', 'units', 'record', 'unblock', 'pause']);
   const { between, chance, pick } = randomFrom(~seed);
   const trouble = () => {
     if (chance(0.1)) return [{ mend: true, isAwaited: chance(0.5) }];

@@ -5,8 +5,9 @@ import { addTask, isCall } from './world.js';
 // After a block starts, no other does until the time that it reported. `quietUntil` is that time by
 // the policy's own limits, and `mayBeQuietUntil` by everything on the stage.
 
-export function block(world, key, ms) {
+export function block(world, key, ms, isPause = false) {
   const state = world.keys[key];
+  state.isPause = isPause && (state.isPause || !(state.blockedUntil > world.now));
   state.blockedUntil = Math.max(state.blockedUntil ?? 0, world.now + ms);
 }
 

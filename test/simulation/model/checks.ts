@@ -90,7 +90,7 @@ function withCauseToWait(world, waiters) {
     const verdicts = levelsOf(world, call, claim.policy).map((level) =>
       measure(world, call, claim, level),
     );
-    if (verdicts[0].blockedMs && !claim.isPermitOnly) return false;
+    if (verdicts[0].blockedMs && !verdicts[0].isPaused && !claim.isPermitOnly) return false;
     return (
       verdicts.some((verdict) => refuses(verdict) && !verdict.isTooCostly) ||
       mayBeAhead(world, call, claim).some((other) => excused.has(other))

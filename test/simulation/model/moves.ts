@@ -74,6 +74,7 @@ const TASKS = {
   giveBack: (world, call) => giveBack(world, call),
   startBlock: (world, _, task) => startBlock(world, task),
   block: (world, _, { key, ms }) => block(world, key, ms),
+  pause: (world, _, { key, ms }) => block(world, key, ms, true),
   release: (world, call) => (call.permits = []),
 
   record(world, _, { key, cost }) {

@@ -13,7 +13,7 @@ const waitsOf = (verdicts) => verdicts.flatMap(({ waits }) => waits);
 
 export function canQueue(world, call, verdict) {
   const mayWait = callerOf(world, call).do !== 'tryAcquire' && verdict.policy.queue;
-  return Boolean(mayWait) && !verdict.isTooCostly && !verdict.blockedMs;
+  return Boolean(mayWait) && !verdict.isTooCostly && (!verdict.blockedMs || verdict.isPaused);
 }
 
 /** Whether time alone is known to be enough. */
@@ -57,6 +57,10 @@ function checkReason(world, call, { refusing, turnedAwayBy }, { policy, reason }
     return must(causes[reason], why);
   }
   must(named === turnedAwayBy, why);
+  if (named.blockedMs) {
+    const cannotWait = isCrowdedOut(world, call, named) || isTooLate(world, call, named, refusing);
+    return must(reason === 'blocked' && cannotWait, why);
+  }
   if (reason === 'queueFull') return must(isCrowdedOut(world, call, named), why);
   return must(reason === 'queueTimeout' && isTooLate(world, call, named, refusing), why);
 }
@@ -77,7 +81,8 @@ function isTooLate(world, call, verdict, refusing) {
   const dueTimes = others
     .filter(({ queue }) => queue)
     .flatMap((other) => [other.latestDue, ...knownWaits(world, other).map((ms) => now + ms)]);
-  return now >= deadline || Math.max(now + longest(waitsOf(refusing)), ...dueTimes) > deadline;
+  const waitMs = Math.max(longest(waitsOf(refusing)), ...refusing.map((each) => each.blockedMs));
+  return now >= deadline || Math.max(now + waitMs, ...dueTimes) > deadline;
 }
 
 function checkRetryTime(world, call, { verdicts, turnedAwayBy, blocks }, event) {

@@ -11,7 +11,7 @@ export function findShadowFault({ scenario, ticks, callers }) {
   for (const [index, tick] of ticks.entries()) {
     for (const action of tick.actions) {
       if (isCall(action)) calls.set(action.call, { ...callers[action.call], stages: 1, extra: 0 });
-      if (action.do === 'block') mayBeBlocked.add(action.policy);
+      if (action.ms) mayBeBlocked.add(action.policy);
       if (action.do === 'settle') calls.get(action.call).extra = action.cost;
       if (action.do === 'end') calls.get(action.call).isRunning = false;
     }

@@ -32,6 +32,7 @@ export function measure(world, call, claim, level) {
   const verdict = {
     ...claim,
     blockedMs: Math.max(0, (world.keys[key].blockedUntil ?? 0) - now),
+    isPaused: world.keys[key].isPause,
     isTooCostly: policy.limits.some((limit) => exceeds(limit, level, cost)),
     lacksPermit:
       permit &&
@@ -77,8 +78,9 @@ export const longest = (waits) => Math.max(0, ...waits.map(({ ms }) => ms));
 /** Each time that a waiter may have been told to wait, by a policy of its stage. */
 export function knownWaits(world, call) {
   return claimsOf(world, call).flatMap((claim) =>
-    levelsOf(world, call, claim.policy).map((level) =>
-      longest(measure(world, call, claim, level).waits),
-    ),
+    levelsOf(world, call, claim.policy).map((level) => {
+      const { waits, isPaused, blockedMs } = measure(world, call, claim, level);
+      return Math.max(longest(waits), isPaused ? blockedMs : 0);
+    }),
   );
 }

@@ -34,7 +34,12 @@ export interface SafeStore {
   /** It may wait out an outage, and never end if a later call takes its place. */
   alert(claim: Claim): MaybePromise<Alerted | undefined>;
   record(claim: Claim): MaybePromise<Adjusted | Unstored>;
-  block(owner: Owner, durationMs: number): MaybePromise<void | Unstored>;
+  block(
+    owner: Owner,
+    durationMs: number,
+    quietMs: 0,
+    isPause: boolean,
+  ): MaybePromise<void | Unstored>;
   unblock(owner: Owner): MaybePromise<void | Unstored>;
   reset(owner: Owner): MaybePromise<void | Unstored>;
 }

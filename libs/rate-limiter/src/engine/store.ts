@@ -108,6 +108,8 @@ export interface Refused extends Stamped {
   readonly readings: readonly Reading[];
   /** What is left of the key's block. */
   readonly blockedMs: number;
+  /** Whether that block is a pause, which calls may wait out. */
+  readonly isPaused?: boolean;
   /** Whether this claim started that block. */
   readonly startedBlock: boolean;
   /** How many processes wait ahead of the claim's `place`. */
@@ -120,6 +122,7 @@ export interface Refused extends Stamped {
 export interface Adjusted<Receipt = unknown> extends Stamped {
   readonly readings: readonly Reading[];
   readonly blockedMs: number;
+  readonly isPaused?: boolean;
   /** Whether a leaky bucket took a turn back. */
   readonly tookTurn: boolean;
   /** For what was added. */
@@ -150,6 +153,7 @@ export interface PastUse {
 export interface Remembered {
   readonly blockedMs: number;
   readonly quietMs: number;
+  readonly isPaused: boolean;
   /** Each limit's oldest first. */
   readonly uses: readonly PastUse[];
   /** How old the memory is, if the store has kept older data: what it has is then part of `uses`. */
@@ -205,9 +209,9 @@ export interface RateLimitStore<Receipt = unknown> {
   stand?(claim: Claim, stay?: Stay): MaybePromise<void>;
   /**
    * Refuses the owner's claims until `durationMs` have passed, and lets none start another block for
-   * `quietMs`. It shortens neither.
+   * `quietMs`. It shortens neither. A block is a pause if all that made it were.
    */
-  block(owner: Owner, durationMs: number, quietMs?: number): MaybePromise<void>;
+  block(owner: Owner, durationMs: number, quietMs?: number, isPause?: boolean): MaybePromise<void>;
   /** Ends the owner's block. Until it would have ended, or a window or bucket is charged, none starts. */
   unblock(owner: Owner): MaybePromise<void>;
   /**

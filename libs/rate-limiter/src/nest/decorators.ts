@@ -20,7 +20,7 @@ export interface EnableOptions {
   limits?: RateLimitPolicy['limits'];
   /** Replaces their `blockFor`. */
   blockFor?: RateLimitPolicy['blockFor'];
-  /** Leaves out all global policies, or those named. To do only that, give `[]` as the policy. */
+  /** Leaves out all global policies, or those named. The policy may then be `[]`, for none. */
   skipGlobal?: boolean | readonly PolicyName[];
 }
 

@@ -1,8 +1,9 @@
 // All that relies on how Nest works inside, rather than on what it documents. `internals.spec.ts`
 // holds each of these against the real packages.
 import type { EventEmitter } from 'node:events';
-import { RequestMethod, type CanActivate, type Type } from '@nestjs/common';
+import { RequestMethod, type CanActivate, type ExecutionContext, type Type } from '@nestjs/common';
 import type { ApplicationConfig, ModulesContainer } from '@nestjs/core';
+import { ExecutionContextHost } from '@nestjs/core/helpers/execution-context-host.js';
 import { isObject } from '../options/setting.js';
 
 export type NestModule = ModulesContainer extends Map<string, infer Module> ? Module : never;
@@ -19,6 +20,7 @@ const METADATA = {
   filters: '__exceptionFilters__',
   caught: '__filterCatchExceptions__',
   rpcKind: 'microservices:handler_type',
+  rpcTransport: 'microservices:transport',
   isGateway: 'websockets:is_gateway',
   isMessage: 'websockets:message_mapping',
   isGatewayServer: 'websockets:is_socket',
@@ -30,6 +32,8 @@ const METADATA = {
 
 /** The `rpcKind` of an `@EventPattern`. */
 export const RPC_EVENT = 2;
+/** The `rpcTransport` of gRPC's decorators. */
+export const GRPC = 4;
 
 const SERVER_PROPERTY = 'nestjs-sluice:server';
 
@@ -91,6 +95,50 @@ export function fieldResolverEnhancers(container: ModulesContainer): string[] {
   });
 }
 
+export interface GraphqlField {
+  resolve: (
+    root: unknown,
+    args: Record<string, unknown>,
+    context: unknown,
+    info: object,
+  ) => unknown;
+}
+
+interface SchemaHost {
+  _schema?: { getQueryType(): { getFields(): { _entities?: GraphqlField } } | undefined };
+}
+
+/** Federation's `_entities` in each schema that `GraphQLModule` has built. */
+export function entityFields(container: ModulesContainer): GraphqlField[] {
+  const modules = [...container.values()].filter(({ providers }) =>
+    providers.has('GqlModuleOptions'),
+  );
+  const instances = modules.flatMap(({ providers }) =>
+    [...providers.values()].map(({ instance }) => instance as SchemaHost | undefined),
+  );
+  return [
+    ...new Set(instances.flatMap((it) => it?._schema?.getQueryType()?.getFields()._entities ?? [])),
+  ];
+}
+
+/** What a guard would get for a GraphQL handler. */
+export function executionContextFor(args: unknown[], type: Type, name: string): ExecutionContext {
+  const method = Reflect.get(type.prototype as object, name) as (() => unknown) | undefined;
+  const context = new ExecutionContextHost(args, type, method ?? (() => {}));
+  context.setType('graphql');
+  return context;
+}
+
+/** Says of a RabbitMQ channel whether its server has `noAck: false`. Nest tells of its servers from 11.1.4 on. */
+export function watchRabbitServers(container: ModulesContainer): (channel: object) => boolean {
+  const servers: { noAck?: unknown; channel?: { _channel?: object } | null }[] = [];
+  container
+    .getRpcTargetRegistry?.<(typeof servers)[0]>()
+    .subscribe((server) => servers.push(server));
+  return (channel) =>
+    servers.some((server) => server.channel?._channel === channel && !server.noAck);
+}
+
 /** The classes of the exception filters that a handler has so far, global ones too. */
 export function filtersOf(config: ApplicationConfig, type: Type, method: object): object[] {
   const bound = [type, method].flatMap((target) => metadata<object[]>('filters', target) ?? []);
@@ -128,7 +176,7 @@ export function addFirstGlobalGuard(config: ApplicationConfig, guard: CanActivat
 
 /** The metadata lives on a function or class that all apps share, so an enhancer is added once. */
 export function addEnhancer(
-  kind: 'guards' | 'interceptors',
+  kind: 'guards' | 'interceptors' | 'filters',
   target: object,
   enhancer: object,
   place: 'first' | 'last',

@@ -72,7 +72,7 @@ export class RateLimiterService {
   middleware(policy: PolicyName): RateLimitMiddleware {
     const { registry, settings } = this.state;
     const use = within('RateLimiterService.middleware', () =>
-      useBeforeRouting(registry.get(policy)),
+      useBeforeRouting(registry.get(policy), this.installer.plans),
     );
     if (!settings.enabled) return createMiddleware(this.state, []);
     this.installer.addMiddleware(use.policy);

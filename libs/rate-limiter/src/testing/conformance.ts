@@ -62,6 +62,7 @@ export function storeConformance(
     test('a process that has waited longer goes first, if the store has `stand`', checkLine),
     test('past use is charged where it belongs, if the store has `record`', checkRecord),
     test('`unblock` keeps usage, and lets no new block start at once', checkUnblock),
+    test('a block says whether it is a pause, which it is only if all of it is', checkPause),
     test("a window ends where its claim's calendar says", checkCalendar),
     test('final usage raises a mark once, if the store has `alert`', checkAlert),
   ];
@@ -278,6 +279,16 @@ async function checkUnblock(store: RateLimitStore) {
   await store.unblock(claim);
   const { status, blockedMs, readings } = (await store.acquire([claim]))[0] as Refused;
   assert.deepEqual([status, blockedMs, readings[0]!.used], ['refused', 0, 1]);
+}
+
+async function checkPause(store: RateLimitStore) {
+  const claim = newClaim(fixedWindow('1/minute'));
+  const seen = [];
+  for (const isPause of [true, true, false, true]) {
+    await store.block(claim, 1000, 0, isPause);
+    seen.push(((await store.acquire([claim]))[0] as Refused).isPaused ?? false);
+  }
+  assert.deepEqual(seen, [true, true, false, false]);
 }
 
 async function checkCalendar(store: RateLimitStore, clock: ManualClock) {

@@ -1,6 +1,7 @@
-import { HttpAdapterHost } from '@nestjs/core';
+import { HttpAdapterHost, ModulesContainer } from '@nestjs/core';
 import type { RateLimiter } from '../engine/admission/rate-limiter.js';
 import type { Clock } from '../engine/clock.js';
+import { shared } from '../engine/policy/keys.js';
 import { AppState } from '../nest/module/app-state.js';
 import type { InlinePolicy } from '../nest/module/options.js';
 import { MemoryStore } from '../stores/memory/memory-store.js';
@@ -18,11 +19,11 @@ export interface TestLimiterOptions {
  * needs no module and no clean-up. With no policy, it lets everything pass.
  */
 export function createTestLimiter(
-  policy: InlinePolicy = [],
+  policy: InlinePolicy = { limits: [], key: shared() },
   { name = 'test', clock }: TestLimiterOptions = {},
 ): RateLimiter {
   const store = new MemoryStore({ clock });
-  const { registry } = new AppState({ store }, {}, new HttpAdapterHost());
+  const { registry } = new AppState({ store }, {}, new HttpAdapterHost(), new ModulesContainer());
   registry.declare(name);
   registry.define(name, policy);
   return registry.get(name);

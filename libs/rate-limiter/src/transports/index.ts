@@ -1,6 +1,6 @@
 import { graphql } from './graphql.js';
 import { http } from './http/http.js';
-import { rpc } from './rpc.js';
+import { rpc } from './rpc/rpc.js';
 import type { Transport } from './transport.js';
 import { ws } from './ws.js';
 

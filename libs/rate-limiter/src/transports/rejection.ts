@@ -31,3 +31,15 @@ export function payloadOf(lease: Lease) {
     retryAfter: retryAfterOf(lease),
   };
 }
+
+/** Whether it is the server that is unavailable, and not the caller that is over a limit. */
+export function isOurFault({ reason }: Pick<Lease, 'reason'>): boolean {
+  return reason === 'storeDown' || reason === 'shutdown';
+}
+
+/** Text as printable ASCII, for a header. All else is percent-encoded. */
+export function printable(text: string): string {
+  return text.replace(/[^ -~]+|%/g, (part) =>
+    Buffer.from(part).toString('hex').toUpperCase().replace(/../g, '%$&'),
+  );
+}

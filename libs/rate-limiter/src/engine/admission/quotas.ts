@@ -1,8 +1,20 @@
 import type { LimitSet } from '../../limits/limit-set.js';
 import type { Limit } from '../../limits/limit.js';
+import type { Demand } from '../policy/applied-policy.js';
+import type { Policy } from '../policy/policy.js';
 import type { Reading } from '../store.js';
+import type { Issuer } from './charge.js';
 import type { Quota } from './lease.js';
 import { MAX_PENDING_WAIT_MS } from './refusal.js';
+
+/** What headers need of a ticket. */
+export interface Counted {
+  readonly policy: Policy;
+  readonly demand: Demand;
+  readonly issuer: Issuer;
+  readonly readings: readonly Reading[];
+  readonly blockedMs: number;
+}
 
 /** A store's readings as a client sees them. There are none for a call that was not counted. */
 export function quotasOf(

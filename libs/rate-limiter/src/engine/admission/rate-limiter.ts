@@ -60,7 +60,12 @@ export interface RateLimiter {
   reset(key?: Key): Promise<Stored>;
   /** Rejects the key under this policy for so long. It never shortens a block. */
   block(key: Key, duration: Duration): Promise<Stored>;
-  /** Lifts the key's block, and keeps its usage. */
+  /**
+   * Lets no call for the key start for so long, in any process. Calls that can wait keep their order
+   * and go on afterwards at the limit's pace. The others are rejected as `blocked`.
+   */
+  pause(key: Key, duration: Duration): Promise<Stored>;
+  /** Lifts the key's block or pause, and keeps its usage. */
   unblock(key?: Key): Promise<Stored>;
   /** What the policy has done in this process. */
   statistics(): Statistics;

@@ -16,6 +16,8 @@ export interface Refusal {
   readonly isTimed: boolean;
   /** Whether waiters may take that room first. */
   readonly isContested: boolean;
+  /** Whether the key is blocked by a pause. */
+  readonly isPaused?: boolean | undefined;
 }
 
 /** A refusal that says nothing of when it ends. */
@@ -27,7 +29,7 @@ export function untimed(reason: RejectionReason, rejectedBy?: string): Refusal {
 export function refusalOf(claim: PolicyClaim, answer: Decision): Refusal | undefined {
   if (answer.status === 'storeDown') return untimed('storeDown');
   if (answer.status !== 'refused') return undefined;
-  const { readings, blockedMs, startedBlock, ahead } = answer;
+  const { readings, blockedMs, isPaused, startedBlock, ahead } = answer;
   let longest = -1;
   let rejectedBy: string | undefined;
   let reason: RejectionReason = 'limit';
@@ -55,6 +57,7 @@ export function refusalOf(claim: PolicyClaim, answer: Decision): Refusal | undef
     isTimed: isTimed && waitMs > 0,
     // A block turns all waiters away.
     isContested: ahead > 0 && blockedMs === 0,
+    isPaused,
   };
 }
 

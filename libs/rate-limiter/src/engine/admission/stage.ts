@@ -86,7 +86,7 @@ export class Stage {
     const claims = new Array<PolicyClaim>(asked.length);
     for (let at = 0; at < asked.length; at++) {
       const ticket = asked[at]!;
-      const place = ticket.policy.queue && ranking.placeOf(this, ticket);
+      const place = ticket.queue && ranking.placeOf(this, ticket);
       claims[at] = ticket.claim(withPermits, mode.mayWait, place);
     }
     return claims;
@@ -155,13 +155,16 @@ export class Stage {
     const isKnown = this.asked.every(
       (other) =>
         isTimeEnoughFor(other) ||
-        (other !== ticket && !turnedAway && this.mode.mayWait && other.policy.queue),
+        (other !== ticket && !turnedAway && this.mode.mayWait && other.queue),
     );
     return { reason, rejectedBy, retryAfterMs: isKnown ? waitMs : undefined };
   }
 
-  private mayWaitFor({ refusal, policy }: Ticket): boolean {
-    return this.mode.mayWait && policy.queue !== undefined && refusal!.reason === 'limit';
+  private mayWaitFor({ refusal, queue, policy }: Ticket): boolean {
+    if (!this.mode.mayWait || !queue) return false;
+    const { reason, isPaused } = refusal!;
+    // A queue that is not the policy's own also waits for room in a leaky bucket.
+    return reason === 'limit' || !!isPaused || (reason === 'queueFull' && !policy.queue);
   }
 
   private failOnShapes({ policy, demand, issuer }: Ticket): void {

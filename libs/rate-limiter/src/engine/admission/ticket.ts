@@ -3,7 +3,7 @@ import { sizeOf, TWICE, type Limit } from '../../limits/limit.js';
 import { orElse, type MaybePromise } from '../maybe-promise.js';
 import type { Demand } from '../policy/applied-policy.js';
 import type { Subject } from '../policy/context.js';
-import type { Policy } from '../policy/policy.js';
+import { ENDLESS_QUEUE, type Policy, type Queue } from '../policy/policy.js';
 import type { Decision, PolicyClaim } from '../safe-store.js';
 import type { Adjusted, Place, Reading } from '../store.js';
 import { checkAlerts, mayAlert } from './alerts.js';
@@ -23,6 +23,8 @@ export interface Holder extends Subject {
   readonly inherited?: readonly Ticket[];
   /** Whether it will tell each ticket how it ended, for `refundIf`. */
   readonly hasOutcome: boolean;
+  /** Whether it waits however long that takes, and asks again after any rejection that time can mend. */
+  readonly isPatient?: boolean;
 }
 
 export const NO_TICKETS: readonly Ticket[] = [];
@@ -36,6 +38,8 @@ let arrivals = 0;
  */
 export class Ticket {
   readonly policy: Policy;
+  /** Its policy's, or one that it gets as its holder is patient or its leaky bucket is paused. */
+  queue: Queue | undefined;
   /** Its rank among all tickets, which it keeps in every queue. */
   readonly arrival = arrivals++;
   readings = NO_READINGS;
@@ -70,6 +74,7 @@ export class Ticket {
     public demand: Demand,
   ) {
     this.policy = demand.policy;
+    this.queue = this.policy.queue ?? (holder.isPatient ? ENDLESS_QUEUE : undefined);
     if (!demand.limits.isTimed && demand.limits.holdsPermits) {
       this.paid = this.keptPaid = demand.amounts;
     }
@@ -79,9 +84,10 @@ export class Ticket {
     return (this.ownSettlement ??= new Settlement(this));
   }
 
-  /** Whether its charge is pending until `refundIf` has judged the call. */
+  /** Whether its charge is pending until the call has ended, and `refundIf` has judged it. */
   get awaitsOutcome(): boolean {
-    return this.policy.refundIf !== undefined && this.holder.hasOutcome;
+    const { applied, policy } = this.demand;
+    return (policy.refundIf !== undefined || applied.isProvisional) && this.holder.hasOutcome;
   }
 
   get reserves(): boolean {
@@ -130,8 +136,8 @@ export class Ticket {
 
   /** Whether one ask for all that it costs decides it, with no queue to mind. */
   isPlain({ mayWait, withPermits }: { mayWait: boolean; withPermits: boolean }): boolean {
-    const { policy, demand } = this;
-    if (policy.queue || demand.shadow || this.isReported || this.charge) return false;
+    const { queue, demand } = this;
+    if (queue || demand.shadow || this.isReported || this.charge) return false;
     const { holdsPermits, isPaced, isTimed } = demand.limits;
     if (!holdsPermits) return true;
     return withPermits && !(mayWait && isPaced) && (this.paid === undefined || !isTimed);
@@ -140,7 +146,7 @@ export class Ticket {
   /** A claim for what it lacks. */
   claim(withPermits: boolean, mayWait: boolean, place: Place | undefined): PolicyClaim {
     // To a store, a call that goes on to wait looks like one that is rejected.
-    const mayBlock = !(mayWait && this.policy.queue) && !this.isTopUp;
+    const mayBlock = !(mayWait && this.queue) && !this.isTopUp;
     this.place = place;
     return this.claimOf(this.amountsLacking(withPermits), mayWait, mayBlock, place);
   }
@@ -175,12 +181,20 @@ export class Ticket {
     this.ahead = answer.status === 'refused' ? answer.ahead : 0;
     this.refusal = refusalOf(claim, answer);
     if (answer.status === 'refused' && answer.startedBlock) this.issuer.wake(claim);
+    if (this.refusal?.isPaused) this.waitOutPause();
     if (answer.status !== 'charged') return;
     const charge = new Charge(this.issuer, claim, answer.receipt, claim.amounts, this.charge);
     if (this.lacksPermits && asksForPermits(claim)) this.permits = charge;
     if (!this.lacksCharge) return;
     this.charge = charge;
     this.paid = this.demand.amounts;
+  }
+
+  /** A paused leaky bucket books no turn, so its calls wait in a line: as many as it holds, and all that it held. */
+  waitOutPause(): void {
+    const bucket = this.demand.limits.all.find(({ paced }) => paced);
+    if (bucket) this.queue ??= { ...ENDLESS_QUEUE, limit: bucket.capacity };
+    if (bucket && this.hasSlept && !this.policy.queue) this.queue = ENDLESS_QUEUE;
   }
 
   excuse(): void {
@@ -342,7 +356,7 @@ export class Ticket {
     place: Place | undefined,
   ): PolicyClaim {
     const { scope, key, limits, calendars, shadow, blockMs, policy } = this.demand;
-    const mayBePending = policy.refundIf !== undefined || policy.hasReservations;
+    const mayBePending = policy.refundIf !== undefined || policy.hasPendingCharges;
     return {
       scope,
       key,
@@ -351,7 +365,7 @@ export class Ticket {
       calendars,
       mayWait,
       shadow,
-      blockMs: mayBlock ? blockMs : 0,
+      blockMs: mayBlock && !this.holder.isPatient ? blockMs : 0,
       pending: !mayBePending ? 'none' : this.awaitsOutcome || this.reserves ? 'own' : 'others',
       place,
       onStoreFailure: policy.onStoreFailure,

@@ -54,6 +54,8 @@ export interface Application {
   readonly price?: Price | undefined;
   readonly limits?: Policy['limits'] | undefined;
   readonly blockMs?: Policy['blockMs'] | undefined;
+  /** For the middleware: whether a handler with limits of its own may yet take the charge back. */
+  readonly isProvisional?: boolean;
   /** Set if rules apply the policy to just some of the handler's requests. */
   readonly only?: readonly RoutePart[] | undefined;
 }
@@ -72,6 +74,7 @@ export class AppliedPolicy {
   readonly costs: CostReader;
   /** Whether its cost is an estimate, which is pending until it is settled. */
   readonly reserves: boolean;
+  readonly isProvisional: boolean;
   readonly statesCost: boolean;
   readonly only: readonly RoutePart[] | undefined;
   private readonly blockMs: Policy['blockMs'];
@@ -86,6 +89,7 @@ export class AppliedPolicy {
       beforeAuth,
       price,
       only,
+      isProvisional = false,
       limits = home.policy.limits,
       blockMs = home.policy.blockMs,
     }: Application,
@@ -101,7 +105,8 @@ export class AppliedPolicy {
     this.statesCost = price !== undefined;
     const { cost, isEstimate } = price ?? policy.price;
     this.reserves = isEstimate || policy.price.isEstimate;
-    policy.hasReservations ||= this.reserves;
+    this.isProvisional = isProvisional;
+    policy.hasPendingCharges ||= this.reserves || isProvisional;
     this.costs = new CostReader(
       `${policy.place}: ${isEstimate ? 'reserve' : 'cost'}`,
       home.reporter,
@@ -262,7 +267,7 @@ export class AppliedPolicy {
     if (id == null) {
       this.home.reporter.advise(
         `${place} met a user with no sub, id, userId, _id or uid, and counted the address ` +
-          'instead. Say where the id is: byUser((user) => user.name).',
+          'instead. Say where the id is: byUser((user: User) => user.name).',
       );
     }
     return id;

@@ -99,7 +99,7 @@ export function compilePolicy(
       key,
       stage: stageFor(key, options.stage),
       price: priceOf(options) ?? { cost: 1, isEstimate: false },
-      hasReservations: false,
+      hasPendingCharges: false,
       onAlert: options.onAlert,
       skip: options.skip,
       queue,

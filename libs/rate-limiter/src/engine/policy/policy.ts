@@ -40,6 +40,12 @@ export interface Queue {
   readonly maxWaitMs: number;
 }
 
+export const ENDLESS_QUEUE: Queue = {
+  limit: MAX_WAITERS,
+  order: 'oldestFirst',
+  maxWaitMs: Infinity,
+};
+
 /** What a policy takes from the module unless it says otherwise. */
 export interface PolicyDefaults {
   readonly onStoreFailure: StoreFailureMode;
@@ -60,8 +66,8 @@ export interface Policy extends PolicyDefaults {
   readonly key: KeyRule | ContextFunction;
   readonly stage: Stage;
   readonly price: Price;
-  /** Whether any use of it in this app reserves. */
-  hasReservations: boolean;
+  /** Whether any use of it in this app reserves, or is provisional. */
+  hasPendingCharges: boolean;
   readonly onAlert: ((alert: Alert, context: Context) => unknown) | undefined;
   readonly skip: ContextFunction | undefined;
   readonly queue: Queue | undefined;

@@ -50,9 +50,31 @@ export class WaitingRoom implements LineOwner, Ranking {
     for (const ticket of stage.tickets) this.lineOf(ticket)?.noteLimits(ticket);
   }
 
+  /** Puts new calls for a leaky bucket behind those that have waited out its pause. */
+  lineUp(tickets: readonly Ticket[]): void {
+    for (const ticket of tickets) {
+      if (ticket.demand.limits.isPaced && this.lines.has(idOf(ticket.demand))) {
+        ticket.waitOutPause();
+      }
+    }
+  }
+
+  /** Likewise for a call whose turn has come, if an earlier one has yet to book its own again. */
+  keepBehindPaused(ticket: Ticket): void {
+    if (this.lines.size === 0 || ticket.policy.queue || !ticket.demand.limits.isPaced) return;
+    const first = this.lines.get(idOf(ticket.demand))?.first;
+    if (!first || first.arrival > ticket.arrival) return;
+    ticket.waitOutPause();
+    ticket.refusal = untimed('limit');
+  }
+
   placeOf(stage: Stage, ticket: Ticket): Place | undefined {
-    const { queue, shadow } = ticket.policy;
-    if (queue?.order !== 'oldestFirst' || shadow || !stage.needs(ticket)) return undefined;
+    const { queue } = ticket;
+    if (queue?.order !== 'oldestFirst' || ticket.demand.shadow || !stage.needs(ticket)) {
+      return undefined;
+    }
+    // Without a queue of its policy's, it stood in line only to book a turn.
+    if (ticket.hasSlept && !ticket.lacksCharge && !ticket.policy.queue) return undefined;
     const waiter = this.waiters.get(stage);
     // A top-up has had its turn, in the middleware.
     if (!waiter) return ticket.isTopUp ? undefined : this.newcomer;
@@ -102,7 +124,7 @@ export class WaitingRoom implements LineOwner, Ranking {
     const waiter = this.enter(stage, ticket);
     if (!waiter) return next(stage);
     stage.giveUpEarlierPermits();
-    const deadline = (waiter.deadline ??= this.now() + ticket.policy.queue!.maxWaitMs);
+    const deadline = (waiter.deadline ??= this.now() + ticket.queue!.maxWaitMs);
     if (!this.mayJoin(waiter)) return next(stage);
     const expire = () =>
       waiter.current && this.lineOf(waiter.current.ticket)!.expire(waiter.current);
@@ -231,7 +253,7 @@ export class WaitingRoom implements LineOwner, Ranking {
     const ticket = stage.refused!;
     const line = this.lineOf(ticket);
     const isIn = waiter.spots.some((spot) => spot.ticket === ticket);
-    if (line?.isOrdered && !isIn && line.spots.size >= line.queue.limit) {
+    if (line?.isOrdered && !isIn && line.spots.size >= ticket.queue!.limit) {
       stage.turnedAway = { ticket, reason: 'queueFull', roomInMs: line.roomInMs };
       return false;
     }
@@ -254,7 +276,7 @@ export class WaitingRoom implements LineOwner, Ranking {
       line.add(spot);
     }
     waiter.moveTo(spot, this.now());
-    if (line.spots.size > line.queue.limit) {
+    if (!line.isOrdered && line.spots.size > line.queue.limit) {
       const oldest = line.spots.oldest!;
       this.turnAway(oldest.waiter, oldest.ticket, 'queueFull', line.roomInMs);
     }
@@ -297,13 +319,13 @@ export class WaitingRoom implements LineOwner, Ranking {
     return stage.asked.some((ticket) => this.lineOf(ticket)?.holdsBack(stage, ticket));
   }
 
-  private lineOf({ policy, demand }: Ticket): Line | undefined {
-    return policy.queue && this.lines.get(idOf(demand));
+  private lineOf({ queue, demand }: Ticket): Line | undefined {
+    return queue && this.lines.get(idOf(demand));
   }
 
-  private openLine({ policy, demand }: Ticket): Line {
+  private openLine({ queue, demand }: Ticket): Line {
     const id = idOf(demand);
-    const line = new Line(policy.queue!, this, () => this.lines.delete(id));
+    const line = new Line(queue!, this, () => this.lines.delete(id));
     this.lines.set(id, line);
     return line;
   }

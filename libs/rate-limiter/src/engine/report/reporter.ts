@@ -64,9 +64,11 @@ export class Reporter {
   }
 
   /** Logs something that may happen on every request: once now, then as a count each minute. */
-  problem(message: string, error?: unknown): void {
+  problem(message: string, error?: unknown, level: 'error' | 'warn' = 'error'): void {
     if (this.countRepeat(message)) return;
-    this.log.error(`${this.startCounting(message, message)}.`, (error as Error | undefined)?.stack);
+    const line = `${this.startCounting(message, message)}.`;
+    if (level === 'warn') this.log.warn(line);
+    else this.log.error(line, (error as Error | undefined)?.stack);
   }
 
   /** Logs advice, once in the life of the app. */

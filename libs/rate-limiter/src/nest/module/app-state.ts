@@ -6,13 +6,15 @@ import {
   type OnApplicationShutdown,
   type OnModuleInit,
 } from '@nestjs/common';
-import { HttpAdapterHost } from '@nestjs/core';
+import { HttpAdapterHost, ModulesContainer } from '@nestjs/core';
 import { Admission } from '../../engine/admission/admission.js';
 import { Reporter } from '../../engine/report/reporter.js';
 import { FailoverStore } from '../../stores/failover/failover-store.js';
 import { MemoryStore } from '../../stores/memory/memory-store.js';
 import { ClientAddresses } from '../../transports/http/client-addresses.js';
+import type { DeliveryHost } from '../../transports/rpc/delivery.js';
 import { Adapter } from '../adapter.js';
+import { watchRabbitServers } from '../internals.js';
 import type { RateLimiterOverrides } from './options.js';
 import { PolicyRegistry } from './policy-registry.js';
 import { readSettings, type Settings } from './settings.js';
@@ -28,6 +30,7 @@ export class AppState implements OnModuleInit, OnApplicationShutdown {
   readonly admission: Admission;
   readonly addresses: ClientAddresses;
   readonly adapter: Adapter;
+  readonly deliveryHost: DeliveryHost;
   /** Whether a middleware's policy has `reserve`, so that every route has to be watched. */
   reservesBeforeRouting = false;
   private readonly stopCountingEvictions: () => void;
@@ -36,6 +39,7 @@ export class AppState implements OnModuleInit, OnApplicationShutdown {
     @Inject(OPTIONS) options: unknown,
     @Inject(OVERRIDES) overrides: RateLimiterOverrides,
     adapterHost: HttpAdapterHost,
+    container: ModulesContainer,
   ) {
     const settings = (this.settings = readSettings(options, overrides));
     const store = settings.store ?? new MemoryStore();
@@ -46,6 +50,7 @@ export class AppState implements OnModuleInit, OnApplicationShutdown {
     this.admission = new Admission(this.store, reporter, randomBytes(6).toString('base64url'));
     this.registry = new PolicyRegistry(this.admission, settings);
     this.adapter = new Adapter(adapterHost);
+    this.deliveryHost = { clock: store.clock, acksByHand: watchRabbitServers(container) };
     this.addresses = new ClientAddresses(settings, reporter, this.adapter);
 
     const memory = this.store instanceof MemoryStore ? this.store : this.store.local;

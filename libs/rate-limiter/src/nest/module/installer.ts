@@ -1,4 +1,11 @@
-import { Inject, Injectable, VersioningType, type OnModuleInit, type Type } from '@nestjs/common';
+import {
+  Inject,
+  Injectable,
+  VersioningType,
+  type OnApplicationBootstrap,
+  type OnModuleInit,
+  type Type,
+} from '@nestjs/common';
 import { ApplicationConfig, HttpAdapterHost, ModulesContainer } from '@nestjs/core';
 import { isKeyedBy, placeOf, type Policy } from '../../engine/policy/policy.js';
 import { SettingError, within } from '../../options/setting.js';
@@ -8,6 +15,7 @@ import { RejectionBody } from '../../swagger/rejection-body.js';
 import { RateLimitExceededException } from '../../transports/http/rate-limit-exceeded.exception.js';
 import { enhance } from '../planning/enhancers.js';
 import { AdviceFilter, RejectionFilter } from '../request/exception-filter.js';
+import { limitEntities, referenceGuard } from '../request/entities.js';
 import { BeforeAuthGuard } from '../request/guards.js';
 import { findComponents, methodOf, type Component } from '../planning/handlers.js';
 import { Planner } from '../planning/planner.js';
@@ -16,8 +24,10 @@ import { PlanIndex, type RoutePlan } from '../planning/route-plan.js';
 import { AppState } from './app-state.js';
 import { OPTIONS, policyDefinedBy, SWAGGER } from './tokens.js';
 import {
+  addEnhancer,
   addFirstGlobalGuard,
   caughtBy,
+  entityFields,
   fieldResolverEnhancers,
   filtersOf,
   providerTokens,
@@ -29,7 +39,7 @@ import {
  * wait for `onModuleInit`: by then routes are bound, and the Swagger document is usually made.
  */
 @Injectable()
-export class Installer implements OnModuleInit {
+export class Installer implements OnModuleInit, OnApplicationBootstrap {
   plans: RoutePlan[] = [];
   private readonly index = new PlanIndex();
   private readonly guard: BeforeAuthGuard;
@@ -95,10 +105,19 @@ export class Installer implements OnModuleInit {
     }
     this.checkNestedFields();
     this.checkTrust();
-    const hasFields = this.plans.some(
-      (plan) => plan.transport.type === 'graphql' && isLimited(plan),
-    );
-    if (hasFields) this.state.adapter.linkReplies();
+    if (this.plans.some(({ transport }) => transport.type === 'graphql')) {
+      this.state.adapter.linkReplies();
+    }
+  }
+
+  /** By now `GraphQLModule` has built its schema. */
+  onApplicationBootstrap(): void {
+    const { container, state, planner } = this;
+    if (!state.settings.enabled) return;
+    const guardsRun = fieldResolverEnhancers(container).includes('guards');
+    for (const field of entityFields(container)) {
+      limitEntities(field, state, planner!.entities, guardsRun);
+    }
   }
 
   /** Notes a policy that is applied before routing, for the checks at start-up. */
@@ -117,13 +136,19 @@ export class Installer implements OnModuleInit {
     this.components = findComponents(this.container, false);
     this.plans = this.components.flatMap((component) => planner.plan(component));
     // A worker may share the options of an app that has routes.
-    if (this.plans.some(({ handler }) => handler.http)) planner.checkRulesAreUsed();
+    const servesHttp = this.plans.some(
+      ({ transport: { type } }) => type === 'http' || type === 'graphql',
+    );
+    if (servesHttp) planner.checkRulesAreUsed();
     registry.checkOverrides();
     this.document();
     if (!settings.enabled) return;
-    for (const plan of this.plans.filter(isLimited)) {
+    for (const plan of this.plans.filter((each) => isLimited(each) || each.needsInterceptor)) {
       this.index.add(plan);
       enhance(plan, this.guard);
+    }
+    for (const { handler } of planner.entities.plans) {
+      addEnhancer('guards', methodOf(handler.component, handler.name), referenceGuard, 'last');
     }
   }
 

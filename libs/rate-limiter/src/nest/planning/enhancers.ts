@@ -4,6 +4,7 @@ import { methodOf } from './handlers.js';
 import { workInterceptor } from '../request/interceptor.js';
 import { METHOD_NAME, type RoutePlan } from './route-plan.js';
 import { addEnhancer, onGatewayServer, provideGuard } from '../internals.js';
+import { eventFilter } from '../request/exception-filter.js';
 
 /**
  * Gives a handler the guards and the interceptor that its plan needs, and no more: an interceptor
@@ -15,6 +16,7 @@ export function enhance(plan: RoutePlan, guard: BeforeAuthGuard): void {
   Reflect.defineMetadata(METHOD_NAME, name, method);
   if (plan.needsInterceptor) addEnhancer('interceptors', method, workInterceptor, 'last');
   if (plan.afterAuth.length > 0) addEnhancer('guards', method, afterAuthGuard, 'last');
+  if (transport === 'rpc') addEnhancer('filters', method, eventFilter, 'last');
   if (transport === 'ws') onGatewayServer(component.type, keepHandshakes);
   if (transport === 'ws' || transport === 'rpc') {
     addEnhancer('guards', component.type, MessageGuard, 'first');

@@ -5,6 +5,7 @@ import type { Transport } from '../../transports/transport.js';
 import { methodDecorations, type Decoration } from './decorator-metadata.js';
 import {
   classesOf,
+  GRPC,
   metadata,
   modulePathsOf,
   RPC_EVENT,
@@ -32,6 +33,9 @@ export interface Handler {
   readonly isNested?: boolean;
   /** An RPC event, which has no reply to carry a rejection. */
   readonly isEvent?: boolean;
+  readonly isGrpc?: boolean;
+  /** For a reference resolver of federation: the name of its type, which is known only once the schema is. */
+  readonly entity?: () => unknown;
 }
 
 const GRAPHQL_ROOTS = ['Query', 'Mutation', 'Subscription'];
@@ -85,14 +89,17 @@ export function handlersOf(component: Component, name: string, applicationId: st
   }
   const rpcKind = metadata<number>('rpcKind', method);
   if (isController && rpcKind !== undefined) {
-    handlers.push({ ...base, transport: 'rpc', isEvent: rpcKind === RPC_EVENT });
+    const isGrpc = metadata('rpcTransport', method) === GRPC;
+    handlers.push({ ...base, transport: 'rpc', isEvent: rpcKind === RPC_EVENT, isGrpc });
   }
   if (metadata('isGateway', type) && metadata('isMessage', method)) {
     handlers.push({ ...base, transport: 'ws' });
   }
   const isRoot = isRootField(metadata('resolverType', method) ? method : type);
   if (isRoot || metadata('resolvesField', method) || metadata('resolvesReference', method)) {
-    handlers.push({ ...base, transport: 'graphql', isNested: !isRoot });
+    const typeName = () => metadata('resolverType', method) ?? metadata('resolverType', type);
+    const entity = metadata('resolvesReference', method) ? typeName : undefined;
+    handlers.push({ ...base, transport: 'graphql', isNested: !isRoot, entity });
   }
   return handlers;
 }

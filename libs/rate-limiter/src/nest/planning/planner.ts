@@ -27,6 +27,7 @@ import {
 } from './handlers.js';
 import { classDecorations, isSwitch, type Decoration } from './decorator-metadata.js';
 import { GLOBAL, type PolicyRegistry } from '../module/policy-registry.js';
+import { ENTITIES, EntityPlans } from './entity-plans.js';
 import { RoutePlan } from './route-plan.js';
 import type { Mounting } from './route-patterns.js';
 import type { Rule } from './rules.js';
@@ -52,6 +53,7 @@ const NONE: Decorators = { disabled: false, skipped: [], choices: [] };
 
 /** Works out which policies apply to each handler, and refuses what can have no effect. */
 export class Planner {
+  readonly entities: EntityPlans;
   private readonly global: Choice[];
   private readonly rules: { rule: Rule; choices: Choice[]; isUsed: boolean }[];
 
@@ -69,6 +71,7 @@ export class Planner {
       choices: within(`Rate limit rule ${rule.label}`, () => this.choose(rule.policy, rule.label)),
       isUsed: false,
     }));
+    this.entities = new EntityPlans(new RoutePlan(ENTITIES, this.usesOf(ENTITIES, NONE)));
   }
 
   plan(component: Component): RoutePlan[] {
@@ -85,11 +88,16 @@ export class Planner {
         const decorators = ofMethod ?? (handler.isNested ? undefined : ofClass) ?? NONE;
         const plan = new RoutePlan(handler, this.usesOf(handler, decorators));
         if (!decorators.disabled) within(label, () => check(plan, decorations, this.registry));
+        if (handler.entity) this.planEntity(plan, ofMethod, ofClass);
         return plan;
       });
     });
     // A controller's routes may be still to come, but nothing else gets any.
-    if (ofClass && !component.isController && plans.every(({ handler }) => handler.isNested)) {
+    if (
+      ofClass &&
+      !component.isController &&
+      plans.every(({ handler }) => handler.isNested && !handler.entity)
+    ) {
       throw noEffect(component.label, 'it has no routes, messages or root fields');
     }
     return plans;
@@ -105,6 +113,14 @@ export class Planner {
     );
   }
 
+  /** A reference's own decorators count once for each reference. All else counts once for the field. */
+  private planEntity(own: RoutePlan, ofMethod?: Decorators, ofClass = NONE): void {
+    const handler = { ...own.handler, isNested: false };
+    const uses = this.usesOf(handler, ofMethod ? { ...ofMethod, choices: [] } : ofClass);
+    const others = uses.filter(({ policy }) => !own.uses.some((use) => use.policy === policy));
+    this.entities.plans.push(new RoutePlan(handler, others));
+  }
+
   private usesOf(handler: Handler, { disabled, skipped, choices }: Decorators): AppliedPolicy[] {
     const { http } = handler;
     const ofRules = this.rules.flatMap((each) => {
@@ -117,9 +133,14 @@ export class Planner {
     const takesGlobal = http || (handler.transport === 'graphql' && !handler.isNested);
     const global = this.global.filter((choice) => takesGlobal && !skipped.includes(choice));
     const all: Choice[] = [...choices, ...ofRules, ...global];
-    // A policy named twice is charged once, at the first cost and limits stated.
+    // A policy named twice is charged once, at the first cost stated.
     return [...new Set(all.map(({ limiter }) => limiter))].map((limiter) => {
       const own = all.filter((choice) => choice.limiter === limiter);
+      if (own.filter((choice) => choice.limits).length > 1) {
+        throw new SettingError(
+          `${handler.label} gives policy ${show(limiter.policy.name)} "limits" twice. Give one list of limits.`,
+        );
+      }
       const first = <Field extends keyof Choice>(field: Field) =>
         own.find((choice) => choice[field] !== undefined)?.[field];
       const only = own.every(({ part }) => part) ? own.map(({ part }) => part!) : undefined;
@@ -192,7 +213,7 @@ function check(
   registry: PolicyRegistry,
 ): void {
   const byAddress = uses.find(({ policy }) => isKeyedBy(policy, 'address'));
-  if (handler.transport === 'rpc' && byAddress) {
+  if (handler.transport === 'rpc' && !handler.isGrpc && byAddress) {
     throw new SettingError(
       `policy ${show(byAddress.policy.name)} counts by address, and a microservice message has none. ` +
         'Give it key: shared() or a key function.',

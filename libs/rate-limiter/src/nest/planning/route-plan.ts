@@ -21,10 +21,13 @@ export class RoutePlan {
     this.beforeAuth = uses.filter((use) => use.beforeAuth);
     this.afterAuth = uses.filter((use) => !use.beforeAuth);
     const { ownsResponse } = this.transport;
-    this.needsInterceptor = uses.some(
-      ({ policy, mayTakePermits, reserves }) =>
-        mayTakePermits || reserves || (policy.refundIf && !ownsResponse),
-    );
+    // On a broker or gRPC, a limiter that throws inside any handler has to be answered for.
+    this.needsInterceptor =
+      handler.transport === 'rpc' ||
+      uses.some(
+        ({ policy, mayTakePermits, reserves }) =>
+          mayTakePermits || reserves || (policy.refundIf && !ownsResponse),
+      );
   }
 }
 

@@ -1,6 +1,6 @@
 import { Catch, type ArgumentsHost, type ExceptionFilter } from '@nestjs/common';
 import { BaseExceptionFilter, type HttpAdapterHost } from '@nestjs/core';
-import { throwError } from 'rxjs';
+import { of, throwError } from 'rxjs';
 import type { Log } from '../../engine/report/reporter.js';
 import { SettingError } from '../../options/setting.js';
 import { RateLimitedFieldError } from '../../transports/graphql.js';
@@ -8,6 +8,7 @@ import { describeRejection } from '../../transports/http/http.js';
 import { RateLimitExceededException } from '../../transports/http/rate-limit-exceeded.exception.js';
 import { payloadOf, retryAfterOf } from '../../transports/rejection.js';
 import { hideAdvice } from './hide-advice.js';
+import { EventTurnedDown } from '../../transports/rpc/delivery.js';
 
 /**
  * Answers properly when `acquire` or `run` throws inside a handler: a limiter doesn't know of the
@@ -65,3 +66,13 @@ export class AdviceFilter implements ExceptionFilter {
     }
   }
 }
+
+/** Comes before any filter of the app's, so that an event that has been dealt with stops no consumer. */
+@Catch(EventTurnedDown)
+class EventFilter implements ExceptionFilter {
+  catch({ cause }: EventTurnedDown): unknown {
+    return cause === undefined ? of(undefined) : throwError(() => cause);
+  }
+}
+
+export const eventFilter = new EventFilter();

@@ -1,6 +1,5 @@
-import type { Lease } from '../../engine/admission/lease.js';
-import { leastRemaining, quotasOf } from '../../engine/admission/quotas.js';
-import type { Ticket } from '../../engine/admission/ticket.js';
+import type { Lease, Quota } from '../../engine/admission/lease.js';
+import { isTighter, quotasOf, type Counted } from '../../engine/admission/quotas.js';
 
 const byResponse = new WeakMap<object, FieldHeaders>();
 
@@ -8,8 +7,8 @@ const byResponse = new WeakMap<object, FieldHeaders>();
 export class FieldHeaders {
   /** The one that has to wait longest, or for a time that isn't known. */
   rejection: Lease | undefined = undefined;
-  /** For each policy, the ticket with the least left. */
-  private readonly tightest = new Map<object, Ticket>();
+  /** For each policy, the least that each of its limits has left. */
+  private readonly tightest = new Map<object, Counted>();
 
   static of(response: object): FieldHeaders {
     let headers = byResponse.get(response);
@@ -17,21 +16,38 @@ export class FieldHeaders {
     return headers;
   }
 
-  get tickets(): Ticket[] {
+  get counts(): Counted[] {
     return [...this.tightest.values()];
   }
 
-  add(tickets: readonly Ticket[], rejection: Lease | undefined): void {
-    for (const ticket of tickets) {
-      const other = this.tightest.get(ticket.policy);
-      if (!other || leftOf(ticket) <= leftOf(other)) this.tightest.set(ticket.policy, ticket);
+  add(counts: readonly Counted[], rejection: Lease | undefined): void {
+    for (const each of counts) {
+      this.tightest.set(each.policy, tighter(each, this.tightest.get(each.policy) ?? each));
     }
     if (rejection && waitOf(rejection) >= waitOf(this.rejection)) this.rejection = rejection;
   }
 }
 
-function leftOf({ demand: { limits }, readings, blockedMs }: Ticket): number {
-  return leastRemaining(limits, quotasOf(limits, readings, blockedMs));
+function tighter(newer: Counted, older: Counted): Counted {
+  const [news, olds] = [quotasIn(newer), quotasIn(older)];
+  if (news.length === 0 || olds.length === 0) return news.length > 0 ? newer : older;
+  if (newer.demand.limits !== older.demand.limits) {
+    return isTighter(tightestOf(olds), tightestOf(news)) ? older : newer;
+  }
+  const { policy, demand, issuer } = newer;
+  const readings = newer.readings.map((reading, at) =>
+    olds[at] && isTighter(olds[at], news[at]!) ? older.readings[at]! : reading,
+  );
+  const blockedMs = Math.max(newer.blockedMs, older.blockedMs);
+  return { policy, demand, issuer, readings, blockedMs };
+}
+
+function quotasIn({ demand, readings, blockedMs }: Counted): Quota[] {
+  return quotasOf(demand.limits, readings, blockedMs);
+}
+
+function tightestOf(quotas: Quota[]): Quota {
+  return quotas.reduce((least, quota) => (isTighter(quota, least) ? quota : least));
 }
 
 function waitOf(rejection: Lease | undefined): number {

@@ -52,26 +52,28 @@ function runHandler(
     if (!hasEnded) onEnd(subscriber.closed && !hasAnswered ? undefined : status);
     hasEnded = true;
   };
-  const running = next.handle().subscribe({
-    next(value) {
-      if (!subscriber.closed) {
-        hasAnswered = true;
-        return subscriber.next(value);
-      }
-      // Nest closes a file that comes too late, but only if nobody is subscribed.
-      if (value instanceof StreamableFile) value.getStream().destroy();
-      end(200);
-      queueMicrotask(stop);
-    },
-    error(error) {
-      end(statusOf(error));
-      subscriber.error(error);
-    },
-    complete() {
-      end(200);
-      subscriber.complete();
-    },
-  });
+  const running = call
+    .handle(() => next.handle())
+    .subscribe({
+      next(value) {
+        if (!subscriber.closed) {
+          hasAnswered = true;
+          return subscriber.next(value);
+        }
+        // Nest closes a file that comes too late, but only if nobody is subscribed.
+        if (value instanceof StreamableFile) value.getStream().destroy();
+        end(200);
+        queueMicrotask(stop);
+      },
+      error(error) {
+        end(statusOf(error));
+        subscriber.error(error);
+      },
+      complete() {
+        end(200);
+        subscriber.complete();
+      },
+    });
   const stop = () => {
     running.unsubscribe();
     end(200);
@@ -85,7 +87,7 @@ function runHandler(
 }
 
 /** A `WsException`, `RpcException` or `GraphQLError` is meant for the client, and is no crash. */
-function statusOf(error: unknown): number {
+export function statusOf(error: unknown): number {
   if (error instanceof HttpException) return error.getStatus();
   return isObject(error) && (error.getError ?? error.extensions) ? 400 : 500;
 }
@@ -100,5 +102,6 @@ function mayBePending(call: Call, context: ExecutionContext): boolean {
   );
   if (declared === Observable || metadata('sse', handler)) return false;
   // Over HTTP, a client's leaving makes Nest unsubscribe only from streams.
-  return !(call.transport.ownsResponse && call.caller.signal.aborted) || isAsyncFunction(handler);
+  const isStream = call.isStream || (call.transport.ownsResponse && call.caller.signal.aborted);
+  return !isStream || isAsyncFunction(handler);
 }

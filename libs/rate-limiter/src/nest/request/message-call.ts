@@ -4,7 +4,6 @@ import type { Lease } from '../../engine/admission/lease.js';
 import type { Mode } from '../../engine/admission/stage.js';
 import { NO_TICKETS, type Ticket } from '../../engine/admission/ticket.js';
 import { andThen, orElse, type MaybePromise } from '../../engine/maybe-promise.js';
-import { show } from '../../options/setting.js';
 import { ClientLeftException } from '../../transports/connection.js';
 import { removeHeader, type HttpResponse } from '../../transports/http/response.js';
 import { Call, callOn, WITH_PERMITS, type Work } from './call.js';
@@ -46,12 +45,26 @@ export class MessageCall extends Call {
     const start = () => {
       // A sender may close its socket right behind a message, and still mean it.
       if (!isAwaited() && !this.caller.hasLeft) throw new ClientLeftException();
-      work(this, (status) => this.end(this.caller.hasLeft ? undefined : status));
+      if (this.isOverOnLeaving && this.caller.hasLeft) throw this.caller.reason;
+      work(this, (status) => this.onHandled(status, (last) => this.end(last)));
     };
     return this.endOnError(() => {
       this.endLoan = this.lender?.startWork();
       return andThen(this.admit(tickets, WITH_PERMITS), start);
     });
+  }
+
+  /** Whether a message whose caller has left is no longer wanted, or will come again. */
+  protected get isOverOnLeaving(): boolean {
+    return false;
+  }
+
+  protected onHandled(status: number | undefined, end: (status?: number) => void): void {
+    end(this.caller.hasLeft ? undefined : status);
+  }
+
+  protected copy(): MessageCall {
+    return new MessageCall(this.app, this.transport, this.args);
   }
 
   protected admitStage(tickets: Ticket[], isAfterAuth: boolean): MaybePromise<true> {
@@ -70,13 +83,9 @@ export class MessageCall extends Call {
       this.tickets = this.with(stage);
       return this.lender?.endIfOver(stage.filter((ticket) => this.borrowed.includes(ticket)));
     }
-    const { name, stage: when } = rejected.ticket.policy;
+    const { stage: when } = rejected.ticket.policy;
     // A permit that had to wait for the interceptor is still part of the first stage.
     if (when === 'beforeAuth') for (const ticket of this.tickets) ticket.settlement.finish(true);
-    if (!this.plan?.handler.isEvent) return;
-    this.app.reporter.problem(
-      `${this.plan.handler.label} lost an event, which policy ${show(name)} rejected`,
-    );
   }
 
   /** Only a GraphQL field has a response, which it shares with the other fields and the middleware. */
@@ -89,13 +98,13 @@ export class MessageCall extends Call {
     const shared = FieldHeaders.of(node);
     shared.add([...(callOn(node.req)?.tickets ?? []), ...tickets], rejection);
     if (rejection) removeHeader(response, 'Retry-After');
-    return this.writeHeaders(shared.tickets, shared.rejection, response);
+    return this.writeHeaders(shared.counts, shared.rejection, response);
   }
 
   /** An interceptor ahead of ours may retry, and each attempt needs permits of its own. */
   private again(tickets: readonly Ticket[]): MessageCall {
-    const { app, transport, args, plan, executionContext, postponed } = this;
-    const attempt = Object.assign(new MessageCall(app, transport, args), {
+    const { plan, executionContext, postponed } = this;
+    const attempt = Object.assign(this.copy(), {
       plan,
       executionContext,
       isWatchedForStart: true,

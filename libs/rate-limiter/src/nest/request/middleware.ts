@@ -8,6 +8,7 @@ import { RateLimitExceededException } from '../../transports/http/rate-limit-exc
 import { transportFor } from '../../transports/index.js';
 import { payloadOf } from '../../transports/rejection.js';
 import type { AppState } from '../module/app-state.js';
+import type { RoutePlan } from '../planning/route-plan.js';
 import { enter } from './enter.js';
 
 /** Middleware for `app.use`, on Express or Fastify. */
@@ -17,7 +18,7 @@ export type RateLimitMiddleware = (
   next: (error?: unknown) => void,
 ) => void;
 
-export function useBeforeRouting(limiter: Limiter): AppliedPolicy {
+export function useBeforeRouting(limiter: Limiter, plans: readonly RoutePlan[]): AppliedPolicy {
   const { policy } = limiter;
   if (policy.stage === 'afterAuth' && !isKeyedBy(policy, 'shared')) {
     throw new SettingError(
@@ -25,7 +26,10 @@ export function useBeforeRouting(limiter: Limiter): AppliedPolicy {
         "address, a shared one, or one with stage: 'beforeAuth'.",
     );
   }
-  return limiter.applyTo(undefined, { beforeAuth: true });
+  const isProvisional = plans.some(({ uses }) =>
+    uses.some((use) => use.policy === policy && use.hasOwnLimits),
+  );
+  return limiter.applyTo(undefined, { beforeAuth: true, isProvisional });
 }
 
 export function createMiddleware(

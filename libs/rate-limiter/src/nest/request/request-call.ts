@@ -104,6 +104,6 @@ function needsClient({ demand, reserves }: Ticket): boolean {
   return (demand.limits.holdsPermits || reserves) && !demand.shadow;
 }
 
-function needsEnd({ holdsPermits, reserves, policy }: Ticket): boolean {
-  return holdsPermits || reserves || policy.refundIf !== undefined;
+function needsEnd({ holdsPermits, reserves, awaitsOutcome }: Ticket): boolean {
+  return holdsPermits || reserves || awaitsOutcome;
 }

@@ -14,8 +14,8 @@ export function copyKey(
   store.reset(known);
   if (!corrections.some(({ kind }) => kind === 'reset')) copyMemory(store, known);
   if (corrections.some(({ kind }) => kind === 'unblock')) store.unblock(known);
-  for (const { blockedUntil, lapsesAt } of corrections.filter(isBlock)) {
-    block(store, known, blockedUntil, lapsesAt);
+  for (const { blockedUntil, lapsesAt, isPause } of corrections.filter(isBlock)) {
+    block(store, known, blockedUntil, lapsesAt, isPause);
   }
   const debts = corrections.filter((each) => each instanceof Debt);
   copyDebts(
@@ -26,8 +26,8 @@ export function copyKey(
 }
 
 function copyMemory(store: MemoryStore, known: RememberedKey): void {
-  const { scope, key, blockedUntil, quietUntil } = known;
-  block(store, known, blockedUntil, quietUntil);
+  const { scope, key, blockedUntil, quietUntil, isPaused } = known;
+  block(store, known, blockedUntil, quietUntil, isPaused);
   for (const trace of known.usages) {
     const uses = trace.usesAt(store.clock.now());
     const owner = { scope, key, limits: trace.limits };
@@ -61,10 +61,16 @@ function copyDebts(store: MemoryStore, known: RememberedKey, debts: readonly Deb
   }
 }
 
-function block(store: MemoryStore, owner: Owner, blockedUntil: number, quietUntil: number): void {
+function block(
+  store: MemoryStore,
+  owner: Owner,
+  blockedUntil: number,
+  quietUntil: number,
+  isPause: boolean,
+): void {
   const now = store.clock.now();
   if (Math.max(blockedUntil, quietUntil) <= now) return;
-  store.block(owner, Math.max(0, blockedUntil - now), Math.max(0, quietUntil - now));
+  store.block(owner, Math.max(0, blockedUntil - now), Math.max(0, quietUntil - now), isPause);
 }
 
 /** Charges a use of one limit, of which so much is `pending`. */

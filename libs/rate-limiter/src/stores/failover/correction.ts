@@ -25,6 +25,7 @@ export interface Correction<Result = unknown> {
 export interface BlockCorrection extends Correction {
   readonly kind: 'block';
   readonly blockedUntil: number;
+  readonly isPause: boolean;
 }
 
 export function isBlock(correction: Correction): correction is BlockCorrection {

@@ -23,6 +23,7 @@ export class RememberedKey implements Owner, Listed<RememberedKey>, Lapsing {
   rank: Rank = Rank.ordinary;
   seenAt = 0;
   blockedUntil = 0;
+  isPaused = false;
   /** Until then, no rejection starts a block. */
   quietUntil = 0;
   /** Names the local counts that were made from it, or 0 if it has changed since. */

@@ -21,6 +21,7 @@ const SAME_USE_MS = 1000;
 export interface Sighting {
   readonly readings: readonly Reading[];
   readonly blockedMs?: number;
+  readonly isPaused?: boolean;
   readonly stamp?: number;
 }
 
@@ -53,7 +54,7 @@ export class RememberedKeys {
   /** Takes in the answer to a call that was made at `askedAt`, and that changed the `own` amounts. */
   learn(
     claim: Claim,
-    { readings, blockedMs = 0, stamp = 0 }: Sighting,
+    { readings, blockedMs = 0, isPaused = false, stamp = 0 }: Sighting,
     own: Amounts | undefined,
     askedAt: number,
     now: number,
@@ -84,6 +85,7 @@ export class RememberedKeys {
       }
     }
     known.blockedUntil = blockedMs && now + blockedMs;
+    known.isPaused = isPaused;
     if (!own && claim.blockMs > 0) known.quietUntil = Math.max(known.quietUntil, now + certainMs);
     this.touch(known, blockedMs > 0 ? Rank.blocked : rank, now);
     return known;
@@ -96,8 +98,9 @@ export class RememberedKeys {
   }
 
   /** The store has taken a block. */
-  block(owner: Owner, until: number, quietUntil: number, now: number): void {
+  block(owner: Owner, until: number, quietUntil: number, isPause: boolean, now: number): void {
     const known = this.find(owner) ?? this.add(owner, now);
+    if (until > now) known.isPaused = isPause && (known.isPaused || known.blockedUntil <= now);
     known.blockedUntil = Math.max(known.blockedUntil, until);
     known.quietUntil = Math.max(known.quietUntil, quietUntil);
     this.touch(known, Rank.blocked, now);

@@ -30,7 +30,7 @@ export class Restorer {
     const missed = known ? this.memory.restarts - known.restarts : 0;
     if (!known || missed === 0) return;
     known.restarts += missed;
-    const { blockedUntil, quietUntil, seenAt } = known;
+    const { blockedUntil, quietUntil, isPaused, seenAt } = known;
     const now = this.clock.now();
     const losses = this.restarts
       .slice(-missed)
@@ -49,6 +49,7 @@ export class Restorer {
       return this.shared.restore?.(known, {
         blockedMs: blockedMs!,
         quietMs: quietMs!,
+        isPaused,
         uses: left,
         ageMs: isPartlyKept ? time - seenAt : undefined,
       });

@@ -117,21 +117,23 @@ export class StandIn {
     });
   }
 
-  block(owner: Owner, durationMs: number, quietMs = 0): Correction {
+  block(owner: Owner, durationMs: number, quietMs = 0, asPause = false): Correction {
     const { store, memory, backlog, clock } = this.counts;
     const now = clock.now();
     const earlier = [...backlog.of(owner)].find(isBlock);
     const blockedUntil = Math.max(now + durationMs, earlier?.blockedUntil ?? 0);
     const lapsesAt = Math.max(blockedUntil, now + quietMs, earlier?.lapsesAt ?? 0);
+    const isPause = asPause && (!earlier || earlier.isPause || earlier.blockedUntil <= now);
     const left = (end: number) => Math.max(0, end - clock.now());
     const block: BlockCorrection = {
       kind: 'block',
       blockedUntil,
+      isPause,
       lapsesAt,
-      make: () => store.block(owner, left(blockedUntil), left(lapsesAt)),
-      onMade: () => memory.block(owner, blockedUntil, lapsesAt, clock.now()),
+      make: () => store.block(owner, left(blockedUntil), left(lapsesAt), isPause),
+      onMade: () => memory.block(owner, blockedUntil, lapsesAt, isPause, clock.now()),
     };
-    this.local.store.block(owner, durationMs, quietMs);
+    this.local.store.block(owner, durationMs, quietMs, asPause);
     backlog.add(owner, block);
     if (earlier) backlog.remove(owner, earlier);
     return block;

@@ -3,13 +3,15 @@ import { Rank, type Shard } from './shard.js';
 import { keepUntil, Table, type TableHost } from './table.js';
 
 const BLOCK = { offset: HEADER, log: -1 };
+/** What a block's second cell holds if it is a pause. */
+const PAUSE = 1;
 
 /** The blocks of one scope. A row outlasts its block for as long as no new one may start. */
 export class Blocks {
   readonly table: Table;
 
   constructor(private readonly host: TableHost) {
-    this.table = new Table(host, HEADER + 1);
+    this.table = new Table(host, HEADER + 2);
   }
 
   /** What is left of the key's block: 0 in the quiet time after one, and undefined past that. */
@@ -20,10 +22,23 @@ export class Blocks {
       : undefined;
   }
 
+  isPause(key: string, hash: number): boolean {
+    return this.table.find(key, hash)?.enter(BLOCK).used === PAUSE;
+  }
+
   /** Lengthens the block and the quiet time, and never shortens either. */
-  extend(key: string, hash: number, now: number, blockMs: number, quietMs: number): void {
+  extend(
+    key: string,
+    hash: number,
+    now: number,
+    blockMs: number,
+    quietMs: number,
+    isPause: boolean,
+  ): void {
     const row: Shard = this.table.find(key, hash) ?? this.table.insert(key, hash, '', 1);
     row.rank = Rank.blocked;
+    const { expiresAt, used } = row.enter(BLOCK);
+    if (blockMs > 0) row.used = isPause && (expiresAt <= now || used === PAUSE) ? PAUSE : 0;
     row.enter(BLOCK).expiresAt = Math.max(row.enter(BLOCK).expiresAt, now + blockMs);
     keepUntil(this.host, row, now + Math.max(blockMs, quietMs), now);
   }

@@ -104,13 +104,13 @@ export class MemoryStore implements RateLimitStore {
     this.space.of(claim.scope).lines.stand(claim, stay, this.clock.now());
   }
 
-  block({ scope, key }: Owner, durationMs: number, quietMs = 0): void {
+  block({ scope, key }: Owner, durationMs: number, quietMs = 0, isPause = false): void {
     const { space } = this;
     const counts = space.of(scope);
     const { hash } = counts.rows.point(key);
     const blocks = (counts.blocks ??= new Blocks(space));
     if (space.hasRoomFor(1) || blocks.table.find(key, hash) || space.makeRoomFor(1)) {
-      blocks.extend(key, hash, this.clock.now(), durationMs, quietMs);
+      blocks.extend(key, hash, this.clock.now(), durationMs, quietMs, isPause);
     }
   }
 

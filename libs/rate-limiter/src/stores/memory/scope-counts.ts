@@ -107,7 +107,15 @@ export class ScopeCounts {
     this.noteResets(claim);
     if (this.fits) return { status: 'fits', readings };
     if (row?.rank === Rank.ordinary && readings.some(hasToWait)) row.rank = Rank.rejected;
-    return { status: 'refused', readings, blockedMs, startedBlock: false, ahead, hasTooManyShapes };
+    return {
+      status: 'refused',
+      readings,
+      blockedMs,
+      isPaused: this.isPaused,
+      startedBlock: false,
+      ahead,
+      hasTooManyShapes,
+    };
   }
 
   /** The block that the refusal of the claim that was read calls for, and the quiet time after it. */
@@ -170,6 +178,10 @@ export class ScopeCounts {
     if (this.marks?.table.isEmpty) this.marks = undefined;
     this.rows.tables = this.rows.tables.filter(({ isEmpty }) => !isEmpty);
     if (this.blocks?.table.isEmpty) this.blocks = undefined;
+  }
+
+  private get isPaused(): boolean {
+    return !!this.blockedMs && this.blocks!.isPause(this.rows.key, this.rows.hash);
   }
 
   private add(

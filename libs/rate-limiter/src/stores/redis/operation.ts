@@ -163,7 +163,7 @@ function answerAt(
   return {
     status: 'refused',
     readings,
-    blockedMs: numbers[start + 1]!,
+    ...blockAt(numbers, start),
     startedBlock: status === STARTED_BLOCK,
     ahead: numbers[start + 2]!,
     hasTooManyShapes: status === TOO_MANY_SHAPES,
@@ -205,9 +205,14 @@ function chargeAt(
 
 function correctionAt(numbers: readonly number[], start: number, operand: Operand): RedisAnswer {
   const tookTurn = numbers[start] === 1;
-  return { ...chargeAt(numbers, start, operand, 0), blockedMs: numbers[start + 1]!, tookTurn };
+  return { ...chargeAt(numbers, start, operand, 0), ...blockAt(numbers, start), tookTurn };
 }
 
 function stampOf(numbers: readonly number[]): number {
   return Math.abs(numbers[numbers.length - 1]!);
+}
+
+function blockAt(numbers: readonly number[], start: number) {
+  const left = numbers[start + 1]!;
+  return { blockedMs: Math.abs(left), isPaused: left < 0 };
 }

@@ -140,8 +140,10 @@ export class RedisStore implements RateLimitStore {
     await this.batcher.add('stand', [{ key: this.nameOf(claim), detail }]);
   }
 
-  async block(owner: Owner, durationMs: number, quietMs = 0): Promise<void> {
-    await this.batcher.add('block', [{ key: this.nameOf(owner), detail: [durationMs, quietMs] }]);
+  async block(owner: Owner, durationMs: number, quietMs = 0, isPause = false): Promise<void> {
+    await this.batcher.add('block', [
+      { key: this.nameOf(owner), detail: [durationMs, quietMs, false, isPause] },
+    ]);
   }
 
   async unblock(owner: Owner): Promise<void> {
@@ -165,7 +167,10 @@ export class RedisStore implements RateLimitStore {
     return this.losses.listen(listener);
   }
 
-  async restore(owner: Owner, { blockedMs, quietMs, uses, ageMs }: Remembered): Promise<void> {
+  async restore(
+    owner: Owner,
+    { blockedMs, quietMs, isPaused, uses, ageMs }: Remembered,
+  ): Promise<void> {
     const key = this.nameOf(owner);
     const totals = new Map<string, number>();
     const lasts = new Map(uses.map((use) => [idOfLimit(use), use]));
@@ -178,7 +183,7 @@ export class RedisStore implements RateLimitStore {
       return { key, claim, detail: [lapsesInMs, total, ageMs ?? false, mark, stamp, isLast] };
     });
     if (blockedMs + quietMs > 0) {
-      operands.push({ key, detail: [blockedMs, quietMs, ageMs ?? false] });
+      operands.push({ key, detail: [blockedMs, quietMs, ageMs ?? false, isPaused] });
     }
     try {
       await Promise.all(operands.map((operand) => this.batcher.add('restore', [operand])));

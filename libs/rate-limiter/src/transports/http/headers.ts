@@ -2,9 +2,8 @@ import type { Lease, Quota } from '../../engine/admission/lease.js';
 import { utcCalendarOf } from '../../limits/calendar.js';
 import { quotient } from '../../limits/exact-math.js';
 import type { Limit } from '../../limits/limit.js';
-import { retryAfterOf } from '../rejection.js';
-import { isTighter, quotasOf } from '../../engine/admission/quotas.js';
-import type { Ticket } from '../../engine/admission/ticket.js';
+import { printable, retryAfterOf } from '../rejection.js';
+import { isTighter, quotasOf, type Counted } from '../../engine/admission/quotas.js';
 import { setHeader, type HttpResponse } from './response.js';
 
 const MAX_INTEGER = 999_999_999_999_999;
@@ -14,7 +13,7 @@ const labels = new WeakMap<Limit, { name: string; policy: string }>();
 
 /** Writes `Retry-After` and the named styles of headers, for all tickets of a request so far. */
 export function writeHeaders(
-  tickets: readonly Ticket[],
+  tickets: readonly Counted[],
   rejection: Lease | undefined,
   response: HttpResponse,
 ): void {
@@ -71,7 +70,7 @@ export function writeHeaders(
 }
 
 /** A calendar's periods differ in length, and end whether or not anything was used. */
-function periodOf({ limits, calendars }: Ticket['demand'], at: number, now: number) {
+function periodOf({ limits, calendars }: Counted['demand'], at: number, now: number) {
   const [start, end] = (calendars?.[at] ?? utcCalendarOf(limits.all[at]!)).around(now);
   return { ms: end - start, leftMs: end - now };
 }
@@ -85,12 +84,9 @@ function labelOf(limit: Limit) {
   return label;
 }
 
-/** A structured-field string holds only printable ASCII, so other text is percent-encoded. */
+/** A structured-field string holds only printable ASCII. */
 function quoted(name: string): string {
-  const ascii = name.replace(/[^ -~]+|%/g, (text) =>
-    Buffer.from(text).toString('hex').toUpperCase().replace(/../g, '%$&'),
-  );
-  return `"${ascii.replace(/["\\]/g, '\\$&')}"`;
+  return `"${printable(name).replace(/["\\]/g, '\\$&')}"`;
 }
 
 function parametersOf(limit: Limit, window = limit.window): string {

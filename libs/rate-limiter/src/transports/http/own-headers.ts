@@ -1,26 +1,29 @@
 import { validateHeaderName, validateHeaderValue } from 'node:http';
 import type { CallQuota, Lease } from '../../engine/admission/lease.js';
-import { quotasOf } from '../../engine/admission/quotas.js';
-import type { Ticket } from '../../engine/admission/ticket.js';
+import { quotasOf, type Counted } from '../../engine/admission/quotas.js';
 import { andThen, orElse, type MaybePromise } from '../../engine/maybe-promise.js';
 import type { Context } from '../../engine/policy/context.js';
 import { expected, isObject } from '../../options/setting.js';
 import { removeHeader, setHeader, type HttpResponse } from './response.js';
 
-/** The headers that functions have given each response so far. */
-const written = new WeakMap<object, string[]>();
+/** For each response: how often functions have been asked, and the headers that they have given it. */
+const written = new WeakMap<object, { runs: number; names: string[] }>();
 
-export function hasOwnHeaders({ policy }: Ticket): boolean {
+export function hasOwnHeaders({ policy }: Counted): boolean {
   return policy.ownHeaders !== undefined;
 }
 
 /** Writes what the policies' `headers` functions give, in place of what they gave at an earlier stage. */
 export function writeOwnHeaders(
-  tickets: readonly Ticket[],
+  tickets: readonly Counted[],
   context: Context,
   rejection: Lease | undefined,
   response: HttpResponse,
 ): MaybePromise<void> {
+  const node = response.raw ?? response;
+  const state = written.get(node) ?? { runs: 0, names: [] };
+  written.set(node, state);
+  const run = ++state.runs;
   const quotas = tickets.flatMap(quotasFor);
   const owners = new Map(tickets.filter(hasOwnHeaders).map((it) => [it.policy.ownHeaders!, it]));
   let all: MaybePromise<Header[]> = [];
@@ -35,19 +38,17 @@ export function writeOwnHeaders(
     all = andThen(all, (some) => andThen(more, (others) => [...some, ...others]));
   }
   return andThen(all, (headers) => {
-    const node = response.raw ?? response;
-    for (const name of written.get(node) ?? []) removeHeader(response, name);
+    // The fields of a GraphQL request ask side by side.
+    if (run < state.runs) return;
+    for (const name of state.names) removeHeader(response, name);
     for (const [name, value] of headers) setHeader(response, name, value);
-    written.set(
-      node,
-      headers.map(([name]) => name),
-    );
+    state.names = headers.map(([name]) => name);
   });
 }
 
 type Header = [name: string, value: string];
 
-function quotasFor({ policy, demand, readings, blockedMs }: Ticket): CallQuota[] {
+function quotasFor({ policy, demand, readings, blockedMs }: Counted): CallQuota[] {
   if (policy.headers.length === 0 && !policy.ownHeaders) return [];
   const { limits, shadow } = demand;
   return quotasOf(limits, readings, blockedMs).map((quota, at) => {
@@ -58,7 +59,8 @@ function quotasFor({ policy, demand, readings, blockedMs }: Ticket): CallQuota[]
 
 /** Fastify would meet a bad header only as it sends the response. */
 function readHeaders(given: unknown): Header[] {
-  if (given != null && !isObject(given)) throw expected('an object of headers', given);
+  const isPlain = given == null || (isObject(given) && !(Symbol.iterator in given));
+  if (!isPlain) throw expected('a plain object of headers', given);
   return Object.entries(given ?? {}).flatMap(([name, value]): Header[] => {
     if (value == null) return [];
     if (typeof value !== 'string' && !Number.isFinite(value)) {

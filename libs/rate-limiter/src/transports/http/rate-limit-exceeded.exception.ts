@@ -1,7 +1,7 @@
 import { STATUS_CODES } from 'node:http';
 import { HttpException } from '@nestjs/common';
 import type { Lease } from '../../engine/admission/lease.js';
-import { messageOf, retryAfterOf } from '../rejection.js';
+import { isOurFault, messageOf, retryAfterOf } from '../rejection.js';
 
 const PROBLEM_TYPES = 'https://iana.org/assignments/http-problem-types#';
 
@@ -51,8 +51,4 @@ export function bodyOf(lease: Rejection, status: number, problemDetails: boolean
     reason,
     retryAfter,
   };
-}
-
-function isOurFault({ reason }: Rejection): boolean {
-  return reason === 'storeDown' || reason === 'shutdown';
 }

@@ -8,7 +8,7 @@ import { MAX_SHAPES } from '../../../engine/store.js';
  * `reply` starts with the time, and `replies.ts` ends it. An answer in it is three numbers, and four more for each limit.
  * - Charged: how often, the delay, and the reset mark; then what is in use, the time to reset, and
  *   when the charge lapses.
- * - Otherwise: a status, the block that is left, and the processes ahead; then what is in use, the
+ * - Otherwise: a status, the block that is left (negative for a pause), and the processes ahead; then what is in use, the
  *   time to reset, and the wait, which is -1 - wait if only pending charges cause it.
  * - A limit's last number is the time until all that was in use before has come back.
  */
@@ -60,7 +60,7 @@ local function read(index, terms, amounts, repeats)
   local list = type(amounts) == 'table' and amounts
   local blocked = record.block and max(0, record.block[EXPIRES_AT] - now) or 0
   if blocked > 0 then repeats = 0 end
-  reply[start + 1], reply[start + 2], reply[start + 3] = 0, blocked, 0
+  reply[start + 1], reply[start + 2], reply[start + 3] = 0, record.pause and -blocked or blocked, 0
   for n = 1, #terms do
     local limit, slot = terms[n], start + n * 4
     local used, amount, wait = seek(limit, index, record), list and list[n] or amounts, 0
@@ -103,7 +103,7 @@ local function startBlock(index, terms, amounts, start)
     isFinal = isFinal or wait > 0
     longest = max(longest, wait, -1 - wait)
   end
-  local isBlocked, quiet = reply[start + 2] > 0, record.quiet and record.quiet[EXPIRES_AT] or 0
+  local isBlocked, quiet = reply[start + 2] ~= 0, record.quiet and record.quiet[EXPIRES_AT] or 0
   if not isFinal or (quiet > now and not isBlocked) then return end
   if not isBlocked then
     record.block = { now + terms.blockMs }

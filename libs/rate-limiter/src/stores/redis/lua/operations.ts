@@ -145,14 +145,18 @@ ${restoring}
     record[id], changed[index] = lasts and { now + lasts, max(0, now - waited), grace, size }, true
   end
 
-  -- The detail is the block's duration and its quiet time.
+  -- The detail is the block's duration and its quiet time, and in fourth place whether it is a pause.
   function operations.block(at)
     local index, _, _, detail = claimAt(at)
     local record = records[index] or load(index)
     local function extend(id, duration)
       record[id] = { max(now + duration, record[id] and record[id][EXPIRES_AT] or 0) }
     end
-    if detail[1] > 0 then extend('block', detail[1]) end
+    if detail[1] > 0 then
+      local isPause = detail[4] and (record.pause or not record.block)
+      extend('block', detail[1])
+      record.pause = isPause and { record.block[EXPIRES_AT] } or nil
+    end
     if detail[2] > detail[1] then extend('quiet', detail[2]) end
     changed[index] = true
   end
@@ -162,7 +166,7 @@ ${restoring}
     local record = records[index] or load(index)
     if not record.block then return end
     if not record.quiet or record.quiet[EXPIRES_AT] < record.block[EXPIRES_AT] then record.quiet = record.block end
-    record.block, changed[index] = nil, true
+    record.block, record.pause, changed[index] = nil, nil, true
   end
 
   -- With no claim, it is for a block. The detail's third number is the memory's age, if older data
@@ -189,7 +193,7 @@ ${restoring}
     local mark = max(now, record.reset and (record.reset[2] or 0) + 1 or 1)
     for id, usage in next, record do
       if not id:find('^wait:') then
-        if id ~= 'block' and id ~= 'quiet' then latest = max(latest, usage[EXPIRES_AT]) end
+        if id ~= 'block' and id ~= 'pause' and id ~= 'quiet' then latest = max(latest, usage[EXPIRES_AT]) end
         record[id] = nil
       end
     end

@@ -1,0 +1,75 @@
+import { callerWith } from '../../engine/admission/caller.js';
+import { systemClock } from '../../engine/clock.js';
+import { EventTurnedDown, type Delivery } from './delivery.js';
+
+/** kafkajs itself sends one only every `heartbeatInterval`. */
+const BEAT_MS = 250;
+
+type Consumer = Record<'stop' | 'disconnect', () => Promise<void>>;
+
+interface KafkaContext {
+  getMessage(): { offset: string; headers?: Record<string, unknown> };
+  getTopic(): string;
+  getPartition(): number;
+  getConsumer(): Consumer;
+  getHeartbeat(): () => Promise<void>;
+}
+
+/** A partition is read in order, so an event waits where it is. An error leaves it uncommitted. */
+export function deliveryOf(args: unknown[], _host: unknown, isEvent: boolean): Delivery {
+  const context = args[1] as KafkaContext;
+  const { offset, headers } = context.getMessage();
+  const isAnswered = !isEvent && headers?.kafka_correlationId && headers.kafka_replyTopic;
+  const stops = stopsOf(context.getConsumer());
+  const controller = new AbortController();
+  const giveUp = (cause: unknown) => controller.abort(new EventTurnedDown('', { cause }));
+
+  async function during<T>(step: PromiseLike<T>): Promise<T> {
+    const beat = () => {
+      // It fails in a rebalance, which waits for us. kafkajs joins again when it gets that error back.
+      context.getHeartbeat()().catch(giveUp);
+      cancel = systemClock.schedule(BEAT_MS, beat);
+    };
+    const stop = () =>
+      giveUp(
+        new Error(
+          'The consumer stopped while a message waited for a rate limit. It stays uncommitted.',
+        ),
+      );
+    let cancel = systemClock.schedule(BEAT_MS, beat);
+    if (stops.count > 0) stop();
+    stops.listeners.add(stop);
+    try {
+      return await step;
+    } finally {
+      cancel();
+      stops.listeners.delete(stop);
+    }
+  }
+
+  const event = {
+    isPatient: true,
+    place: `${context.getTopic()}, partition ${context.getPartition()}, offset ${offset}`,
+    turnDown: () => 'passed over an event that can never fit',
+  };
+  return { caller: callerWith(controller.signal), during, event: isAnswered ? undefined : event };
+}
+
+const stopsByConsumer = new WeakMap<Consumer, { count: number; listeners: Set<() => void> }>();
+
+/** A consumer waits for its handlers before it says that it stops, and Nest stops it before any hook runs. */
+function stopsOf(consumer: Consumer) {
+  const known = stopsByConsumer.get(consumer);
+  if (known) return known;
+  const stops = { count: 0, listeners: new Set<() => void>() };
+  stopsByConsumer.set(consumer, stops);
+  for (const name of ['stop', 'disconnect'] as const) {
+    const original = consumer[name];
+    consumer[name] = () => {
+      stops.count++;
+      stops.listeners.forEach((listener) => listener());
+      return original.call(consumer).finally(() => stops.count--);
+    };
+  }
+  return stops;
+}

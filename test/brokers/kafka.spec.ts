@@ -1,0 +1,208 @@
+import { randomUUID } from 'node:crypto';
+import { Catch, Controller, UseFilters } from '@nestjs/common';
+import {
+  ClientKafka,
+  EventPattern,
+  MessagePattern,
+  Payload,
+  Transport,
+} from '@nestjs/microservices';
+import kafkajs from 'kafkajs';
+import {
+  concurrency,
+  EnableRateLimiting,
+  fixedWindow,
+  InjectRateLimiter,
+  shared,
+} from 'nestjs-sluice';
+import { lastValueFrom, throwError } from 'rxjs';
+import { closeAfterTest } from '../support/app.js';
+import { describeWithKafka, startKafka } from '../support/brokers.js';
+import { until } from '../support/until.js';
+import { startMicroservice } from './microservice.js';
+
+process.env.KAFKAJS_NO_PARTITIONER_WARNING = '1';
+
+@Catch()
+class RethrowAll {
+  catch(error) {
+    return throwError(() => error.getError?.() ?? error);
+  }
+}
+
+describeWithKafka('on Kafka', () => {
+  let broker, kafka, producer;
+  beforeAll(async () => {
+    broker = await startKafka();
+    kafka = new kafkajs.Kafka({ brokers: broker.brokers, logLevel: kafkajs.logLevel.NOTHING });
+    await (producer = kafka.producer()).connect();
+  });
+  afterAll(async () => {
+    await producer.disconnect();
+    await broker.stop();
+  });
+
+  const groupOptions = (groupId) => ({
+    groupId,
+    heartbeatInterval: 200,
+    sessionTimeout: 6000,
+    maxWaitTimeInMs: 100,
+  });
+
+  /** A topic with these events on one partition, and a way to start apps that read it in one group. */
+  async function topicWith(...events) {
+    const topic = randomUUID();
+    const messages = events.map((event) => ({ partition: 0, value: JSON.stringify(event) }));
+    await producer.send({ topic, messages });
+    const received = [];
+    async function start(policy, { isHybrid = false } = {}) {
+      @Controller()
+      @UseFilters(RethrowAll)
+      class Mail {
+        constructor(@InjectRateLimiter('inner') private inner) {}
+
+        @EventPattern(topic)
+        @EnableRateLimiting('test')
+        async send(@Payload() { id, callsOut }) {
+          if (callsOut) await this.inner.acquire();
+          received.push(id);
+        }
+
+        @MessagePattern(`${topic}.ask`)
+        @EnableRateLimiting('test')
+        ask() {
+          return 'done';
+        }
+      }
+      const options = {
+        client: { brokers: broker.brokers },
+        consumer: groupOptions(topic),
+        subscribe: { fromBeginning: true },
+      };
+      const test = { key: shared(), cost: ({ data }) => data.cost ?? 1, ...policy };
+      const app = await startMicroservice(
+        { transport: Transport.KAFKA, options },
+        { policies: { test, inner: { key: shared(), limits: fixedWindow('1/minute') } } },
+        { controllers: [Mail], isHybrid },
+      );
+      const [, consumer] = app.microservice.unwrap();
+      const seen = { heartbeat: 0, crash: 0, rebalancing: 0 };
+      for (const name of Object.keys(seen)) consumer.on(`consumer.${name}`, () => seen[name]++);
+      const waiting = () => until(() => app.limiter().statistics().queued === 1, 40_000);
+      return { ...app, seen, waiting };
+    }
+    return {
+      topic,
+      start,
+      received,
+      has: (count) => until(() => received.length >= count, 40_000),
+    };
+  }
+  const ids = (count) => Array.from({ length: count }, (_, id) => ({ id }));
+
+  it('events wait for their permits, with heartbeats, and run in order', async () => {
+    const { start, received, has } = await topicWith(...ids(5));
+    const rejected = [];
+    const app = await start({
+      limits: fixedWindow('2/minute'),
+      blockFor: '1d',
+      onRejected: (lease) => rejected.push(lease),
+    });
+    for (const count of [2, 4]) {
+      await has(count).then(app.waiting);
+      const beats = app.seen.heartbeat;
+      await until(() => app.seen.heartbeat > beats + 2);
+      expect(received).toHaveLength(count);
+      await app.clock.advance('1m');
+    }
+    await has(5);
+    expect([received, rejected, app.logs]).toEqual([[0, 1, 2, 3, 4], [], []]);
+    expect(app.seen).toMatchObject({ crash: 0, rebalancing: 0 });
+  }, 60_000);
+
+  it('an event outwaits a queue, a block, a permit and a limiter inside its handler', async () => {
+    const { start, received, has } = await topicWith(
+      { id: 0, callsOut: true },
+      { id: 1, callsOut: true },
+      { id: 2 },
+    );
+    const app = await start({ limits: concurrency(1), queue: { limit: 1, maxWait: '1s' } });
+    const passTime = async (seconds) => {
+      const beats = app.seen.heartbeat;
+      await until(() => app.seen.heartbeat > beats + 1);
+      for (let n = 0; n < seconds; n++) await app.clock.advance('1s');
+    };
+    await has(1).then(() => until(() => app.limiter('inner').statistics().rejected === 1));
+    await app.limiter().block('', '2m');
+    await passTime(60).then(() => has(2));
+    await app.limiter().unblock();
+    const lease = await app.limiter().acquire('', { cost: 1 });
+    await passTime(5);
+    expect(received).toEqual([0, 1]);
+    lease.release();
+    await passTime(2).then(() => has(3));
+    expect([received, app.seen.crash]).toEqual([[0, 1, 2], 0]);
+  }, 60_000);
+
+  it('one that can never fit is logged, handed to onRejected and passed over, and a request gets its error', async () => {
+    const { topic, start, received, has } = await topicWith(
+      { id: 0, cost: 9 },
+      { id: 1, cost: 8 },
+      { id: 2 },
+    );
+    const dead = [];
+    const onRejected = ({ reason }, { data }) => {
+      dead.push([reason, data.id]);
+      if (data.cost === 8) throw new Error('No dead letters today');
+    };
+    const app = await start({ limits: '1/minute', onRejected });
+    await has(1);
+    expect([received, dead, app.seen.crash]).toEqual([
+      [2],
+      [
+        ['tooCostly', 0],
+        ['tooCostly', 1],
+      ],
+      0,
+    ]);
+    expect(app.logs).toContain(
+      `error: Mail.send passed over an event that can never fit, which policy "test" rejected (${topic}, partition 0, offset 0).`,
+    );
+
+    const client = new ClientKafka({
+      client: { brokers: broker.brokers },
+      consumer: groupOptions(`${topic}-client`),
+      subscribe: { fromBeginning: true },
+    });
+    closeAfterTest(client).subscribeToResponseOf(`${topic}.ask`);
+    await expect(lastValueFrom(client.send(`${topic}.ask`, {}))).rejects.toMatchObject({
+      code: 'RATE_LIMITED',
+      retryAfter: 60,
+    });
+  }, 60_000);
+
+  it.each([false, true])(
+    'a waiting event stays uncommitted at shutdown, hybrid: %p',
+    async (isHybrid) => {
+      const { start, received, has } = await topicWith(...ids(3));
+      const first = await start({ limits: '1/minute' }, { isHybrid });
+      await has(1).then(first.waiting).then(first.close);
+      expect([received, first.seen.crash]).toEqual([[0], 0]);
+      await start({ limits: '9/minute' });
+      await has(3);
+      expect(received).toEqual([0, 1, 2]);
+    },
+    60_000,
+  );
+
+  it('a waiting event holds up no rebalance, and is not lost in it', async () => {
+    const { start, received, has } = await topicWith(...ids(2));
+    const first = await start({ limits: '1/minute' });
+    await has(1).then(first.waiting);
+    await start({ limits: '9/minute' });
+    await until(() => first.seen.rebalancing > 0);
+    // The first event may come again: the broker takes no commit during a rebalance.
+    await until(() => first.clock.advance('1m').then(() => received.includes(1)), 40_000);
+    expect([received.filter((id) => id === 1), first.seen.crash]).toEqual([[1], 0]);
+  }, 60_000);
+});

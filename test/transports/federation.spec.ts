@@ -1,0 +1,125 @@
+import { ApolloServerPluginInlineTraceDisabled } from '@apollo/server/plugin/disabled';
+import { ApolloFederationDriver } from '@nestjs/apollo';
+import { UseGuards } from '@nestjs/common';
+import { GraphQLModule, Query, Resolver, ResolveReference } from '@nestjs/graphql';
+import {
+  byUser,
+  concurrency,
+  DisableRateLimiting,
+  EnableRateLimiting,
+  fixedWindow,
+} from 'nestjs-sluice';
+import { startApp } from '../support/app.js';
+import { gate, until } from '../support/until.js';
+
+const typeDefs = `
+  type Query { ping: Int }
+  ${['User', 'Order', 'Free', 'Each', 'Plain'].map((name) => `type ${name} @key(fields: "id") { id: ID! }`).join(' ')}`;
+
+const signIn = {
+  async canActivate(context) {
+    const { req } = context.getArgs().at(-2);
+    req.user = { id: req.headers.user };
+    return true;
+  },
+};
+
+describe.each([[[]], [['guards', 'interceptors']]])(
+  '_entities, with the enhancers %j',
+  (fieldResolverEnhancers) => {
+    const guardsRun = fieldResolverEnhancers.length > 0;
+
+    async function start(options) {
+      const slow = gate();
+      const resolved = [];
+      const resolver = (name, ofClass = [], ofMethod = []) => {
+        class References {
+          async resolve(reference) {
+            resolved.push(reference.id);
+            if (reference.id === 'slow') await slow.pass();
+            return reference;
+          }
+        }
+        const descriptor = Object.getOwnPropertyDescriptor(References.prototype, 'resolve');
+        Reflect.decorate(
+          [ResolveReference(), ...ofMethod],
+          References.prototype,
+          'resolve',
+          descriptor,
+        );
+        return Reflect.decorate([Resolver(name), ...ofClass], References);
+      };
+      @Resolver()
+      class Root {
+        @Query('ping') ping() {}
+      }
+      const providers = [
+        Root,
+        resolver('User', guardsRun ? [UseGuards(signIn)] : []),
+        resolver('Order', [EnableRateLimiting('orders')]),
+        resolver('Free', [DisableRateLimiting()]),
+        ...(guardsRun ? [resolver('Each', [], [EnableRateLimiting('each')])] : []),
+      ];
+      const policies = { orders: concurrency(1), each: '2/minute' };
+      const imports = [
+        GraphQLModule.forRoot({
+          driver: ApolloFederationDriver,
+          plugins: [ApolloServerPluginInlineTraceDisabled()],
+          typeDefs,
+          fieldResolverEnhancers,
+        }),
+      ];
+      const app = await startApp({ policies, ...options }, { imports, providers });
+      const ask = (type, ids, headers = {}) => {
+        const query = 'query($all: [_Any!]!) { _entities(representations: $all) { __typename } }';
+        const all = ids.map((id) => ({ __typename: type, id }));
+        return app.send('/graphql', { headers, body: { query, variables: { all } } });
+      };
+      const errorsOf = async (...args) =>
+        ((await ask(...args)).body.errors ?? []).map(({ extensions }) => extensions.policy);
+      return { ...app, ask, errorsOf, slow, resolved };
+    }
+
+    it('is charged once by the global policy, whatever it asks for, and shares that with other fields', async () => {
+      const { ask, errorsOf, send, resolved } = await start({
+        globalPolicy: fixedWindow('3/minute'),
+      });
+      expect(await errorsOf('User', [1, 2, 3, 4])).toEqual([]);
+      expect(await errorsOf('Plain', [5])).toEqual([]);
+      await send('/graphql', { body: { query: '{ ping }' } });
+      const { body, headers } = await ask('User', [6, 7]);
+      expect(body.errors).toMatchObject([
+        { path: ['_entities'], extensions: { code: 'RATE_LIMITED' } },
+      ]);
+      expect(headers['retry-after']).toBe('60');
+      expect([await errorsOf('Free', [8]), resolved]).toEqual([[], [1, 2, 3, 4, 8]]);
+    });
+
+    it("takes its resolver's class policy, and holds the permit until every reference is resolved", async () => {
+      const { errorsOf, slow, service } = await start({});
+      const first = errorsOf('Order', [1, 'slow']);
+      await until(() => slow.entered === 1);
+      expect(await errorsOf('Order', [2])).toEqual(['orders']);
+      slow.open();
+      expect([await first, service.policy('orders').statistics().held]).toEqual([[], 0]);
+    });
+
+    if (guardsRun) {
+      it("counts the user that a reference's guard signs in", async () => {
+        const { errorsOf, resolved } = await start({
+          globalPolicy: { key: byUser(), limits: '1/minute' },
+        });
+        const errors = [];
+        for (const user of ['ann', 'bob', 'ann']) {
+          errors.push((await errorsOf('User', [1, 2], { user })).length);
+        }
+        expect([errors, resolved.length]).toEqual([[0, 0, 2], 4]);
+      });
+
+      it('still counts each reference under a decorator of its own', async () => {
+        const { errorsOf } = await start({ globalPolicy: '9/minute' });
+        expect(await errorsOf('Each', [1, 2, 3])).toEqual(['each']);
+      });
+    }
+  },
+);
