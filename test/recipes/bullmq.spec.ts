@@ -1,28 +1,14 @@
-import { readFileSync } from 'node:fs';
 import { setTimeout } from 'node:timers/promises';
 import { DelayedError, Queue, Worker } from 'bullmq';
 import { concurrency, slidingLog } from 'nestjs-sluice';
-import ts from 'typescript';
 import { afterTest, patientStore, startOn, startRedis } from '../redis/support.js';
 import { describeWithRedis } from '../support/redis-server.js';
 import { until } from '../support/until.js';
-
-/** The function as the manual has it. */
-function readRecipe() {
-  const page = readFileSync(new URL('../../docs/recipes.md', import.meta.url), 'utf8');
-  const [, source] = /^\/\/ limited-jobs\.ts\n(.*?)^```/ms.exec(page);
-  const code = ts.transpile(source, {
-    module: ts.ModuleKind.CommonJS,
-    target: ts.ScriptTarget.ES2022,
-  });
-  const exports = {};
-  new Function('exports', 'require', code)(exports, () => ({ DelayedError }));
-  return exports.runLimited;
-}
+import { readRecipe } from './recipe.js';
 
 describeWithRedis('the recipe for BullMQ', () => {
   it("runs every job once, one of a tenant's at a time, and lets another tenant pass", async () => {
-    const runLimited = readRecipe();
+    const { runLimited } = readRecipe('BullMQ', { DelayedError });
     const server = await startRedis();
     const connection = { host: '127.0.0.1', port: server.port };
     const started = [];
