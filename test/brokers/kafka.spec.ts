@@ -55,7 +55,7 @@ describeWithKafka('on Kafka', () => {
     const messages = events.map((event) => ({ partition: 0, value: JSON.stringify(event) }));
     await producer.send({ topic, messages });
     const received = [];
-    async function start(policy, { isHybrid = false } = {}) {
+    async function start(policy, { isHybrid = false, inner = {} } = {}) {
       @Controller()
       @UseFilters(RethrowAll)
       class Mail {
@@ -63,8 +63,8 @@ describeWithKafka('on Kafka', () => {
 
         @EventPattern(topic)
         @EnableRateLimiting('test')
-        async send(@Payload() { id, callsOut }) {
-          if (callsOut) await this.inner.acquire();
+        async send(@Payload() { id, calls = 0, catches }) {
+          for (let n = 0; n < calls; n++) await this.inner.acquire().catch(catches && (() => {}));
           received.push(id);
         }
 
@@ -82,14 +82,15 @@ describeWithKafka('on Kafka', () => {
       const test = { key: shared(), cost: ({ data }) => data.cost ?? 1, ...policy };
       const app = await startMicroservice(
         { transport: Transport.KAFKA, options },
-        { policies: { test, inner: { key: shared(), limits: fixedWindow('1/minute') } } },
+        { policies: { test, inner: { key: shared(), limits: fixedWindow('1/minute'), ...inner } } },
         { controllers: [Mail], isHybrid },
       );
       const [, consumer] = app.microservice.unwrap();
       const seen = { heartbeat: 0, crash: 0, rebalancing: 0 };
       for (const name of Object.keys(seen)) consumer.on(`consumer.${name}`, () => seen[name]++);
-      const waiting = () => until(() => app.limiter().statistics().queued === 1, 40_000);
-      return { ...app, seen, waiting };
+      const waitingFor = (name) => () =>
+        until(() => app.limiter(name).statistics().queued === 1, 40_000);
+      return { ...app, seen, waiting: waitingFor('test'), waitingInside: waitingFor('inner') };
     }
     return {
       topic,
@@ -122,8 +123,8 @@ describeWithKafka('on Kafka', () => {
 
   it('an event outwaits a queue, a block, a permit and a limiter inside its handler', async () => {
     const { start, received, has } = await topicWith(
-      { id: 0, callsOut: true },
-      { id: 1, callsOut: true },
+      { id: 0, calls: 1 },
+      { id: 1, calls: 1 },
       { id: 2 },
     );
     const app = await start({ limits: concurrency(1), queue: { limit: 1, maxWait: '1s' } });
@@ -142,6 +143,31 @@ describeWithKafka('on Kafka', () => {
     lease.release();
     await passTime(2).then(() => has(3));
     expect([received, app.seen.crash]).toEqual([[0, 1, 2], 0]);
+  }, 60_000);
+
+  it('a handler that needs more than a limiter has at once runs again, and then waits in place', async () => {
+    const { start, received, has } = await topicWith({}, { id: 0, calls: 3 }, { id: 1 });
+    const app = await start({ limits: '9/minute', key: ({ data }) => data.id, stage: 'afterAuth' });
+    await until(() => app.limiter('inner').statistics().rejected === 1, 40_000);
+    await until(() => app.clock.advance('10s').then(() => received.length > 0));
+    await has(2);
+    expect([received, app.seen.crash]).toEqual([[0, 1], 0]);
+    expect(app.limiter('inner').statistics()).toMatchObject({ acquired: 4, rejected: 1 });
+    expect(app.logs.join()).toMatch(/passed over an event that has no key.*offset 0.*runs again/);
+  }, 60_000);
+
+  it('a limiter that waits in a handler sends heartbeats, and gives its event up at shutdown', async () => {
+    const { start, received, has } = await topicWith({ id: 0, calls: 2, catches: true });
+    const app = await start(
+      { limits: '9/minute' },
+      { inner: { queue: { limit: 1, maxWait: '2m' } } },
+    );
+    await app.waitingInside();
+    const beats = app.seen.heartbeat;
+    await until(() => app.seen.heartbeat > beats + 2).then(app.close);
+    await start({ limits: '9/minute' }, { inner: { limits: '9/minute' } });
+    await has(2);
+    expect([received, app.seen.crash]).toEqual([[0, 0], 0]);
   }, 60_000);
 
   it('one that can never fit is logged, handed to onRejected and passed over, and a request gets its error', async () => {

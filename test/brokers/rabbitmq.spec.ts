@@ -46,7 +46,7 @@ describeWithRabbitMq('on RabbitMQ', () => {
 
   async function start(
     policy,
-    { noAck = false, filters = [], isHybrid = false, queue = randomUUID() } = {},
+    { noAck = false, filters = [], isHybrid = false, prefetchCount = 3, queue = randomUUID() } = {},
   ) {
     await channel.assertQueue(`${queue}.dead`);
     const received = [];
@@ -69,6 +69,12 @@ describeWithRabbitMq('on RabbitMQ', () => {
         this.send(data, context);
       }
 
+      @EventPattern('both')
+      @EnableRateLimiting('outer')
+      both(@Payload() data, @Ctx() context) {
+        return this.callOut(data, context);
+      }
+
       @MessagePattern('ask')
       @EnableRateLimiting('test')
       ask(@Ctx() context) {
@@ -80,8 +86,13 @@ describeWithRabbitMq('on RabbitMQ', () => {
     const options = { urls: [broker.url], queue, queueOptions };
     const cost = ({ data }) => (deliveries++, data?.cost ?? 1);
     const app = await startMicroservice(
-      { transport: Transport.RMQ, options: { ...options, noAck, prefetchCount: 3 } },
-      { policies: { test: { key: shared(), cost, ...policy } } },
+      { transport: Transport.RMQ, options: { ...options, noAck, prefetchCount } },
+      {
+        policies: {
+          test: { key: shared(), cost, ...policy },
+          outer: { key: shared(), limits: '9/day' },
+        },
+      },
       { controllers: [Mail], isHybrid },
     );
     const client = closeAfterTest(new ClientRMQ(options));
@@ -138,6 +149,34 @@ describeWithRabbitMq('on RabbitMQ', () => {
     expect(app.logs).toContainEqual(expect.stringContaining('nacked an event that can never fit'));
     await app.clock.advance('1s');
     expect(await until(() => app.deliveries() === 7)).toBe(true);
+  });
+
+  it('one that comes back is charged once by the policies that had let it pass', async () => {
+    const app = await start({ limits: fixedWindow('1/s') });
+    await app.emit(ids(3), 'both');
+    await until(() => app.clock.advance('500ms').then(() => app.received.length === 3));
+    expect((await app.limiter('outer').peek()).remaining).toBe(6);
+  });
+
+  it('one with no key is dead-lettered, and one that names a queue for replies comes back', async () => {
+    const app = await start({ limits: '1/minute', key: ({ data }) => data.id, stage: 'afterAuth' });
+    await app.emit([{}, { id: 1 }]);
+    await until(async () => app.received.length === 1 && (await app.depth('.dead')) === 1);
+    const event = JSON.stringify({ pattern: 'mail', data: { id: 1 } });
+    channel.sendToQueue(app.queue, Buffer.from(event), { replyTo: 'nobody' });
+    await app.rejected(1).then(turn);
+    await app.clock.advance('2m');
+    await until(() => app.received.length === 2);
+    expect(app.logs).toContainEqual(expect.stringContaining('nacked an event that has no key'));
+  });
+
+  it('a backlog comes back no faster than 500 events a second', async () => {
+    const app = await start({ limits: fixedWindow('1/100ms') }, { prefetchCount: 0 });
+    await app.emit(ids(301));
+    await app.rejected(300).then(turn);
+    await app.clock.advance('200ms');
+    await until(() => app.deliveries() >= 401);
+    expect([await app.ask(), app.deliveries()]).toEqual(['limit', 402]);
   });
 
   it('an event that onRejected acks stays acked', async () => {

@@ -70,6 +70,7 @@ describeOnBothStores('algorithms', (createStore) => {
       await clock.advance(999);
       expect(calls.filter(({ state }) => state === 'acquired')).toHaveLength(started);
       await clock.advance(1);
+      await calls[started].done;
       expect(calls[started].state).toBe('acquired');
     }
     expect(await limiter.tryAcquire('a')).toMatchObject({ reason: 'limit', retryAfterMs: 1000 });

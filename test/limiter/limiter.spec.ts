@@ -261,3 +261,10 @@ it('limits nothing when limiting is off, or for an exempt address', async () => 
   expect(await passes(service.policy('test'), 5, '10.1.2.3')).toBe(5);
   expect(await passes(service.policy('test'), 5, '11.1.2.3')).toBe(1);
 });
+
+it('tells limits apart that differ only in what they inherit', async () => {
+  const plan = (rate) => Object.create(Object.assign(Object.create(null), fixedWindow(rate)));
+  const { limiter } = await startLimiter({ limits: ({ data }) => plan(data) });
+  const left = async (data) => (await limiter.peek('a', { data })).remaining;
+  expect([await left('100/minute'), await left('1/minute')]).toEqual([100, 1]);
+});

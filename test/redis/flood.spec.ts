@@ -1,6 +1,9 @@
-import { concurrency, fixedWindow, tokenBucket } from 'nestjs-sluice';
+import { Controller, Get } from '@nestjs/common';
+import { concurrency, EnableRateLimiting, fixedWindow, tokenBucket } from 'nestjs-sluice';
+import { ManualClock } from 'nestjs-sluice/testing';
+import { startApp } from '../support/app.js';
 import { describeWithRedis } from '../support/redis-server.js';
-import { passes, scriptCalls, startFleet } from './support.js';
+import { passes, patientStore, scriptCalls, startFleet, startRedis } from './support.js';
 
 describeWithRedis('a flood', () => {
   async function start(policy, cost = 1) {
@@ -61,6 +64,35 @@ describeWithRedis('a flood', () => {
     const fleet = await start(fixedWindow('1/day'));
     void change(fleet);
     expect(await passes(fleet.limiter, 2)).toEqual([true, false]);
+  });
+
+  it('is told at once of a larger settlement', async () => {
+    const { limiter, lease } = await start(tokenBucket('10/minute'), 10);
+    void lease.settle(100);
+    expect((await limiter.tryAcquire('key', { cost: 10 })).retryAfterMs).toBe(600_000);
+  });
+
+  it("is answered in the process though another of the route's policies is unused", async () => {
+    @Controller()
+    class Home {
+      @Get()
+      @EnableRateLimiting('banned')
+      @EnableRateLimiting('unused')
+      show() {}
+    }
+    const server = await startRedis();
+    const { send, service } = await startApp(
+      {
+        store: patientStore({ url: server.url, clock: new ManualClock() }),
+        policies: { banned: '9/day', unused: '9/day' },
+      },
+      { controllers: [Home] },
+    );
+    await service.policy('banned').block('127.0.0.1', '1h');
+    for (let n = 0; n < 15; n++) await send('/');
+    const before = await scriptCalls(server);
+    expect((await send('/')).status).toBe(429);
+    expect(await scriptCalls(server)).toBe(before);
   });
 
   it('ends within 100 ms of a reset in another process', async () => {

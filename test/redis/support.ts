@@ -146,7 +146,7 @@ export async function startFleet(count, policy, { config, ...options } = {}) {
     );
   const apps = [];
   while (apps.length < count) apps.push(await start());
-  const notice = () => Promise.all(apps.map((app) => app.limiter().peek('unused')));
+  const notice = () => Promise.allSettled(apps.map((app) => app.limiter().peek('unused')));
   const recover = () => Promise.all(apps.map((app) => app.recovered()));
   return {
     server,

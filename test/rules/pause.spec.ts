@@ -87,18 +87,27 @@ describeFleet('a pause', (start) => {
     expect((await call(0, 'd')).lease).toMatchObject({ reason: 'blocked', retryAfterMs: 60_000 });
   });
 
-  it('is lifted by unblock, and is a ban once one is added', async () => {
-    const { call, pause, pass, apps } = await pacing({
+  it('is lifted by unblock, outlasts a short block, and gives way to a long one', async () => {
+    const { call, starts, pause, pass, apps } = await pacing({
       limits: leakyBucket('1/s', { capacity: 5 }),
     });
     await pause('1h');
-    const first = await call(0, 'a');
+    await call(0, 'a');
     await apps[1].limiter().unblock();
     await pass(4000, 500);
-    await pause('1h');
+    expect(starts.splice(0)).toHaveLength(1);
+
+    await pass(1000);
+    for (const name of 'bcd') await call(0, name);
+    await pause('3s');
+    await apps[1].limiter().block('', '100ms');
+    await pass(6000, 100);
+    expect(starts.join(' ')).toBe('b@5000 c@8000 d@9000');
+
+    await pause('1s');
     await apps[1].limiter().block('', '1h');
-    await pause('1h');
-    expect(states([first, await call(0, 'b')])).toBe('acquired blocked');
+    await pass(1000);
+    expect(states([await call(0, 'e')])).toBe('blocked');
   });
 });
 
@@ -122,4 +131,22 @@ describeWithRedis('a pause in a fleet on Redis', () => {
     }
     expect(states(calls)).toBe('acquired acquired acquired acquired');
   });
+
+  it.each(['allow', 'reject'])(
+    'holds booked turns in an outage under %p',
+    async (onStoreFailure) => {
+      const fleet = await startFleet(1, {
+        limits: leakyBucket('1/s', { capacity: 5 }),
+        onStoreFailure,
+      });
+      const [limiter] = fleet.limiters;
+      await limiter.acquire('key');
+      const calls = [1, 2, 3].map(() => watch(limiter.acquire('key')));
+      await limiter.pause('key', '1m');
+      await fleet.outage(async () => {
+        for (let n = 0; n < 5; n++) await fleet.clock.advance('1s');
+        expect(states(calls)).toBe('waiting waiting waiting');
+      });
+    },
+  );
 });

@@ -14,7 +14,7 @@ import { gate, until } from '../support/until.js';
 
 const typeDefs = `
   type Query { ping: Int }
-  ${['User', 'Order', 'Free', 'Each', 'Plain'].map((name) => `type ${name} @key(fields: "id") { id: ID! }`).join(' ')}`;
+  ${['User', 'Order', 'Free', 'Each', 'Plain', 'Cheap', 'Dear', 'Tight'].map((name) => `type ${name} @key(fields: "id") { id: ID! }`).join(' ')}`;
 
 const signIn = {
   async canActivate(context) {
@@ -57,10 +57,13 @@ describe.each([[[]], [['guards', 'interceptors']]])(
         Root,
         resolver('User', guardsRun ? [UseGuards(signIn)] : []),
         resolver('Order', [EnableRateLimiting('orders')]),
+        resolver('Cheap', [EnableRateLimiting('api')]),
+        resolver('Dear', [EnableRateLimiting('api', { cost: 20 })]),
+        resolver('Tight', [EnableRateLimiting('api', { limits: '1/minute' })]),
         resolver('Free', [DisableRateLimiting()]),
         ...(guardsRun ? [resolver('Each', [], [EnableRateLimiting('each')])] : []),
       ];
-      const policies = { orders: concurrency(1), each: '2/minute' };
+      const policies = { orders: concurrency(1), each: '2/minute', api: '99/minute' };
       const imports = [
         GraphQLModule.forRoot({
           driver: ApolloFederationDriver,
@@ -72,7 +75,7 @@ describe.each([[[]], [['guards', 'interceptors']]])(
       const app = await startApp({ policies, ...options }, { imports, providers });
       const ask = (type, ids, headers = {}) => {
         const query = 'query($all: [_Any!]!) { _entities(representations: $all) { __typename } }';
-        const all = ids.map((id) => ({ __typename: type, id }));
+        const all = [type].flat().flatMap((__typename) => ids.map((id) => ({ __typename, id })));
         return app.send('/graphql', { headers, body: { query, variables: { all } } });
       };
       const errorsOf = async (...args) =>
@@ -102,6 +105,13 @@ describe.each([[[]], [['guards', 'interceptors']]])(
       expect(await errorsOf('Order', [2])).toEqual(['orders']);
       slow.open();
       expect([await first, service.policy('orders').statistics().held]).toEqual([[], 0]);
+    });
+
+    it("takes the highest cost of its types, and each one's own limits", async () => {
+      const { errorsOf, service } = await start({});
+      expect(await errorsOf(['Cheap', 'Dear', 'Tight'], [1])).toEqual([]);
+      expect(await errorsOf(['Cheap', 'Tight'], [2])).toEqual(['api']);
+      expect((await service.policy('api').peek('127.0.0.1')).remaining).toBe(79);
     });
 
     if (guardsRun) {

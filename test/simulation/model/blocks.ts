@@ -7,7 +7,7 @@ import { addTask, isCall } from './world.js';
 
 export function block(world, key, ms, isPause = false) {
   const state = world.keys[key];
-  state.isPause = isPause && (state.isPause || !(state.blockedUntil > world.now));
+  if (isPause) state.pausedUntil = Math.max(state.pausedUntil ?? 0, world.now + ms);
   state.blockedUntil = Math.max(state.blockedUntil ?? 0, world.now + ms);
 }
 
@@ -66,5 +66,5 @@ export function unblock(world, key) {
   if (!(state.blockedUntil > world.now)) return;
   state.quietUntil = Math.max(state.quietUntil ?? 0, state.blockedUntil);
   state.mayBeQuietUntil = Math.max(state.mayBeQuietUntil ?? 0, state.blockedUntil);
-  state.blockedUntil = undefined;
+  state.blockedUntil = state.pausedUntil = undefined;
 }

@@ -32,7 +32,7 @@ export function measure(world, call, claim, level) {
   const verdict = {
     ...claim,
     blockedMs: Math.max(0, (world.keys[key].blockedUntil ?? 0) - now),
-    isPaused: world.keys[key].isPause,
+    isPaused: world.keys[key].pausedUntil > now,
     isTooCostly: policy.limits.some((limit) => exceeds(limit, level, cost)),
     lacksPermit:
       permit &&

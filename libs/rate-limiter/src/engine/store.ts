@@ -209,7 +209,7 @@ export interface RateLimitStore<Receipt = unknown> {
   stand?(claim: Claim, stay?: Stay): MaybePromise<void>;
   /**
    * Refuses the owner's claims until `durationMs` have passed, and lets none start another block for
-   * `quietMs`. It shortens neither. A block is a pause if all that made it were.
+   * `quietMs`. It shortens neither. While a pause lasts, the key's block counts as one.
    */
   block(owner: Owner, durationMs: number, quietMs?: number, isPause?: boolean): MaybePromise<void>;
   /** Ends the owner's block. Until it would have ended, or a window or bucket is charged, none starts. */

@@ -90,5 +90,6 @@ function isSame(value: unknown, copy: unknown): boolean {
 function isPlain(value: unknown): boolean {
   const prototype = isObject(value) && (Object.getPrototypeOf(value) as object | null);
   if (prototype === Object.prototype) return true;
-  return prototype !== false && (prototype === null || !Object.getPrototypeOf(prototype));
+  // Another realm has an `Object.prototype` of its own.
+  return prototype !== false && (prototype === null || Object.hasOwn(prototype, 'isPrototypeOf'));
 }

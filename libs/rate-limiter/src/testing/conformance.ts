@@ -62,7 +62,7 @@ export function storeConformance(
     test('a process that has waited longer goes first, if the store has `stand`', checkLine),
     test('past use is charged where it belongs, if the store has `record`', checkRecord),
     test('`unblock` keeps usage, and lets no new block start at once', checkUnblock),
-    test('a block says whether it is a pause, which it is only if all of it is', checkPause),
+    test('a block counts as a pause for as long as one lasts', checkPause),
     test("a window ends where its claim's calendar says", checkCalendar),
     test('final usage raises a mark once, if the store has `alert`', checkAlert),
   ];
@@ -281,14 +281,14 @@ async function checkUnblock(store: RateLimitStore) {
   assert.deepEqual([status, blockedMs, readings[0]!.used], ['refused', 0, 1]);
 }
 
-async function checkPause(store: RateLimitStore) {
+async function checkPause(store: RateLimitStore, clock: ManualClock) {
   const claim = newClaim(fixedWindow('1/minute'));
-  const seen = [];
-  for (const isPause of [true, true, false, true]) {
-    await store.block(claim, 1000, 0, isPause);
-    seen.push(((await store.acquire([claim]))[0] as Refused).isPaused ?? false);
-  }
-  assert.deepEqual(seen, [true, true, false, false]);
+  const isPaused = async () => ((await store.acquire([claim]))[0] as Refused).isPaused ?? false;
+  await store.block(claim, 1000, 0, true);
+  await store.block(claim, 2000, 0, false);
+  assert.equal(await isPaused(), true);
+  await clock.advance(1000);
+  assert.equal(await isPaused(), false);
 }
 
 async function checkCalendar(store: RateLimitStore, clock: ManualClock) {

@@ -60,6 +60,19 @@ export interface Application {
   readonly only?: readonly RoutePart[] | undefined;
 }
 
+/** A policy has found nobody to count a call for. */
+export class MissingKeyError extends SettingError {
+  readonly policy: string;
+
+  constructor({ name, place }: Policy) {
+    super(
+      `${place}: this call has neither a key nor a client address. Give the policy a key that ` +
+        'every call has, or set "trustedProxies" if a proxy connects by a Unix socket.',
+    );
+    this.policy = name;
+  }
+}
+
 const readBlockTime = keepingRecent(parseDuration);
 
 type Steps = Generator<unknown, Demand | undefined, unknown>;
@@ -278,10 +291,7 @@ export class AppliedPolicy {
     if (typeof key !== 'function' && key.by === 'shared') return EVERYONE;
     const identity = within(place, () => identify(value, subject));
     if (identity) return identity;
-    throw new SettingError(
-      `${place}: this call has neither a key nor a client address. Give the policy a key that ` +
-        'every call has, or set "trustedProxies" if a proxy connects by a Unix socket.',
-    );
+    throw new MissingKeyError(this.policy);
   }
 
   private definitionsFor(subject: Subject, context: PolicyContext): unknown {

@@ -19,11 +19,18 @@ export class EntityPlans {
     const plans = hasResolvers ? known : [...known, this.others];
     const uses = new Map<object, AppliedPolicy>();
     for (const use of plans.flatMap((plan) => plan.uses)) {
-      if (!uses.has(use.policy)) uses.set(use.policy, use);
+      const other = uses.get(use.scopes);
+      if (!other || weightOf(use) > weightOf(other)) uses.set(use.scopes, use);
     }
     if (uses.size === 0) return undefined;
     return { plan: new RoutePlan(plans[0]!.handler, [...uses.values()]), hasResolvers };
   }
+}
+
+/** A count is charged once, at the highest cost. One that only a call can tell is taken to be that. */
+function weightOf({ cost, statesCost }: AppliedPolicy): number {
+  if (typeof cost === 'function') return statesCost ? Infinity : 1;
+  return typeof cost === 'number' ? cost : Math.max(...Object.values(cost));
 }
 
 /** Stands for `_entities` itself. */

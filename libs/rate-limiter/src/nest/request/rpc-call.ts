@@ -4,21 +4,27 @@ import type { Caller } from '../../engine/admission/caller.js';
 import type { Lease } from '../../engine/admission/lease.js';
 import type { Mode } from '../../engine/admission/stage.js';
 import type { Ticket } from '../../engine/admission/ticket.js';
-import { andThen, isPromise, type MaybePromise } from '../../engine/maybe-promise.js';
-import type { AppliedPolicy } from '../../engine/policy/applied-policy.js';
+import { andThen, isPromise, rejectWith, type MaybePromise } from '../../engine/maybe-promise.js';
+import { MissingKeyError, type AppliedPolicy } from '../../engine/policy/applied-policy.js';
 import { PolicyContext } from '../../engine/policy/context.js';
 import { show } from '../../options/setting.js';
 import { RateLimitExceededException } from '../../transports/http/rate-limit-exceeded.exception.js';
-import { adapterFor, EventTurnedDown, type Delivery } from '../../transports/rpc/delivery.js';
+import {
+  adapterFor,
+  EventTurnedDown,
+  type Delivery,
+  type KeptEvent,
+} from '../../transports/rpc/delivery.js';
 import { rpcExceptionFor } from '../../transports/rpc/rpc.js';
 import type { Request } from '../../transports/transport.js';
 import { MessageCall } from './message-call.js';
+import { PatientHandler, type PatientEvent } from './patient-handler.js';
 
 /** How soon a patient event asks again, when nothing says how long it has to wait. */
 const AGAIN_MS = 250;
 
 /** A microservice's message. Its `Delivery` says what its transporter needs done with a rejection. */
-export class RpcCall extends MessageCall {
+export class RpcCall extends MessageCall implements PatientEvent {
   delivery: Delivery = {};
   /** That of its latest stage. */
   private mode!: Mode;
@@ -32,7 +38,8 @@ export class RpcCall extends MessageCall {
   }
 
   get isPatient(): boolean {
-    return this.delivery.event?.isPatient ?? false;
+    const { event } = this.delivery;
+    return event !== undefined && !event.putBack;
   }
 
   override get isStream(): boolean {
@@ -55,15 +62,39 @@ export class RpcCall extends MessageCall {
     const recover = (error: unknown): Observable<unknown> => {
       if (!(error instanceof RateLimitExceededException)) return throwError(() => error);
       const { lease } = error;
-      if (this.isPatient && lease.reason !== 'tooCostly') {
-        return from(this.waitOut(lease)).pipe(switchMap(() => this.handle(handler)));
-      }
       const policy = this.app.registry.policies.find(({ name }) => name === lease.policy);
       const hook = () => policy?.onRejected?.(lease, new PolicyContext(this, lease.policy, false));
       const replaced = this.delivery.event ? this.errorFor(lease, hook) : this.statusFor(lease);
       return from(Promise.resolve(replaced)).pipe(switchMap((it) => throwError(() => it ?? error)));
     };
-    return defer(handler).pipe(catchError(recover));
+    const handled = this.isPatient ? new PatientHandler(this, handler).run() : defer(handler);
+    return handled.pipe(catchError(recover));
+  }
+
+  onRerun({ policy }: Lease): void {
+    const { label } = this.plan!.handler;
+    const fate = `${label} runs again for an event, as policy ${show(policy)} rejected a call inside it`;
+    this.app.reporter.problem(fate, undefined, 'warn');
+  }
+
+  attended<T>(step: MaybePromise<T>): MaybePromise<T> {
+    return isPromise(step) && this.delivery.during ? this.delivery.during(step) : step;
+  }
+
+  /** Waits until a retry may pass. In a shutdown none will, so that lasts until the consumer stops. */
+  async waitOut({ reason, retryAfterMs = AGAIN_MS }: Pick<Lease, 'reason' | 'retryAfterMs'>) {
+    const { caller } = this;
+    const cancels: (() => void)[] = [];
+    const waiting = new Promise<void>((resolve) => {
+      cancels.push(caller.onLeave(() => resolve()));
+      if (caller.hasLeft) resolve();
+      // A block may be lifted early.
+      const delayMs = reason === 'blocked' ? Math.min(retryAfterMs, 1000) : retryAfterMs;
+      if (reason !== 'shutdown') cancels.push(this.app.store.clock.schedule(delayMs, resolve));
+    });
+    await this.attended(waiting);
+    for (const cancel of cancels) cancel();
+    if (caller.hasLeft) throw caller.reason;
   }
 
   protected override get isOverOnLeaving(): boolean {
@@ -108,13 +139,26 @@ export class RpcCall extends MessageCall {
     } catch (error) {
       reporter.problem(`${label}: onRejected threw for an event${because}`, error);
     }
-    const fate = `${label} ${event.turnDown(lease)}${because}`;
-    if (event.place) reporter.log.error(`${fate} (${event.place}).`);
-    else reporter.problem(fate, undefined, lease.reason === 'tooCostly' ? 'error' : 'warn');
+    if (lease.reason === 'tooCostly') return this.giveUp(event, `that can never fit${because}`);
+    if (!event.putBack?.(lease.retryAfterMs)) {
+      reporter.problem(
+        `${label} turned down an event that the app had acked or nacked${because}`,
+        undefined,
+        'warn',
+      );
+      return new EventTurnedDown();
+    }
+    // It is charged anew when it comes back.
+    for (const ticket of this.tickets) ticket.settlement.finish(true);
+    reporter.problem(`${label} put an event back in its queue${because}`, undefined, 'warn');
     return new EventTurnedDown();
   }
 
   protected override fail(error: unknown): PromiseLike<never> {
+    const { event } = this.delivery;
+    if (event && error instanceof MissingKeyError) {
+      return rejectWith(this.giveUp(event, `that has no key for policy ${show(error.policy)}`));
+    }
     this.delivery.onFailed?.();
     return super.fail(error);
   }
@@ -133,31 +177,17 @@ export class RpcCall extends MessageCall {
     return this.plan?.handler.isEvent ?? false;
   }
 
+  /** For an event that no later try would let pass. */
+  private giveUp(event: KeptEvent, why: string): EventTurnedDown {
+    const { reporter } = this.app;
+    const fate = `${this.plan!.handler.label} ${event.giveUp()} an event ${why}`;
+    if (event.place) reporter.log.error(`${fate} (${event.place}).`);
+    else reporter.problem(fate);
+    return new EventTurnedDown();
+  }
+
   private async statusFor(lease: Lease): Promise<Error | undefined> {
     const status = this.delivery.onRejected?.(lease);
     return status && rpcExceptionFor(lease, status);
-  }
-
-  private attended<T>(step: MaybePromise<T>): MaybePromise<T> {
-    return isPromise(step) && this.delivery.during ? this.delivery.during(step) : step;
-  }
-
-  /** Waits until a retry may pass. In a shutdown none will, so that lasts until the consumer stops. */
-  private async waitOut({
-    reason,
-    retryAfterMs = AGAIN_MS,
-  }: Pick<Lease, 'reason' | 'retryAfterMs'>) {
-    const { caller } = this;
-    const cancels: (() => void)[] = [];
-    const waiting = new Promise<void>((resolve) => {
-      cancels.push(caller.onLeave(() => resolve()));
-      if (caller.hasLeft) resolve();
-      // A block may be lifted early.
-      const delayMs = reason === 'blocked' ? Math.min(retryAfterMs, 1000) : retryAfterMs;
-      if (reason !== 'shutdown') cancels.push(this.app.store.clock.schedule(delayMs, resolve));
-    });
-    await this.attended(waiting);
-    for (const cancel of cancels) cancel();
-    if (caller.hasLeft) throw caller.reason;
   }
 }

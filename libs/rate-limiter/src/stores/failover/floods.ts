@@ -13,9 +13,13 @@ export class Floods {
 
   constructor(private readonly memory: RememberedKeys) {}
 
+  isUnderWay(now: number): boolean {
+    return now < this.until;
+  }
+
   /** The answers to a call, if the store need not be asked. */
   answer(claims: readonly Claim[], now: number): Answer[] | undefined {
-    if (now >= this.until) return undefined;
+    if (!this.isUnderWay(now)) return undefined;
     const answers = this.repeat(claims, now);
     if (answers) return answers;
     // This call may be charged, and those that follow have to see that.
@@ -31,8 +35,8 @@ export class Floods {
     const known = this.memory.find(claim);
     if (!known) return () => {};
     const rejections = (known.rejections ??= new Rejections());
-    rejections.refundsUnderWay++;
-    return () => void rejections.refundsUnderWay--;
+    rejections.changesUnderWay++;
+    return () => void rejections.changesUnderWay--;
   }
 
   /** Takes in an answer that charged nothing, to a call that was made at `askedAt`. */
@@ -40,7 +44,7 @@ export class Floods {
     const rejections = (known.rejections ??= new Rejections());
     if (answer.status === 'refused') rejections.add(now);
     if (rejections.isFlood(now)) this.until = now + SECOND_MS;
-    if (now >= this.until) return;
+    if (!this.isUnderWay(now)) return;
     const until = Math.min(now + ASK_MS, askedAt + holdsFor(claim, answer));
     if (until > now) rejections.kept = { claim, answer, heardAt: now, until };
   }
@@ -51,7 +55,7 @@ export class Floods {
     for (let at = 0; at < claims.length; at++) {
       const claim = claims[at]!;
       const rejections = this.memory.find(claim)?.rejections;
-      const kept = rejections && rejections.refundsUnderWay <= 0 ? rejections.kept : undefined;
+      const kept = rejections && rejections.changesUnderWay <= 0 ? rejections.kept : undefined;
       if (!kept || now >= kept.until || !isRepeat(claim, kept.claim)) return undefined;
       if (now > kept.heardAt) kept.answer = later(kept.answer, now - kept.heardAt);
       kept.heardAt = now;

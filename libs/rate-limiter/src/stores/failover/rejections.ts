@@ -8,8 +8,8 @@ export const SECOND_MS = 1000;
 export class Rejections {
   /** Any other answer for the key voids it. */
   kept: { claim: Claim; answer: Answer; heardAt: number; until: number } | undefined = undefined;
-  /** While one is unanswered, a rejection that arrives may be from before it. */
-  refundsUnderWay = 0;
+  /** While a refund or an addition is unanswered, a rejection that arrives may be from before it. */
+  changesUnderWay = 0;
   private since = 0;
   private count = 0;
   private floodsUntil = 0;

@@ -47,6 +47,10 @@ export class RememberedKeys {
     return (this.last = this.scopes.get(scope.id)?.get(key));
   }
 
+  findOrAdd(owner: Owner, now: number): RememberedKey {
+    return this.find(owner) ?? this.add(owner, now);
+  }
+
   *all(): Generator<RememberedKey> {
     for (const keys of this.scopes.values()) yield* keys.values();
   }
@@ -99,8 +103,8 @@ export class RememberedKeys {
 
   /** The store has taken a block. */
   block(owner: Owner, until: number, quietUntil: number, isPause: boolean, now: number): void {
-    const known = this.find(owner) ?? this.add(owner, now);
-    if (until > now) known.isPaused = isPause && (known.isPaused || known.blockedUntil <= now);
+    const known = this.findOrAdd(owner, now);
+    if (until > now) known.isPaused = isPause || (known.isPaused && known.blockedUntil > now);
     known.blockedUntil = Math.max(known.blockedUntil, until);
     known.quietUntil = Math.max(known.quietUntil, quietUntil);
     this.touch(known, Rank.blocked, now);

@@ -69,6 +69,8 @@ export class SharedCounts implements Recovery {
   /** Remembers an answer. A charge's receipt is then a `Grant`. */
   hear(claim: Claim, answer: Answer, askedAt: number, now: number, isPeek = false): Answer {
     if (answer.status !== 'charged') {
+      // A flood is answered here only if all its policies' answers are known, an unused one's too.
+      if (!isPeek && this.floods.isUnderWay(now)) this.memory.findOrAdd(claim, now);
       const known = this.memory.learn(claim, answer, undefined, askedAt, now);
       if (known && !isPeek) this.floods.hear(known, claim, answer, askedAt, now);
       return answer;

@@ -34,13 +34,15 @@ export class StandIn {
   }
 
   decide(claims: readonly PolicyClaim[], method: 'acquire' | 'peek'): Decision[] {
+    const counted = claims.filter(
+      (claim) => claim.onStoreFailure === 'local' || this.isPaused(claim),
+    );
     const isRefused = claims.some(
       ({ onStoreFailure, shadow }) => onStoreFailure === 'reject' && !shadow,
     );
-    const counted = claims.filter(({ onStoreFailure }) => onStoreFailure === 'local');
     const answers = this.local.decide(counted, isRefused ? 'peek' : method);
     return claims.map((claim) => {
-      if (claim.onStoreFailure !== 'local') {
+      if (!counted.includes(claim)) {
         return claim.onStoreFailure === 'allow' ? UNCOUNTED : STORE_DOWN;
       }
       return { ...this.note(claim, answers[counted.indexOf(claim)]!), isDegraded: true };
@@ -123,7 +125,7 @@ export class StandIn {
     const earlier = [...backlog.of(owner)].find(isBlock);
     const blockedUntil = Math.max(now + durationMs, earlier?.blockedUntil ?? 0);
     const lapsesAt = Math.max(blockedUntil, now + quietMs, earlier?.lapsesAt ?? 0);
-    const isPause = asPause && (!earlier || earlier.isPause || earlier.blockedUntil <= now);
+    const isPause = asPause || (!!earlier?.isPause && earlier.blockedUntil > now);
     const left = (end: number) => Math.max(0, end - clock.now());
     const block: BlockCorrection = {
       kind: 'block',
@@ -177,6 +179,14 @@ export class StandIn {
 
   clear(): void {
     this.local.clear();
+  }
+
+  /** A pause that this process knows of holds, whatever a policy does in an outage. */
+  private isPaused(claim: PolicyClaim): boolean {
+    const { memory, backlog } = this.counts;
+    const mayBe = memory.find(claim)?.isPaused || [...backlog.of(claim)].some(isBlock);
+    const answer = mayBe ? this.local.decide([claim], 'peek')[0]! : undefined;
+    return answer?.status === 'refused' && answer.isPaused === true;
   }
 
   /** Puts what a local answer has changed into the backlog. */

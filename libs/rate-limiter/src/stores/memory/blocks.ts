@@ -2,9 +2,8 @@ import { HEADER } from './layout.js';
 import { Rank, type Shard } from './shard.js';
 import { keepUntil, Table, type TableHost } from './table.js';
 
+/** Its `used` is when its pause ends. */
 const BLOCK = { offset: HEADER, log: -1 };
-/** What a block's second cell holds if it is a pause. */
-const PAUSE = 1;
 
 /** The blocks of one scope. A row outlasts its block for as long as no new one may start. */
 export class Blocks {
@@ -22,8 +21,8 @@ export class Blocks {
       : undefined;
   }
 
-  isPause(key: string, hash: number): boolean {
-    return this.table.find(key, hash)?.enter(BLOCK).used === PAUSE;
+  isPause(key: string, hash: number, now: number): boolean {
+    return (this.table.find(key, hash)?.enter(BLOCK).used ?? 0) > now;
   }
 
   /** Lengthens the block and the quiet time, and never shortens either. */
@@ -37,8 +36,7 @@ export class Blocks {
   ): void {
     const row: Shard = this.table.find(key, hash) ?? this.table.insert(key, hash, '', 1);
     row.rank = Rank.blocked;
-    const { expiresAt, used } = row.enter(BLOCK);
-    if (blockMs > 0) row.used = isPause && (expiresAt <= now || used === PAUSE) ? PAUSE : 0;
+    if (isPause) row.used = Math.max(row.enter(BLOCK).used, now + blockMs);
     row.enter(BLOCK).expiresAt = Math.max(row.enter(BLOCK).expiresAt, now + blockMs);
     keepUntil(this.host, row, now + Math.max(blockMs, quietMs), now);
   }
@@ -46,7 +44,7 @@ export class Blocks {
   /** Ends the block. The quiet time goes on. */
   lift(key: string, hash: number): void {
     const row = this.table.find(key, hash);
-    if (row) row.enter(BLOCK).expiresAt = 0;
+    if (row) row.enter(BLOCK).expiresAt = row.used = 0;
   }
 
   remove(key: string, hash: number): void {

@@ -111,7 +111,7 @@ export class ScopeCounts {
       status: 'refused',
       readings,
       blockedMs,
-      isPaused: this.isPaused,
+      isPaused: blockedMs > 0 && this.blocks!.isPause(this.rows.key, this.rows.hash, this.now),
       startedBlock: false,
       ahead,
       hasTooManyShapes,
@@ -178,10 +178,6 @@ export class ScopeCounts {
     if (this.marks?.table.isEmpty) this.marks = undefined;
     this.rows.tables = this.rows.tables.filter(({ isEmpty }) => !isEmpty);
     if (this.blocks?.table.isEmpty) this.blocks = undefined;
-  }
-
-  private get isPaused(): boolean {
-    return !!this.blockedMs && this.blocks!.isPause(this.rows.key, this.rows.hash);
   }
 
   private add(

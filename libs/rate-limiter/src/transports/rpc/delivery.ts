@@ -23,10 +23,10 @@ export interface Delivery {
 }
 
 export interface KeptEvent {
-  /** Whether it waits in this process, as it can't be put back. */
-  readonly isPatient: boolean;
-  /** Deals with a rejection that is final for now. Gives what has become of it, for the log. */
-  turnDown(lease: Lease): string;
+  /** Hands it back for later. False if the app has dealt with it. Without this, it waits in the process. */
+  putBack?(retryAfterMs: number | undefined): boolean;
+  /** Lets the consumer go on without it. Gives the verb for the log. */
+  giveUp(): string;
   /** Where the broker has it. */
   readonly place?: string;
 }

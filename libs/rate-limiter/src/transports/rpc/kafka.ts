@@ -4,6 +4,8 @@ import { EventTurnedDown, type Delivery } from './delivery.js';
 
 /** kafkajs itself sends one only every `heartbeatInterval`. */
 const BEAT_MS = 250;
+const STOPPED =
+  'The consumer stopped while a message waited for a rate limit. It stays uncommitted.';
 
 type Consumer = Record<'stop' | 'disconnect', () => Promise<void>>;
 
@@ -22,52 +24,42 @@ export function deliveryOf(args: unknown[], _host: unknown, isEvent: boolean): D
   const isAnswered = !isEvent && headers?.kafka_correlationId && headers.kafka_replyTopic;
   const stops = stopsOf(context.getConsumer());
   const controller = new AbortController();
-  const giveUp = (cause: unknown) => controller.abort(new EventTurnedDown('', { cause }));
+  const leave = (cause: unknown) => controller.abort(new EventTurnedDown('', { cause }));
 
   async function during<T>(step: PromiseLike<T>): Promise<T> {
     const beat = () => {
+      if (stops.count > 0) return leave(new Error(STOPPED));
       // It fails in a rebalance, which waits for us. kafkajs joins again when it gets that error back.
-      context.getHeartbeat()().catch(giveUp);
+      context.getHeartbeat()().catch(leave);
       cancel = systemClock.schedule(BEAT_MS, beat);
     };
-    const stop = () =>
-      giveUp(
-        new Error(
-          'The consumer stopped while a message waited for a rate limit. It stays uncommitted.',
-        ),
-      );
     let cancel = systemClock.schedule(BEAT_MS, beat);
-    if (stops.count > 0) stop();
-    stops.listeners.add(stop);
     try {
       return await step;
     } finally {
       cancel();
-      stops.listeners.delete(stop);
     }
   }
 
   const event = {
-    isPatient: true,
     place: `${context.getTopic()}, partition ${context.getPartition()}, offset ${offset}`,
-    turnDown: () => 'passed over an event that can never fit',
+    giveUp: () => 'passed over',
   };
   return { caller: callerWith(controller.signal), during, event: isAnswered ? undefined : event };
 }
 
-const stopsByConsumer = new WeakMap<Consumer, { count: number; listeners: Set<() => void> }>();
+const stopsByConsumer = new WeakMap<Consumer, { count: number }>();
 
 /** A consumer waits for its handlers before it says that it stops, and Nest stops it before any hook runs. */
 function stopsOf(consumer: Consumer) {
   const known = stopsByConsumer.get(consumer);
   if (known) return known;
-  const stops = { count: 0, listeners: new Set<() => void>() };
+  const stops = { count: 0 };
   stopsByConsumer.set(consumer, stops);
   for (const name of ['stop', 'disconnect'] as const) {
     const original = consumer[name];
     consumer[name] = () => {
       stops.count++;
-      stops.listeners.forEach((listener) => listener());
       return original.call(consumer).finally(() => stops.count--);
     };
   }

@@ -1,5 +1,4 @@
 import type { EventEmitter } from 'node:events';
-import type { Lease } from '../../engine/admission/lease.js';
 import { Connection, connectionOf } from '../connection.js';
 import type { Delivery, DeliveryHost } from './delivery.js';
 
@@ -7,6 +6,8 @@ const SHORTEST_MS = 100;
 const UNKNOWN_MS = 1000;
 /** RabbitMQ closes a channel that keeps a message for 30 minutes. */
 const LONGEST_MS = 600_000;
+/** The least delay for each event that is held already, or a backlog would go round without rest. */
+const SPACING_MS = 2;
 
 interface Message {
   properties: { replyTo?: string };
@@ -21,46 +22,48 @@ interface RmqContext {
 }
 
 /** With `noAck: false`, a message that no handler gets has to be acked or nacked here. */
-export function deliveryOf(args: unknown[], host: DeliveryHost): Delivery {
+export function deliveryOf(args: unknown[], host: DeliveryHost, isEvent: boolean): Delivery {
   const context = args[1] as RmqContext;
   const [message, channel] = [context.getMessage(), context.getChannelRef()];
   if (!host.acksByHand(channel)) return {};
   const caller = connectionOf(channel, () => watch(channel));
 
-  /** False if the app has dealt with it already. */
-  function settle(verdict: Verdict, requeue = false, delayMs = 0): boolean {
+  function send(verdict: Verdict, requeue = false): void {
+    try {
+      channel[verdict](message, false, requeue);
+    } catch {
+      // The channel has closed, which puts the message back.
+    }
+  }
+
+  function putBack(retryAfterMs = UNKNOWN_MS): boolean {
     if (settled.has(message)) return false;
     settled.add(message);
-    const send = () => {
+    const count = (change: number) => held.set(channel, (held.get(channel) ?? 0) + change);
+    const delayMs = Math.max(retryAfterMs, SHORTEST_MS, count(1).get(channel)! * SPACING_MS);
+    host.clock.schedule(Math.min(delayMs, LONGEST_MS), () => {
+      count(-1);
       settled.delete(message);
-      try {
-        channel[verdict](message, false, requeue);
-      } catch {
-        // The channel has closed, which puts the message back.
-      }
-    };
-    if (delayMs > 0) host.clock.schedule(delayMs, send);
-    else send();
+      send('nack', true);
+    });
     return true;
   }
 
-  function turnDown({ reason, retryAfterMs = UNKNOWN_MS }: Lease): string {
-    const isHopeless = reason === 'tooCostly';
-    const delayMs = Math.min(Math.max(retryAfterMs, SHORTEST_MS), LONGEST_MS);
-    const isOurs = isHopeless ? settle('nack') : settle('nack', true, delayMs);
-    if (!isOurs) return 'turned down an event that the app had acked or nacked';
-    return isHopeless ? 'nacked an event that can never fit' : 'put an event back in its queue';
+  function giveUp(): string {
+    if (settled.has(message)) return 'left to the app';
+    send('nack');
+    return 'nacked';
   }
 
-  if (message.properties.replyTo) {
-    const ack = () => void settle('ack');
+  if (!isEvent && message.properties.replyTo) {
+    const ack = () => void send('ack');
     return { caller, onRejected: ack, onFailed: ack };
   }
-  const onFailed = () => void settle('nack', true, UNKNOWN_MS);
-  return { caller, onFailed, event: { isPatient: false, turnDown } };
+  return { caller, onFailed: () => void putBack(), event: { putBack, giveUp } };
 }
 
 const settled = new WeakSet<Message>();
+const held = new WeakMap<Channel, number>();
 
 /** RabbitMQ closes a channel on a message's second ack, as a filter of the app's might send. */
 function watch(channel: Channel): Connection {

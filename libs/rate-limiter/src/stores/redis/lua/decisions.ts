@@ -60,7 +60,7 @@ local function read(index, terms, amounts, repeats)
   local list = type(amounts) == 'table' and amounts
   local blocked = record.block and max(0, record.block[EXPIRES_AT] - now) or 0
   if blocked > 0 then repeats = 0 end
-  reply[start + 1], reply[start + 2], reply[start + 3] = 0, record.pause and -blocked or blocked, 0
+  reply[start + 1], reply[start + 2], reply[start + 3] = 0, record.pause and record.pause[EXPIRES_AT] > now and -blocked or blocked, 0
   for n = 1, #terms do
     local limit, slot = terms[n], start + n * 4
     local used, amount, wait = seek(limit, index, record), list and list[n] or amounts, 0

@@ -152,11 +152,8 @@ ${restoring}
     local function extend(id, duration)
       record[id] = { max(now + duration, record[id] and record[id][EXPIRES_AT] or 0) }
     end
-    if detail[1] > 0 then
-      local isPause = detail[4] and (record.pause or not record.block)
-      extend('block', detail[1])
-      record.pause = isPause and { record.block[EXPIRES_AT] } or nil
-    end
+    if detail[1] > 0 then extend('block', detail[1]) end
+    if detail[1] > 0 and detail[4] then extend('pause', detail[1]) end
     if detail[2] > detail[1] then extend('quiet', detail[2]) end
     changed[index] = true
   end

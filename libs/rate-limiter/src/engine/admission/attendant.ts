@@ -1,0 +1,13 @@
+import { AsyncLocalStorage } from 'node:async_hooks';
+
+/** Asks a limiter once. The signal ends its wait. A patient one queues without end, and starts no block. */
+export type Attempt<T> = (signal: AbortSignal, isPatient: boolean) => Promise<T>;
+
+/** A message whose broker has to be minded while a limiter waits inside its handler. */
+export interface Attendant {
+  /** False once the handler has ended, though timers that it set may still call. */
+  readonly isHandling: boolean;
+  attend<T>(attempt: Attempt<T>): Promise<T>;
+}
+
+export const attendants = new AsyncLocalStorage<Attendant>();
