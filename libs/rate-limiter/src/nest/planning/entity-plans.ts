@@ -30,7 +30,9 @@ export class EntityPlans {
 /** A count is charged once, at the highest cost. One that only a call can tell is taken to be that. */
 function weightOf({ cost, statesCost }: AppliedPolicy): number {
   if (typeof cost === 'function') return statesCost ? Infinity : 1;
-  return typeof cost === 'number' ? cost : Math.max(...Object.values(cost));
+  return typeof cost === 'number'
+    ? cost
+    : Math.max(...Object.values(cost as Record<string, number>));
 }
 
 /** Stands for `_entities` itself. */
