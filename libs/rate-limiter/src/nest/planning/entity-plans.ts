@@ -30,9 +30,8 @@ export class EntityPlans {
 /** A count is charged once, at the highest cost. One that only a call can tell is taken to be that. */
 function weightOf({ cost, statesCost }: AppliedPolicy): number {
   if (typeof cost === 'function') return statesCost ? Infinity : 1;
-  return typeof cost === 'number'
-    ? cost
-    : Math.max(...Object.values(cost as Record<string, number>));
+  const amounts: unknown[] = typeof cost === 'number' ? [cost] : Object.values(cost);
+  return Math.max(...amounts.filter((amount) => typeof amount === 'number'));
 }
 
 /** Stands for `_entities` itself. */
