@@ -2,9 +2,16 @@ import { detached } from '../clock.js';
 import { andThen, type MaybePromise } from '../maybe-promise.js';
 import { isPriced } from '../policy/cost.js';
 import type { Adjusted } from '../store.js';
-import { checkAlerts } from './alerts.js';
+import { checkAlerts, type Counted } from './alerts.js';
 import type { Charge } from './charge.js';
-import type { Ticket } from './ticket.js';
+
+/** What a settlement needs of its ticket. */
+interface Charged extends Counted {
+  readonly charge: Charge | undefined;
+  readonly awaitsOutcome: boolean;
+  follow(charge: Charge): void;
+  reread(adjusted: Adjusted | undefined): void;
+}
 
 /** For each limit what the call really used, or nothing where that isn't known yet. */
 export type ActualAmounts = readonly (number | undefined)[];
@@ -24,7 +31,7 @@ export class Settlement {
   /** The store's answers to all else, which hold nothing up. */
   private readonly answers: MaybePromise<unknown>[] = [];
 
-  constructor(private readonly ticket: Ticket) {
+  constructor(private readonly ticket: Charged) {
     const { amounts, applied } = ticket.demand;
     this.offsets = amounts.map(() => 0);
     this.settled = amounts.map(() => false);

@@ -8,13 +8,16 @@ import {
   show,
   within,
 } from '../../options/setting.js';
-import type { Reporter } from '../report/reporter.js';
 
 /** What a call costs: one amount for every weighted limit, or one for each `unit`. */
 export type Cost = number | Units;
 
 /** An amount for each unit, such as `{ input: 10, output: 200 }`. Members that no limit has are ignored. */
 export type Units = object;
+
+interface Adviser {
+  advise(message: string): void;
+}
 
 /** An object that stands for a number, as a decimal from a database does, is none. */
 export function isByUnit(cost: unknown): cost is Record<string, unknown> {
@@ -32,7 +35,7 @@ export function isPriced({ weighted, unit }: Limit, cost: Cost): boolean {
 export class CostReader {
   constructor(
     private readonly place: string,
-    private readonly reporter?: Reporter,
+    private readonly reporter?: Adviser,
     private readonly max = Number.MAX_SAFE_INTEGER,
   ) {}
 
@@ -89,7 +92,7 @@ export function readAmount(value: unknown, max = Number.MAX_SAFE_INTEGER): numbe
 }
 
 /** Permits are whole, so an amount is rounded up. `place` names it if that distorts it badly. */
-function toPermits(amount: number, place: string, reporter?: Reporter): number {
+function toPermits(amount: number, place: string, reporter?: Adviser): number {
   if (Number.isInteger(amount)) return amount;
   if (amount < 1) {
     reporter?.advise(

@@ -1,6 +1,5 @@
 import type { Clock } from '../clock.js';
 import { Channel, type Measurement, type RateLimiterEvent } from './events.js';
-import type { Demand } from '../policy/applied-policy.js';
 import type { Policy } from '../policy/policy.js';
 import type { Rejection } from '../admission/lease.js';
 
@@ -10,6 +9,11 @@ export interface Log {
   log(message: string): void;
   warn(message: string): void;
   error(message: string, stack?: string): void;
+}
+
+interface PolicyUse {
+  readonly policy: Policy;
+  readonly shadow: boolean;
 }
 
 /** Tells operators what happens: by statistics, events, and log lines that a flood can't multiply. */
@@ -25,14 +29,14 @@ export class Reporter {
     private readonly clock: Clock,
   ) {}
 
-  acquired({ policy, shadow }: Demand): void {
+  acquired({ policy, shadow }: PolicyUse): void {
     policy.statistics.acquired++;
     if (this.events.observed) {
       this.events.emit({ type: 'acquired', policy: policy.name, shadow });
     }
   }
 
-  rejected({ policy, shadow }: Demand, { reason, rejectedBy, retryAfterMs }: Rejection): void {
+  rejected({ policy, shadow }: PolicyUse, { reason, rejectedBy, retryAfterMs }: Rejection): void {
     const { name } = policy;
     policy.statistics.rejected++;
     // A policy may be in shadow for some calls only.
