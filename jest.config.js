@@ -4,6 +4,8 @@ export default {
   roots: ['<rootDir>/libs', '<rootDir>/apps/demo', '<rootDir>/test'],
   testMatch: ['**/*.spec.ts'],
   globalTeardown: '<rootDir>/test/support/missing-programs.js',
+  // Jest would leave a core idle, though most tests wait for servers.
+  maxWorkers: '100%',
   testTimeout: 30_000,
   extensionsToTreatAsEsm: ['.ts'],
   transform: { '\\.ts$': ['ts-jest', { useESM: true }] },
