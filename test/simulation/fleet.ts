@@ -49,6 +49,8 @@ export function startFleet(scenario, { clock, createStore, levels, hooks }) {
 function optionsOf(policy, levels, hooks) {
   const priced = policy.byUnit ? unitsOf : (cost) => cost;
   const limits = () => policy.limits.map((limit) => definitionOf(limit, levels[policy.name]));
+  // A policy whose limits are a function gives its other settings that way too.
+  const given = (value) => (policy.resizable && value ? () => value : value);
   return withoutUndefined({
     key: KEYS[policy.key](),
     stage: policy.stage,
@@ -60,9 +62,9 @@ function optionsOf(policy, levels, hooks) {
     onAlert: (alert, ctx) =>
       hooks.alerted?.({ ...alert, key: `${policy.name}/${ctx.key || 'everyone'}` }),
     queue: policy.queue && { ...policy.queue, maxWait: ms(policy.queue.maxWait) },
-    blockFor: ms(policy.blockFor),
+    blockFor: given(ms(policy.blockFor)),
     refundIf: REFUNDS[policy.refundIf],
-    shadow: policy.shadow,
+    shadow: given(policy.shadow),
   });
 }
 
