@@ -156,18 +156,30 @@ describeWithKafka('on Kafka', () => {
     expect(app.logs.join()).toMatch(/passed over an event that has no key.*offset 0.*runs again/);
   }, 60_000);
 
-  it('a limiter that waits in a handler sends heartbeats, and gives its event up at shutdown', async () => {
-    const { start, received, has } = await topicWith({ id: 0, calls: 2, catches: true });
-    const app = await start(
-      { limits: '9/minute' },
-      { inner: { queue: { limit: 1, maxWait: '2m' } } },
-    );
+  it.each([false, true])(
+    'a limiter that waits in a handler sends heartbeats, and gives its event up at shutdown, hybrid: %p',
+    async (isHybrid) => {
+      const { start, received, has } = await topicWith({ id: 0, calls: 2, catches: true });
+      const inner = { queue: { limit: 1, maxWait: '2m' } };
+      const app = await start({ limits: '9/minute' }, { inner, isHybrid });
+      await app.waitingInside();
+      const beats = app.seen.heartbeat;
+      await until(() => app.seen.heartbeat > beats + 2).then(app.close);
+      await start({ limits: '9/minute' }, { inner: { limits: '9/minute' } });
+      await has(2);
+      expect([received, app.seen.crash]).toEqual([[0, 0], 0]);
+    },
+    60_000,
+  );
+
+  it('many short waits in a handler send heartbeats too', async () => {
+    const { start, received } = await topicWith({ id: 0, calls: 5000 });
+    const inner = { queue: { limit: 1, maxWait: '2m' } };
+    const app = await start({ limits: '9/minute' }, { inner });
     await app.waitingInside();
     const beats = app.seen.heartbeat;
-    await until(() => app.seen.heartbeat > beats + 2).then(app.close);
-    await start({ limits: '9/minute' }, { inner: { limits: '9/minute' } });
-    await has(2);
-    expect([received, app.seen.crash]).toEqual([[0, 0], 0]);
+    await until(() => app.clock.advance('1m').then(() => app.seen.heartbeat > beats + 2));
+    expect(received).toEqual([]);
   }, 60_000);
 
   it('one that can never fit is logged, handed to onRejected and passed over, and a request gets its error', async () => {

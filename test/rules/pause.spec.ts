@@ -132,6 +132,14 @@ describeWithRedis('a pause in a fleet on Redis', () => {
     expect(states(calls)).toBe('acquired acquired acquired acquired');
   });
 
+  it('and a longer block, both made in an outage, each keep their own end', async () => {
+    const fleet = await startFleet(1, { limits: leakyBucket('1/s', { capacity: 5 }) });
+    const [limiter] = fleet.limiters;
+    await fleet.outage(() => limiter.pause('key', '2s').then(() => limiter.block('key', '1h')));
+    await fleet.clock.advance('2s');
+    await expect(limiter.acquire('key')).rejects.toMatchObject({ lease: { reason: 'blocked' } });
+  });
+
   it.each(['allow', 'reject'])(
     'holds booked turns in an outage under %p',
     async (onStoreFailure) => {

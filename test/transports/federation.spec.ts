@@ -57,7 +57,7 @@ describe.each([[[]], [['guards', 'interceptors']]])(
         Root,
         resolver('User', guardsRun ? [UseGuards(signIn)] : []),
         resolver('Order', [EnableRateLimiting('orders')]),
-        resolver('Cheap', [EnableRateLimiting('api')]),
+        resolver('Cheap', [EnableRateLimiting('api', { cost: () => 1 })]),
         resolver('Dear', [EnableRateLimiting('api', { cost: 20 })]),
         resolver('Tight', [EnableRateLimiting('api', { limits: '1/minute' })]),
         resolver('Free', [DisableRateLimiting()]),

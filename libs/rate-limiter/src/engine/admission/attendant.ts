@@ -7,7 +7,7 @@ export type Attempt<T> = (signal: AbortSignal, isPatient: boolean) => Promise<T>
 export interface Attendant {
   /** False once the handler has ended, though timers that it set may still call. */
   readonly isHandling: boolean;
-  attend<T>(attempt: Attempt<T>): Promise<T>;
+  attend<T>(attempt: Attempt<T>, signal: AbortSignal | undefined): Promise<T>;
 }
 
 export const attendants = new AsyncLocalStorage<Attendant>();

@@ -10,7 +10,7 @@ import { andThen, inSequence, type MaybePromise } from '../maybe-promise.js';
 import type { Reporter } from '../report/reporter.js';
 import type { Owner } from '../store.js';
 import { HOST, PolicyContext, type RateLimitRequest, type Subject } from './context.js';
-import { CostReader, type Cost } from './cost.js';
+import { CostReader, higherCost, type Cost } from './cost.js';
 import { EVERYONE, identify, keyText, storedKey, type Identity, type Scopes } from './identity.js';
 import { defaultUserId } from './keys.js';
 import type { ContextFunction, Policy, Price } from './policy.js';
@@ -136,6 +136,19 @@ export class AppliedPolicy {
   /** Whether a handler has limits, and so a count, of its own. */
   get hasOwnLimits(): boolean {
     return this.limits !== this.policy.limits;
+  }
+
+  /** This use, at the cost of another of the same count for each call where that is higher. */
+  orDearer(other: AppliedPolicy): AppliedPolicy {
+    if (other.cost === this.cost) return this;
+    const { scopes, beforeAuth, limits, blockMs } = this;
+    const cost: ContextFunction = async (context) => {
+      const of = async ({ cost: given, costs }: AppliedPolicy) =>
+        typeof given === 'function' ? costs.read(await (given as ContextFunction)(context)) : given;
+      return higherCost(await of(this), await of(other));
+    };
+    const price = { cost, isEstimate: this.reserves || other.reserves };
+    return new AppliedPolicy(this.home, { scopes, beforeAuth, limits, blockMs, price });
   }
 
   /** Whether it has a concurrency limit, or could get one from its function. */

@@ -19,6 +19,15 @@ interface Adviser {
   advise(message: string): void;
 }
 
+/** Costs by unit are compared by their largest amounts. */
+export function higherCost(one: Cost, other: Cost): Cost {
+  const largest = (cost: Cost) => {
+    const amounts: unknown[] = typeof cost === 'number' ? [cost] : Object.values(cost);
+    return Math.max(...amounts.filter((amount) => typeof amount === 'number'));
+  };
+  return largest(other) > largest(one) ? other : one;
+}
+
 /** An object that stands for a number, as a decimal from a database does, is none. */
 export function isByUnit(cost: unknown): cost is Record<string, unknown> {
   if (!isObject(cost)) return false;

@@ -28,7 +28,7 @@ export class WaitingRoom implements LineOwner, Ranking {
   private readonly keepers = new Keepers();
   private readonly waiters = new Map<Stage, Waiter>();
   private readonly newcomer: Place;
-  private isClosed = false;
+  isClosed = false;
 
   constructor(
     private readonly asker: Asker,

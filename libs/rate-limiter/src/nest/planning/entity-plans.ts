@@ -20,18 +20,11 @@ export class EntityPlans {
     const uses = new Map<object, AppliedPolicy>();
     for (const use of plans.flatMap((plan) => plan.uses)) {
       const other = uses.get(use.scopes);
-      if (!other || weightOf(use) > weightOf(other)) uses.set(use.scopes, use);
+      uses.set(use.scopes, other ? other.orDearer(use) : use);
     }
     if (uses.size === 0) return undefined;
     return { plan: new RoutePlan(plans[0]!.handler, [...uses.values()]), hasResolvers };
   }
-}
-
-/** A count is charged once, at the highest cost. One that only a call can tell is taken to be that. */
-function weightOf({ cost, statesCost }: AppliedPolicy): number {
-  if (typeof cost === 'function') return statesCost ? Infinity : 1;
-  const amounts: unknown[] = typeof cost === 'number' ? [cost] : Object.values(cost);
-  return Math.max(...amounts.filter((amount) => typeof amount === 'number'));
 }
 
 /** Stands for `_entities` itself. */

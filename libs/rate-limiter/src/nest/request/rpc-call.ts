@@ -42,6 +42,10 @@ export class RpcCall extends MessageCall implements PatientEvent {
     return event !== undefined && !event.putBack;
   }
 
+  get isStopping(): boolean {
+    return this.app.admission.isStopping;
+  }
+
   override get isStream(): boolean {
     return this.delivery.isStream ?? false;
   }
@@ -82,15 +86,17 @@ export class RpcCall extends MessageCall implements PatientEvent {
   }
 
   /** Waits until a retry may pass. In a shutdown none will, so that lasts until the consumer stops. */
-  async waitOut({ reason, retryAfterMs = AGAIN_MS }: Pick<Lease, 'reason' | 'retryAfterMs'>) {
-    const { caller } = this;
+  async waitOut(
+    { reason, retryAfterMs = AGAIN_MS }: Pick<Lease, 'reason' | 'retryAfterMs'>,
+    caller = this.caller,
+  ) {
     const cancels: (() => void)[] = [];
     const waiting = new Promise<void>((resolve) => {
       cancels.push(caller.onLeave(() => resolve()));
       if (caller.hasLeft) resolve();
       // A block may be lifted early.
       const delayMs = reason === 'blocked' ? Math.min(retryAfterMs, 1000) : retryAfterMs;
-      if (reason !== 'shutdown') cancels.push(this.app.store.clock.schedule(delayMs, resolve));
+      if (!this.isStopping) cancels.push(this.app.store.clock.schedule(delayMs, resolve));
     });
     await this.attended(waiting);
     for (const cancel of cancels) cancel();
@@ -140,7 +146,7 @@ export class RpcCall extends MessageCall implements PatientEvent {
       reporter.problem(`${label}: onRejected threw for an event${because}`, error);
     }
     if (lease.reason === 'tooCostly') return this.giveUp(event, `that can never fit${because}`);
-    if (!event.putBack?.(lease.retryAfterMs)) {
+    if (!this.putBack(event, lease.retryAfterMs)) {
       reporter.problem(
         `${label} turned down an event that the app had acked or nacked${because}`,
         undefined,
@@ -148,8 +154,6 @@ export class RpcCall extends MessageCall implements PatientEvent {
       );
       return new EventTurnedDown();
     }
-    // It is charged anew when it comes back.
-    for (const ticket of this.tickets) ticket.settlement.finish(true);
     reporter.problem(`${label} put an event back in its queue${because}`, undefined, 'warn');
     return new EventTurnedDown();
   }
@@ -159,7 +163,8 @@ export class RpcCall extends MessageCall implements PatientEvent {
     if (event && error instanceof MissingKeyError) {
       return rejectWith(this.giveUp(event, `that has no key for policy ${show(error.policy)}`));
     }
-    this.delivery.onFailed?.();
+    if (event) this.putBack(event, undefined);
+    else this.delivery.onFailed?.();
     return super.fail(error);
   }
 
@@ -175,6 +180,13 @@ export class RpcCall extends MessageCall implements PatientEvent {
 
   private get isEvent(): boolean {
     return this.plan?.handler.isEvent ?? false;
+  }
+
+  private putBack(event: KeptEvent, retryAfterMs: number | undefined): boolean {
+    if (!event.putBack?.(retryAfterMs)) return false;
+    // It is charged anew when it comes back.
+    for (const ticket of this.tickets) ticket.settlement.finish(true);
+    return true;
   }
 
   /** For an event that no later try would let pass. */

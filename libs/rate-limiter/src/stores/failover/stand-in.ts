@@ -119,13 +119,12 @@ export class StandIn {
     });
   }
 
-  block(owner: Owner, durationMs: number, quietMs = 0, asPause = false): Correction {
+  block(owner: Owner, durationMs: number, quietMs = 0, isPause = false): Correction {
     const { store, memory, backlog, clock } = this.counts;
     const now = clock.now();
-    const earlier = [...backlog.of(owner)].find(isBlock);
+    const earlier = [...backlog.of(owner)].filter(isBlock).find((it) => it.isPause === isPause);
     const blockedUntil = Math.max(now + durationMs, earlier?.blockedUntil ?? 0);
     const lapsesAt = Math.max(blockedUntil, now + quietMs, earlier?.lapsesAt ?? 0);
-    const isPause = asPause || (!!earlier?.isPause && earlier.blockedUntil > now);
     const left = (end: number) => Math.max(0, end - clock.now());
     const block: BlockCorrection = {
       kind: 'block',
@@ -135,7 +134,7 @@ export class StandIn {
       make: () => store.block(owner, left(blockedUntil), left(lapsesAt), isPause),
       onMade: () => memory.block(owner, blockedUntil, lapsesAt, isPause, clock.now()),
     };
-    this.local.store.block(owner, durationMs, quietMs, asPause);
+    this.local.store.block(owner, durationMs, quietMs, isPause);
     backlog.add(owner, block);
     if (earlier) backlog.remove(owner, earlier);
     return block;
@@ -154,8 +153,9 @@ export class StandIn {
     for (const other of earlier) backlog.remove(owner, other);
     backlog.add(owner, unblock);
     // The quiet time of a block that the store never got still has to reach it.
-    const block = earlier.find(isBlock);
-    if (block) this.block(owner, 0, Math.max(0, block.lapsesAt - clock.now()));
+    for (const { lapsesAt } of earlier.filter(isBlock)) {
+      this.block(owner, 0, Math.max(0, lapsesAt - clock.now()));
+    }
     return unblock;
   }
 

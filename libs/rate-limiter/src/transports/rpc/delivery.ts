@@ -16,7 +16,7 @@ export interface Delivery {
   during?<T>(step: PromiseLike<T>): Promise<T>;
   /** A request is about to be answered with a rejection. It may give the error that says so. */
   onRejected?(lease: Lease): object | undefined;
-  /** A policy's function has failed, and so the handler will not run. */
+  /** A policy's function has failed for a request, and so the handler will not run. */
   onFailed?(): void;
   /** The handler has ended. Calls back once the call has too, with no status if its caller left. */
   onHandled?(status: number | undefined, onEnd: (status: number | undefined) => void): void;

@@ -26,18 +26,24 @@ export function deliveryOf(args: unknown[], _host: unknown, isEvent: boolean): D
   const controller = new AbortController();
   const leave = (cause: unknown) => controller.abort(new EventTurnedDown('', { cause }));
 
+  /** Short waits add up to a beat. */
+  let leftMs = BEAT_MS;
+
   async function during<T>(step: PromiseLike<T>): Promise<T> {
+    let dueAt = systemClock.now() + leftMs;
     const beat = () => {
       if (stops.count > 0) return leave(new Error(STOPPED));
       // It fails in a rebalance, which waits for us. kafkajs joins again when it gets that error back.
       context.getHeartbeat()().catch(leave);
+      dueAt = systemClock.now() + BEAT_MS;
       cancel = systemClock.schedule(BEAT_MS, beat);
     };
-    let cancel = systemClock.schedule(BEAT_MS, beat);
+    let cancel = systemClock.schedule(leftMs, beat);
     try {
       return await step;
     } finally {
       cancel();
+      leftMs = Math.max(0, dueAt - systemClock.now());
     }
   }
 

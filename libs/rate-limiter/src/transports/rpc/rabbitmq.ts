@@ -37,8 +37,9 @@ export function deliveryOf(args: unknown[], host: DeliveryHost, isEvent: boolean
   }
 
   function putBack(retryAfterMs = UNKNOWN_MS): boolean {
-    if (settled.has(message)) return false;
+    if (settled.has(message)) return returning.has(message);
     settled.add(message);
+    returning.add(message);
     const count = (change: number) => held.set(channel, (held.get(channel) ?? 0) + change);
     const delayMs = Math.max(retryAfterMs, SHORTEST_MS, count(1).get(channel)! * SPACING_MS);
     host.clock.schedule(Math.min(delayMs, LONGEST_MS), () => {
@@ -59,10 +60,12 @@ export function deliveryOf(args: unknown[], host: DeliveryHost, isEvent: boolean
     const ack = () => void send('ack');
     return { caller, onRejected: ack, onFailed: ack };
   }
-  return { caller, onFailed: () => void putBack(), event: { putBack, giveUp } };
+  return { caller, event: { putBack, giveUp } };
 }
 
 const settled = new WeakSet<Message>();
+/** Those of them that we have put back, as one of an event's several handlers may find. */
+const returning = new WeakSet<Message>();
 const held = new WeakMap<Channel, number>();
 
 /** RabbitMQ closes a channel on a message's second ack, as a filter of the app's might send. */
