@@ -2,11 +2,11 @@ import { detached } from '../clock.js';
 import { andThen, type MaybePromise } from '../maybe-promise.js';
 import { isPriced } from '../policy/cost.js';
 import type { Adjusted } from '../store.js';
-import { checkAlerts, type Counted } from './alerts.js';
+import { checkAlerts, type Watched } from './alerts.js';
 import type { Charge } from './charge.js';
 
 /** What a settlement needs of its ticket. */
-interface Charged extends Counted {
+interface Charged extends Watched {
   readonly charge: Charge | undefined;
   readonly awaitsOutcome: boolean;
   follow(charge: Charge): void;

@@ -146,15 +146,10 @@ export class RpcCall extends MessageCall implements PatientEvent {
       reporter.problem(`${label}: onRejected threw for an event${because}`, error);
     }
     if (lease.reason === 'tooCostly') return this.giveUp(event, `that can never fit${because}`);
-    if (!this.putBack(event, lease.retryAfterMs)) {
-      reporter.problem(
-        `${label} turned down an event that the app had acked or nacked${because}`,
-        undefined,
-        'warn',
-      );
-      return new EventTurnedDown();
-    }
-    reporter.problem(`${label} put an event back in its queue${because}`, undefined, 'warn');
+    const fate = this.putBack(event, lease.retryAfterMs)
+      ? 'put an event back in its queue'
+      : 'turned down an event that the app had acked or nacked';
+    reporter.problem(`${label} ${fate}${because}`, undefined, 'warn');
     return new EventTurnedDown();
   }
 
