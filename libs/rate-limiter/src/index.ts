@@ -5,6 +5,7 @@ export type { Cost } from './engine/policy/cost.js';
 export type { RateLimiterEvent } from './engine/report/events.js';
 export { byIp, byUser, shared, type KeyRule } from './engine/policy/keys.js';
 export type { Alert, CallQuota, Lease, Quota, RejectionReason } from './engine/admission/lease.js';
+export type { Override, OverrideOptions } from './engine/overrides/override.js';
 export type { PolicyNames } from './engine/policy/policy-names.js';
 export type { Outcome, Statistics } from './engine/policy/policy.js';
 export type {

@@ -117,13 +117,29 @@ function scaleDown(terms: Terms, scale: number, amount: number): Terms {
     : { ...terms, count: scaled(terms.count, 1), room: scaled(terms.room, amount) };
 }
 
+/** All of a limit that follows from its count, and from its room if it is a bucket. */
+export function sizesOf(
+  count: number,
+  room: number,
+  { paced, soft }: Pick<Limit, 'paced' | 'soft'>,
+) {
+  const closed = count === 0 || (room === 0 && !paced);
+  // A leaky bucket holds the turn that is running as well as those booked.
+  const allowance = closed ? 0 : room + (paced ? 1 : 0);
+  return {
+    count,
+    capacity: soft ? OUT_OF_REACH : allowance,
+    allowance,
+    maxCharge: soft ? MAX_COUNT : closed ? -1 : Math.max(1, room),
+  };
+}
+
 function toLimit(terms: Terms): Limit {
   const { algorithm, count, window, room = count, name = '', segments = 0 } = terms;
   const { code, held = false, paced = false } = algorithms[algorithm];
   const { unit, weighted = !held || unit !== undefined, soft = false, alertAt = [] } = terms;
   const { calendar = false, hasCalendar = false, stepped = false } = terms;
   const months = calendar ? window.months : 0;
-  const closed = count === 0 || (room === 0 && !paced);
   const shape = [
     code,
     months ? `${months}mo` : window.ms,
@@ -132,18 +148,13 @@ function toLimit(terms: Terms): Limit {
     weighted ? '' : 'u',
     unit === undefined ? '' : `+${escapeName(unit)}`,
   ].join('');
-  // A leaky bucket holds the turn that is running as well as those booked.
-  const allowance = closed ? 0 : room + (paced ? 1 : 0);
   return {
     algorithm,
     id: name ? `${shape}:${escapeName(name)}` : shape,
     name,
-    count,
+    ...sizesOf(count, room, { paced, soft }),
     window: window.ms,
-    capacity: soft ? OUT_OF_REACH : allowance,
-    allowance,
     soft,
-    maxCharge: soft ? MAX_COUNT : closed ? -1 : Math.max(1, room),
     weighted,
     unit,
     alerts: alertLevelsOf(alertAt, count),

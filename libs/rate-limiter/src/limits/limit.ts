@@ -42,6 +42,11 @@ export interface Limit {
   readonly months: number;
 }
 
+/** A bucket's `burst` or `capacity`, and any other limit's count. */
+export function roomOf({ allowance, paced }: Limit): number {
+  return Math.max(0, allowance - (paced ? 1 : 0));
+}
+
 /** Whether a limit's id is that of a count which one process keeps of its own calls. */
 export function isOwnCount(id: string): boolean {
   return id.startsWith('@');

@@ -18,7 +18,7 @@ export function overrideRateLimiter<Builder>(
   return builder.overrideProvider(OVERRIDES).useValue(overrides);
 }
 
-/** Forgets every count and block of an app on the memory store. */
+/** Forgets every count, block and override of an app on the memory store. */
 export function clearRateLimits(app: Pick<INestApplicationContext, 'get'>): void {
   const state = app.get(AppState);
   const store = state.settings.store ?? state.store;

@@ -11,6 +11,8 @@ export interface Issuer {
   readonly reporter: Reporter;
   /** Tells the owner's waiters that something has changed. */
   wake(owner: Owner): void;
+  /** A ticket has got all that it asked for. */
+  onAcquire(ticket: object): void;
   /** A ticket has freed its permits. */
   onRelease(ticket: object): void;
 }

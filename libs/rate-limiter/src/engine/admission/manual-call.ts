@@ -1,6 +1,6 @@
 import { SettingError, within } from '../../options/setting.js';
 import { networkOf, normaliseAddress } from '../policy/address.js';
-import { EVERYONE, identify, splitAddress, type Identity } from '../policy/identity.js';
+import { EVERYONE, identify, KnownKey, splitAddress, type Identity } from '../policy/identity.js';
 import { isKeyedBy, type Policy } from '../policy/policy.js';
 import { callerWith, STAYING_CALLER, type Caller } from './caller.js';
 import type { CallOptions } from './rate-limiter.js';
@@ -81,6 +81,10 @@ export class ManualCall implements Holder {
   private identify(policy: Policy, value: unknown): Identity {
     const byAddress = isKeyedBy(policy, 'address');
     if (typeof value !== 'string' || value === '') {
+      if (value instanceof KnownKey) {
+        if (value.kind === 'address') this.address = normaliseAddress(value.key);
+        return value;
+      }
       const { kind, key } = within(policy.place, () => this.read(value));
       if (kind === 'address' || !byAddress) return { kind, key };
       return typeof key === 'string' ? this.identify(policy, key) : { kind: 'address', key };

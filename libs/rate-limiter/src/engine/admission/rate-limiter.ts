@@ -1,5 +1,6 @@
 import type { Limits } from '../../limits/factories.js';
 import type { Duration } from '../../options/duration.js';
+import type { Override, OverrideOptions } from '../overrides/override.js';
 import type { Cost } from '../policy/cost.js';
 import type { Key } from '../policy/keys.js';
 import type { Lease, Quota } from './lease.js';
@@ -67,6 +68,15 @@ export interface RateLimiter {
   pause(key: Key, duration: Duration): Promise<Stored>;
   /** Lifts the key's block or pause, and keeps its usage. */
   unblock(key?: Key): Promise<Stored>;
+  /**
+   * Changes the policy for a while, in every process: for one key, or else for all. It replaces the
+   * override that the key, or the policy, had. A key's wins over the policy's, and usage is kept.
+   */
+  override(options: OverrideOptions): Promise<Stored>;
+  /** The policy's overrides that are in force. */
+  overrides(): Promise<Override[]>;
+  /** Ends the override of a key, or one that `overrides` gave, or else the one for all keys. */
+  clearOverride(key?: Key): Promise<Stored>;
   /** What the policy has done in this process. */
   statistics(): Statistics;
 }

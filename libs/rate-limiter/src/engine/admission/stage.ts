@@ -77,6 +77,12 @@ export class Stage {
     return ticket.lacksCharge || (this.mode.withPermits && ticket.lacksPermits);
   }
 
+  /** Overrides may have come or gone while it waited. */
+  followOverrides(): void {
+    if (this.askNumber === 0) return;
+    for (const ticket of this.tickets) if (isLacking(ticket)) ticket.followOverrides();
+  }
+
   /** Starts an ask. A line books no turn for its waiter until it also has permits for it. */
   claims(ranking: Ranking, isFromLine: boolean): PolicyClaim[] {
     const { tickets, mode } = this;

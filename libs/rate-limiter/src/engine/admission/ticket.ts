@@ -90,6 +90,21 @@ export class Ticket {
     return (policy.refundIf !== undefined || applied.isProvisional) && this.holder.hasOutcome;
   }
 
+  get label(): string | undefined {
+    return this.demand.applied.labelOf(this.demand, this.holder);
+  }
+
+  /** Its limits, but for overrides. */
+  get usualLimits(): LimitSet {
+    return (this.demand.usual ?? this.demand).limits;
+  }
+
+  /** Whether an override has come or gone since it last asked. */
+  get isOutdated(): boolean {
+    const { limits, shadow } = this.demand.applied.overrides.apply(this.demand);
+    return limits !== this.demand.limits || shadow !== this.demand.shadow;
+  }
+
   get reserves(): boolean {
     return this.demand.applied.reserves;
   }
@@ -156,6 +171,11 @@ export class Ticket {
     return this.claimOf(this.demand.amounts, mayWait, mayBlock, undefined);
   }
 
+  /** The claim that a retry would make under other overrides. */
+  claimUnder({ limits, shadow }: Demand, mayWait: boolean): PolicyClaim {
+    return { ...this.wholeClaim(mayWait, false), limits: limits.all, shadow };
+  }
+
   /** A claim that checks and charges nothing. */
   claimToRead(): PolicyClaim {
     return this.claimOf(
@@ -197,6 +217,11 @@ export class Ticket {
     if (bucket && this.hasSlept && !this.policy.queue) this.queue = ENDLESS_QUEUE;
   }
 
+  /** Not while an answer is on its way, which has to be read as it was asked. */
+  followOverrides(): void {
+    this.demand = this.demand.applied.overrides.apply(this.demand);
+  }
+
   excuse(): void {
     this.isExcused = true;
   }
@@ -211,10 +236,12 @@ export class Ticket {
 
   /** Takes the sizes of newer limits. True if any has changed. */
   resize(newer: LimitSet): boolean {
-    const { limits } = this.demand;
-    const resized = limits.resizedTo(newer);
-    if (resized !== limits) this.demand = { ...this.demand, limits: resized };
-    return resized !== limits;
+    const { demand, usualLimits } = this;
+    const limits = usualLimits.resizedTo(newer);
+    if (limits === usualLimits) return false;
+    const { usual } = demand;
+    this.demand = usual ? { ...demand, usual: { ...usual, limits } } : { ...demand, limits };
+    return true;
   }
 
   /** Whether each limit that refuses a waiter is far larger for this ticket, or not one of its own. */
@@ -249,7 +276,7 @@ export class Ticket {
     }
     if (this.isReported || this.lacksPermits) return;
     this.isReported = true;
-    if (!this.refusal) issuer.reporter.acquired(this.demand);
+    if (!this.refusal) issuer.onAcquire(this);
   }
 
   /** Gives back all that it has taken since its last grant, as nobody will use it. */

@@ -7,12 +7,13 @@ import { keepingRecent } from '../../options/recent.js';
 import { readFlag, SettingError, within } from '../../options/setting.js';
 import type { Clock } from '../clock.js';
 import { andThen, inSequence, type MaybePromise } from '../maybe-promise.js';
+import type { Overridable, PolicyOverrides } from '../overrides/policy-overrides.js';
 import type { Reporter } from '../report/reporter.js';
-import type { Owner } from '../store.js';
 import { HOST, PolicyContext, type RateLimitRequest, type Subject } from './context.js';
 import { CostReader, higherCost, type Cost } from './cost.js';
 import { EVERYONE, identify, keyText, storedKey, type Identity, type Scopes } from './identity.js';
 import { defaultUserId } from './keys.js';
+import { readLabel } from './label.js';
 import type { ContextFunction, Policy, Price } from './policy.js';
 
 /** Some of a handler's methods and paths. */
@@ -22,16 +23,14 @@ export interface RoutePart {
 }
 
 /** What a policy comes to for one call: who is counted, against what, and at what cost. */
-export interface Demand extends Owner {
+export interface Demand extends Overridable {
   readonly policy: Policy;
   readonly applied: AppliedPolicy;
   readonly identity: Identity;
-  readonly limits: LimitSet;
   readonly calendars: Calendars | undefined;
   readonly cost: Cost;
   /** What that takes from each limit. */
   readonly amounts: readonly number[];
-  readonly shadow: boolean;
   /** 0 if a rejection starts no block. */
   readonly blockMs: number;
   /** The call's own limits, or what a `limits` function returned. */
@@ -42,6 +41,7 @@ export interface Demand extends Owner {
 export interface PolicyHome {
   readonly policy: Policy;
   readonly sets: LimitSetCache;
+  readonly overrides: PolicyOverrides;
   readonly clock: Clock;
   readonly reporter: Reporter;
 }
@@ -49,6 +49,8 @@ export interface PolicyHome {
 /** How one handler, the middleware or a limiter uses a policy. */
 export interface Application {
   readonly scopes: Scopes;
+  /** The handler, if it has a count of its own. */
+  readonly handler?: string | undefined;
   readonly beforeAuth: boolean;
   // These three are in place of the policy's.
   readonly price?: Price | undefined;
@@ -80,7 +82,9 @@ type Steps = Generator<unknown, Demand | undefined, unknown>;
 /** A policy in one place of use. It runs the policy's functions for a call. */
 export class AppliedPolicy {
   readonly policy: Policy;
+  readonly overrides: PolicyOverrides;
   readonly scopes: Scopes;
+  readonly handler: string | undefined;
   readonly beforeAuth: boolean;
   readonly limits: Policy['limits'];
   readonly cost: Price['cost'];
@@ -99,6 +103,7 @@ export class AppliedPolicy {
     private readonly home: PolicyHome,
     {
       scopes,
+      handler,
       beforeAuth,
       price,
       only,
@@ -112,7 +117,9 @@ export class AppliedPolicy {
     this.limits = limits;
     this.blockMs = blockMs;
     this.host = { clock: home.clock, place: `${policy.place}: limits` };
+    this.overrides = home.overrides;
     this.scopes = scopes;
+    this.handler = handler;
     this.beforeAuth = beforeAuth;
     this.only = only;
     this.statesCost = price !== undefined;
@@ -141,14 +148,14 @@ export class AppliedPolicy {
   /** This use, at the cost of another of the same count for each call where that is higher. */
   orDearer(other: AppliedPolicy): AppliedPolicy {
     if (other.cost === this.cost) return this;
-    const { scopes, beforeAuth, limits, blockMs } = this;
+    const { scopes, handler, beforeAuth, limits, blockMs } = this;
     const cost: ContextFunction = async (context) => {
       const of = async ({ cost: given, costs }: AppliedPolicy) =>
         typeof given === 'function' ? costs.read(await (given as ContextFunction)(context)) : given;
       return higherCost(await of(this), await of(other));
     };
     const price = { cost, isEstimate: this.reserves || other.reserves };
-    return new AppliedPolicy(this.home, { scopes, beforeAuth, limits, blockMs, price });
+    return new AppliedPolicy(this.home, { scopes, handler, beforeAuth, limits, blockMs, price });
   }
 
   /** Whether it has a concurrency limit, or could get one from its function. */
@@ -170,7 +177,7 @@ export class AppliedPolicy {
     return inSequence(this.askCost(paid, subject));
   }
 
-  /** The limits that a call which is still waiting would be given now. */
+  /** The limits that a call which is still waiting would be given now, but for overrides. */
   limitsAgain({ identity, cost }: Demand, subject: Subject): MaybePromise<LimitSet> {
     const definitions = this.definitionsFor(subject, this.contextFor(subject, identity));
     return andThen(definitions, (known) => this.limitsFrom(known, cost));
@@ -187,6 +194,17 @@ export class AppliedPolicy {
       this.policy.shadow === true,
       0,
     );
+  }
+
+  /** What the policy's `label` says of a call. A mistake in it harms none. */
+  labelOf({ identity }: Demand, subject: Subject): string | undefined {
+    const { label, place } = this.policy;
+    try {
+      return label && readLabel(label(this.contextFor(subject, identity)));
+    } catch (error) {
+      this.home.reporter.problem(`${place} has a label that failed`, error);
+      return undefined;
+    }
   }
 
   /** What the policy's functions see of a call. */
@@ -223,7 +241,10 @@ export class AppliedPolicy {
         yield answerOf(this.cost, this.contextFor(subject, paid.identity)),
       );
       const limits = this.limitsFrom(paid.definitions, cost);
-      return { ...paid, applied: this, cost, limits, amounts: this.costs.amountsOf(limits, cost) };
+      const amounts = this.costs.amountsOf(limits, cost);
+      const usual = paid.usual && { ...paid.usual, limits };
+      const demand = this.overrides.apply({ ...paid, applied: this, cost, limits, amounts, usual });
+      return { ...demand, shadow: paid.shadow };
     } catch (error) {
       return this.fail(error, paid.shadow);
     }
@@ -261,7 +282,7 @@ export class AppliedPolicy {
     const key = storedKey(identity);
     const amounts = this.costs.amountsOf(limits, cost);
     const calendars = limits.calendars && this.calendarsFrom(definitions, limits);
-    return {
+    return this.overrides.apply({
       policy,
       applied: this,
       scope,
@@ -274,7 +295,8 @@ export class AppliedPolicy {
       shadow,
       blockMs,
       definitions,
-    };
+      usual: undefined,
+    });
   }
 
   private calendarsFrom(definitions: unknown, limits: LimitSet): Calendars | undefined {

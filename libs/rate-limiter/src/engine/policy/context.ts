@@ -27,7 +27,7 @@ export interface Context<User = unknown, Data = unknown> {
   readonly request: RateLimitRequest | undefined;
   /** The body, arguments or message, before any pipe has validated it. On a manual call, its `data`. */
   readonly data: Data;
-  /** For `limits`, `cost`, `reserve` and `onAlert`: the key as text, with the parts of a list joined by `:`. */
+  /** For `limits`, `cost`, `reserve`, `label` and `onAlert`: the key as text, with the parts of a list joined by `:`. */
   readonly key: string;
   /** A header of the request or handshake, by its name in any case. */
   header(name: string): string | undefined;
@@ -42,6 +42,8 @@ export interface Subject extends Omit<Context, 'key' | 'header'> {
   readonly isExempt: boolean;
   /** Limits that a limiter's call brings, in place of its policy's. */
   readonly limits?: unknown;
+  /** Its handler's method and path, or else that handler's name. */
+  readonly route?: string | undefined;
 }
 
 /** One policy's view of a call. */

@@ -9,20 +9,31 @@ import { readKey } from './keys.js';
 export interface Identity {
   readonly kind: Scope['kind'];
   readonly key: string | string[];
+  /** Set if the key is what stores get already. */
+  readonly isStored?: true;
+}
+
+/** A key as stores get it. A limiter takes one in place of the key that it was made from. */
+export class KnownKey implements Identity {
+  readonly isStored = true;
+
+  constructor(
+    readonly kind: Scope['kind'],
+    readonly key: string,
+  ) {}
 }
 
 export const EVERYONE: Identity = { kind: 'shared', key: '' };
 
 export type Scopes = Record<Scope['kind'], Scope>;
 
+export const KIND_CODES = { address: 'ip', identity: 'id', shared: 'all' };
+
 /** Each kind of key has a scope of its own, so no identity can pass for an address. */
 export function scopesOf(policy: string, route?: string): Scopes {
   const base = route ? `${escapeName(policy)}/${escapeName(route)}` : escapeName(policy);
-  return {
-    address: { id: `${base}:ip`, kind: 'address' },
-    identity: { id: `${base}:id`, kind: 'identity' },
-    shared: { id: `${base}:all`, kind: 'shared' },
-  };
+  const scopeOf = (kind: Scope['kind']) => ({ id: `${base}:${KIND_CODES[kind]}`, kind });
+  return { address: scopeOf('address'), identity: scopeOf('identity'), shared: scopeOf('shared') };
 }
 
 /**
@@ -49,10 +60,11 @@ export function keyText({ key }: Identity): string {
   return typeof key === 'string' ? key : key.join(':');
 }
 
-const DIGEST_LENGTH = 44;
+export const DIGEST_LENGTH = 44;
 
 /** A key of bounded size. Only digests have their length, so no short key can equal one. */
-export function storedKey({ key }: Identity): string {
-  if (typeof key === 'string' && key.length < DIGEST_LENGTH) return key;
+export function storedKey(identity: Identity): string {
+  const { key } = identity;
+  if (typeof key === 'string' && (key.length < DIGEST_LENGTH || identity.isStored)) return key;
   return hash('sha256', JSON.stringify(key), 'base64');
 }

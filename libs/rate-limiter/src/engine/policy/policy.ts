@@ -69,6 +69,7 @@ export interface Policy extends PolicyDefaults {
   /** Whether any use of it in this app reserves, or is provisional. */
   hasPendingCharges: boolean;
   readonly onAlert: ((alert: Alert, context: Context) => unknown) | undefined;
+  readonly label: ContextFunction | undefined;
   readonly skip: ContextFunction | undefined;
   readonly queue: Queue | undefined;
   readonly refundIf: ((outcome: Outcome) => unknown) | undefined;

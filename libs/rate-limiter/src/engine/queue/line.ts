@@ -226,14 +226,14 @@ export class Line implements SpotHolder {
     const { newest } = this;
     if (!spot || !newest || spot.ticket.arrival >= newest.arrival) return spot;
     const { ticket, comparedWith } = spot;
-    const { limits } = newest.demand;
-    if (ticket.demand.limits.isLike(limits) || comparedWith?.isLike(limits)) return spot;
+    const limits = newest.usualLimits;
+    if (ticket.usualLimits.isLike(limits) || comparedWith?.isLike(limits)) return spot;
     spot.comparedWith = limits;
     const lookedUp = ticket.lookUpLimits();
     const isLate = isPromise(lookedUp);
     if (isLate && !comparedWith) spot.isLookingUp = true;
     void andThen(lookedUp, (own) => {
-      const isResized = own?.isLike(this.newest!.demand.limits) && ticket.resize(own);
+      const isResized = own?.isLike(this.newest!.usualLimits) && ticket.resize(own);
       const isNews = isResized || spot.isLookingUp;
       spot.isLookingUp = false;
       if (isNews && spot === this.first) this.wake(SLICE);

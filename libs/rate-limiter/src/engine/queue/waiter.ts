@@ -74,7 +74,7 @@ export class Waiter {
    * a spot that it keeps holds up that whole line, so it keeps no more than it has to.
    */
   private keeps(kept: Ticket, awaited: Ticket): boolean {
-    if (kept.queue!.order !== 'oldestFirst') return false;
+    if (kept.queue!.order !== 'oldestFirst' || kept.demand.shadow) return false;
     if (isShared(kept) !== isShared(awaited)) return isShared(awaited);
     const awaitedMs = this.waitedMs?.get(awaited);
     return awaitedMs !== undefined && this.waitedMs!.get(kept)! >= awaitedMs;

@@ -9,7 +9,7 @@ import type { SafeStore } from '../safe-store.js';
 import { idOf, type Owner, type Place } from '../store.js';
 import { Keepers } from './keepers.js';
 import { Line, type LineOwner } from './line.js';
-import { Slices } from './slices.js';
+import { SLICE, Slices } from './slices.js';
 import { Turns } from './turns.js';
 import { Waiter, type Spot } from './waiter.js';
 
@@ -98,7 +98,7 @@ export class WaitingRoom implements LineOwner, Ranking {
     if (fits && wasHeldBack && !this.holdsBack(stage)) return true;
     for (const ticket of stage.asked) {
       const line = this.lineOf(ticket);
-      if (!line?.hasOthersThan(stage) || ticket.blockedMs > 0) continue;
+      if (!line?.hasOthersThan(stage) || ticket.blockedMs > 0 || ticket.demand.shadow) continue;
       if (ticket.refusal) ticket.refusal = { ...ticket.refusal, isContested: true };
       else if (
         wasHeldBack
@@ -171,6 +171,13 @@ export class WaitingRoom implements LineOwner, Ranking {
 
   wake(owner: Owner): void {
     if (this.lines.size > 0) this.lines.get(idOf(owner))?.wake();
+  }
+
+  /** Has those ask again for whom an override has come or gone. */
+  followOverrides(): void {
+    for (const line of [...this.lines.values()]) {
+      if (line.first?.ticket.isOutdated) line.wake(SLICE);
+    }
   }
 
   /** Answers every waiter, and lets nobody wait from now on. */
@@ -310,7 +317,7 @@ export class WaitingRoom implements LineOwner, Ranking {
   }
 
   private holdsBackTicket(stage: Stage, ticket: Ticket): boolean {
-    const line = stage.needs(ticket) ? this.lineOf(ticket) : undefined;
+    const line = stage.needs(ticket) && !ticket.demand.shadow ? this.lineOf(ticket) : undefined;
     // A line asks for its own waiters in their order.
     return !!line?.holdsBack(stage, ticket) && this.waiters.get(stage)?.current?.ticket !== ticket;
   }

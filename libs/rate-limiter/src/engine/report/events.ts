@@ -10,6 +10,10 @@ export type RateLimiterEvent =
       reason: RejectionReason;
       rejectedBy?: string;
       retryAfterMs?: number;
+      /** What the policy's `label` gives. */
+      label?: string;
+      /** Such as `GET /orders/:id` or `ChatGateway.send`. Absent for a limiter and the middleware. */
+      route?: string;
     }
   | { type: 'queued'; policy: string }
   | { type: 'released'; policy: string; heldMs: number }

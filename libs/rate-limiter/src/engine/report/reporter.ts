@@ -16,6 +16,13 @@ interface PolicyUse {
   readonly shadow: boolean;
 }
 
+interface RejectedCall {
+  readonly demand: PolicyUse;
+  readonly holder: { readonly route?: string | undefined };
+  /** Reading it runs the policy's function. */
+  readonly label: string | undefined;
+}
+
 /** Tells operators what happens: by statistics, events, and log lines that a flood can't multiply. */
 export class Reporter {
   readonly events = new Channel<RateLimiterEvent>();
@@ -36,7 +43,8 @@ export class Reporter {
     }
   }
 
-  rejected({ policy, shadow }: PolicyUse, { reason, rejectedBy, retryAfterMs }: Rejection): void {
+  rejected(call: RejectedCall, { reason, rejectedBy, retryAfterMs }: Rejection): void {
+    const { policy, shadow } = call.demand;
     const { name } = policy;
     policy.statistics.rejected++;
     // A policy may be in shadow for some calls only.
@@ -55,6 +63,8 @@ export class Reporter {
         reason,
         rejectedBy,
         retryAfterMs,
+        label: call.label,
+        route: call.holder.route,
       });
     }
   }

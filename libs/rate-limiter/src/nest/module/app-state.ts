@@ -8,6 +8,8 @@ import {
 } from '@nestjs/common';
 import { HttpAdapterHost, ModulesContainer } from '@nestjs/core';
 import { Admission } from '../../engine/admission/admission.js';
+import { Board, type BoardTerms } from '../../engine/board.js';
+import { Overrides, OVERRIDES_BOARD } from '../../engine/overrides/overrides.js';
 import { Reporter } from '../../engine/report/reporter.js';
 import { FailoverStore } from '../../stores/failover/failover-store.js';
 import { MemoryStore } from '../../stores/memory/memory-store.js';
@@ -28,11 +30,14 @@ export class AppState implements OnModuleInit, OnApplicationShutdown {
   readonly reporter: Reporter;
   readonly registry: PolicyRegistry;
   readonly admission: Admission;
+  readonly overrides: Overrides;
   readonly addresses: ClientAddresses;
   readonly adapter: Adapter;
   readonly deliveryHost: DeliveryHost;
   /** Whether a middleware's policy has `reserve`, so that every route has to be watched. */
   reservesBeforeRouting = false;
+  /** Tell the dashboard's URLs, which an operator needs most when the middleware's limit is spent. */
+  readonly unlimitedUrls: ((url: string) => boolean)[] = [];
   private readonly stopCountingEvictions: () => void;
 
   constructor(
@@ -48,7 +53,9 @@ export class AppState implements OnModuleInit, OnApplicationShutdown {
     const isSafe = store.constructor === MemoryStore;
     this.store = isSafe ? store : new FailoverStore(store, reporter, settings.rememberedKeys);
     this.admission = new Admission(this.store, reporter, randomBytes(6).toString('base64url'));
-    this.registry = new PolicyRegistry(this.admission, settings);
+    this.overrides = new Overrides(this.board(OVERRIDES_BOARD), store.clock);
+    this.overrides.changes.listen(() => this.admission.followOverrides());
+    this.registry = new PolicyRegistry(this.admission, settings, this.overrides);
     this.adapter = new Adapter(adapterHost);
     this.deliveryHost = { clock: store.clock, acksByHand: watchRabbitServers(container) };
     this.addresses = new ClientAddresses(settings, reporter, this.adapter);
@@ -62,12 +69,20 @@ export class AppState implements OnModuleInit, OnApplicationShutdown {
     });
   }
 
+  /** The store's board. With a store that has none, or that stays closed, it is this process's own. */
+  board<T>(terms: BoardTerms): Board<T> {
+    const { enabled, store = this.store } = this.settings;
+    const own = enabled ? (store as Partial<MemoryStore>).board?.<T>(terms) : undefined;
+    return own ?? new Board(store.clock, terms, !enabled);
+  }
+
   async onModuleInit(): Promise<void> {
     if (this.settings.enabled) await this.store.open();
   }
 
   async onApplicationShutdown(): Promise<void> {
     this.admission.close();
+    this.overrides.close();
     this.reporter.summarise();
     this.stopCountingEvictions();
     if (this.settings.enabled) await this.store.close();

@@ -60,6 +60,8 @@ export interface RateLimitPolicy extends RejectionOptions {
   limits: Limits | FromContext<Limits>;
   /** Default `byIp()`. */
   key?: KeyRule | FromContext<Key>;
+  /** What an operator may see of a key, in the dashboard and in `rejected` events. Up to 100 characters. */
+  label?(context: RateLimitContext): string | number | null | undefined;
   /** Before the auth guards (the default for `byIp`) or after. Required with a key function. */
   stage?: Stage;
   /** Permits charged to each weighted limit, or for each `unit`. Default 1. */

@@ -1,6 +1,7 @@
 import { compilePolicy } from '../../engine/policy/compile-policy.js';
 import type { Admission } from '../../engine/admission/admission.js';
 import { Limiter, type LimiterSettings } from '../../engine/admission/limiter.js';
+import type { Overrides } from '../../engine/overrides/overrides.js';
 import { placeOf, type Policy } from '../../engine/policy/policy.js';
 import { looksLikeRate } from '../../limits/rate.js';
 import { expected, isObject, readName, SettingError, show, within } from '../../options/setting.js';
@@ -19,18 +20,24 @@ export class PolicyRegistry {
   constructor(
     private readonly admission: Admission,
     private readonly settings: Settings,
+    overrides: Overrides,
   ) {
     const { enabled, ipv6Prefix, isExempt, problemDetails } = settings;
     this.limiterSettings = {
       enabled,
       ipv6Prefix,
       isExempt,
+      overrides,
       exceptionFor: (lease, { statusCode }) => exceptionFor(lease, { statusCode, problemDetails }),
     };
   }
 
+  get limiters(): Limiter[] {
+    return [...this.named.values(), ...this.inline.values()];
+  }
+
   get policies(): Policy[] {
-    return [...this.named.values(), ...this.inline.values()].map((limiter) => limiter.policy);
+    return this.limiters.map((limiter) => limiter.policy);
   }
 
   /** Takes a name, for a policy that `define` will supply. */

@@ -7,6 +7,8 @@ import { methodNames, methodOf, type Handler } from './handlers.js';
 /** All that is known at start-up of how one handler is limited. */
 export class RoutePlan {
   readonly transport: Transport;
+  /** How events and the dashboard name it: `GET /orders/:id`, or `ChatGateway.send`. */
+  readonly route: string;
   readonly beforeAuth: readonly AppliedPolicy[];
   readonly afterAuth: readonly AppliedPolicy[];
   /** Whether the handler's start and end have to be seen: for permits and reservations, or where it is the outcome. */
@@ -18,6 +20,8 @@ export class RoutePlan {
     readonly uses: readonly AppliedPolicy[],
   ) {
     this.transport = transportFor(handler.transport)!;
+    const { http, label } = handler;
+    this.route = http ? `${http.method} ${http.paths.join(', ')}` : label;
     this.beforeAuth = uses.filter((use) => use.beforeAuth);
     this.afterAuth = uses.filter((use) => !use.beforeAuth);
     const { ownsResponse } = this.transport;

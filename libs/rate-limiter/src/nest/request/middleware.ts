@@ -40,7 +40,7 @@ export function createMiddleware(
   const { adapter } = app;
   adapter.watchCors();
   return (request, response, next) => {
-    if (uses.length === 0 || isPreflight(request)) return next();
+    if (uses.length === 0 || isPreflight(request) || isUnlimited(app, request)) return next();
     const call = enter(app, http, [request, response]);
     // Passed on as an error, a rejection reaches the app's exception filters.
     const outcome = orElse<unknown>(
@@ -64,6 +64,11 @@ function legible(error: unknown): unknown {
     statusCode: error.getStatus(),
     extensions: payloadOf(error.lease),
   });
+}
+
+function isUnlimited({ unlimitedUrls }: AppState, request: object): boolean {
+  const { originalUrl = '' } = request as { originalUrl?: string };
+  return unlimitedUrls.length > 0 && unlimitedUrls.some((isOurs) => isOurs(originalUrl));
 }
 
 function isPreflight({ method, headers }: RateLimitRequest): boolean {

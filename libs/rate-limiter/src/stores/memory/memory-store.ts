@@ -1,3 +1,4 @@
+import { Board, Boards, type BoardTerms } from '../../engine/board.js';
 import { systemClock, type Clock } from '../../engine/clock.js';
 import type {
   Adjusted,
@@ -33,6 +34,7 @@ export class MemoryStore implements RateLimitStore {
   readonly clock: Clock;
   /** @internal */
   readonly space: KeySpace;
+  private readonly boards = new Boards((terms) => new Board<unknown>(this.clock, terms));
   private apps = 0;
 
   constructor(options: MemoryStoreOptions = {}) {
@@ -46,9 +48,15 @@ export class MemoryStore implements RateLimitStore {
     return this.space.size;
   }
 
-  /** Forgets every count and block. */
+  /** Forgets every count, block and override. */
   clear(): void {
     this.space.clear();
+    for (const board of this.boards.all) board.clear();
+  }
+
+  /** @internal */
+  board<T>(terms: BoardTerms): Board<T> {
+    return this.boards.get(terms);
   }
 
   open(): void {

@@ -1,5 +1,6 @@
 import { hash } from 'node:crypto';
 import type { Cluster, Redis, RedisOptions } from 'ioredis';
+import type { SideCommands } from './board-keys.js';
 import { createClient, isCluster, type Source } from './clients.js';
 import { causeOf, LOST } from './errors.js';
 import { DRILL_SCRIPT } from './lua/drill.js';
@@ -22,7 +23,7 @@ export interface ConnectionListener {
 }
 
 /** The commands that we send through ioredis. It reconnects by itself. */
-export class Connection {
+export class Connection implements SideCommands {
   /** Why it is closed. */
   lastError = 'not connected';
   private readonly client: Client;
@@ -80,6 +81,23 @@ export class Connection {
     if (!isLoaded) scripts.add(script);
     const all = [isLoaded ? script.sha : script.lua, String(keys.length), ...keys, ...args];
     return client.callBuffer(isLoaded ? 'evalsha' : 'eval', all) as Promise<Buffer | number>;
+  }
+
+  async get(key: string): Promise<string | null> {
+    return (await this.client.mget(key))[0]!;
+  }
+
+  async evaluate(
+    { sha, lua }: Script,
+    keys: string[],
+    args: (string | number)[],
+  ): Promise<unknown> {
+    try {
+      return await this.client.evalsha(sha, keys.length, ...keys, ...args);
+    } catch (error) {
+      if (!(error as Error).message.includes('NOSCRIPT')) throw error;
+      return this.client.eval(lua, keys.length, ...keys, ...args);
+    }
   }
 
   /** Runs `send`, and writes what it sent to each node at once. */

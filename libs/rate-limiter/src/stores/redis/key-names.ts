@@ -1,5 +1,4 @@
-import { hash } from 'node:crypto';
-import { isIP } from 'node:net';
+import { digestOf, isPublic } from '../../engine/policy/key-id.js';
 import type { Owner } from '../../engine/store.js';
 import { algorithms } from '../../limits/algorithms/index.js';
 import type { Limit } from '../../limits/limit.js';
@@ -13,8 +12,7 @@ export function startOfKeys(prefix: string): string {
 
 /** The name of an owner's record. The braces put its ledgers in the same Cluster slot. */
 export function recordKey(prefix: string, { scope, key }: Owner): string {
-  const isPublic = scope.kind === 'shared' || (scope.kind === 'address' && isIP(key) !== 0);
-  return `${startOfKeys(prefix)}{${scope.id}:${isPublic ? key : digest(key)}}`;
+  return `${startOfKeys(prefix)}{${scope.id}:${isPublic(scope.kind, key) ? key : digestOf(key)}}`;
 }
 
 /** What follows a record's name in the name of a limit's ledger, if the limit has one. */
@@ -30,9 +28,4 @@ export function pendingSuffix({ id }: Limit): string {
 /** A key that belongs to no owner. Its tag puts it in a slot. */
 export function ownKey(prefix: string, tag: string, name: string): string {
   return `${startOfKeys(prefix)}{${tag}}:${name}`;
-}
-
-function digest(key: string): string {
-  // As JSON, lone surrogates stay distinct; as UTF-8 they would not.
-  return hash('sha256', JSON.stringify(key), 'base64url').slice(0, 22);
 }

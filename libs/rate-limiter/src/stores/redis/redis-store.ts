@@ -1,4 +1,5 @@
 import { setImmediate } from 'node:timers/promises';
+import type { Board, BoardTerms } from '../../engine/board.js';
 import { detached, type Clock } from '../../engine/clock.js';
 import { Channel } from '../../engine/report/events.js';
 import {
@@ -35,6 +36,7 @@ import {
   type Lease,
   type Receipt,
 } from './receipt.js';
+import { RedisBoards } from './redis-boards.js';
 import { Session } from './session.js';
 import { Slots } from './slots.js';
 
@@ -51,6 +53,7 @@ export class RedisStore implements RateLimitStore {
   private readonly slots: Slots;
   private readonly batcher: Batcher;
   private readonly leases: LeaseKeeper;
+  private readonly boards: RedisBoards;
   private readonly losses = new Channel<DataLoss>();
   /** Whether Redis may have missed renewals or releases, or lost its leases. */
   private areLeasesBehind = false;
@@ -62,6 +65,7 @@ export class RedisStore implements RateLimitStore {
     this.clock = clock;
     this.slots = new Slots(keyPrefix, prefix);
     this.batcher = new Batcher(this.slots, (batches) => this.send(batches));
+    this.boards = new RedisBoards(() => this.openSession(), prefix, clock);
     this.leases = new LeaseKeeper(clock, leaseTtlMs, (name, lease) =>
       this.batcher.add(name, [operandOf(lease)]).catch((error) => {
         this.areLeasesBehind = true;
@@ -193,10 +197,14 @@ export class RedisStore implements RateLimitStore {
     }
   }
 
+  /** @internal */
+  board<T>(terms: BoardTerms): Board<T> {
+    return this.boards.get(terms);
+  }
+
   /** Writes on every master. `PING` would pass on a full or read-only server. */
   async probe(): Promise<void> {
-    if (this.isClosed) throw new StoreFault(CLOSED);
-    await this.session().probe();
+    await this.openSession().probe();
     if (!this.areLeasesBehind) return;
     this.areLeasesBehind = false;
     await this.leases.catchUp('reinstate');
@@ -208,7 +216,11 @@ export class RedisStore implements RateLimitStore {
     // The permits of an earlier app's work carry over to a new connection.
     if (this.isClosed) this.disconnect();
     this.isClosed = false;
-    await this.probe();
+    try {
+      await this.probe();
+    } finally {
+      if (!this.isClosed) await this.boards.start();
+    }
   }
 
   /** When the last app closes, it disconnects. Work that is still running can end its leases and settle. */
@@ -216,12 +228,13 @@ export class RedisStore implements RateLimitStore {
     this.apps = Math.max(0, this.apps - 1);
     if (this.apps > 0) return;
     // Calls under way may yet be granted permits, and give them back.
-    await this.drain();
+    await Promise.all([this.drain(), this.boards.flush()]);
     await setImmediate();
     this.leases.repeatReleases().catch(() => {});
     await this.drain();
     if (this.apps > 0) return;
     this.isClosed = true;
+    this.boards.stop();
     this.windDown();
   }
 
@@ -276,6 +289,11 @@ export class RedisStore implements RateLimitStore {
     await this.#session?.drain();
   }
 
+  private openSession(): Session {
+    if (this.isClosed) throw new StoreFault(CLOSED);
+    return this.session();
+  }
+
   private session(): Session {
     if (this.#session && !this.#session.isClosed) return this.#session;
     const listener = {
@@ -286,7 +304,10 @@ export class RedisStore implements RateLimitStore {
   }
 
   private report(change: Change, at: number): void {
-    if (change.kind === 'flushed') return this.losses.emit({ kind: 'flushed', at });
+    if (change.kind === 'flushed') {
+      if (!this.isClosed) for (const board of this.boards.all) board.acceptFlush();
+      return this.losses.emit({ kind: 'flushed', at });
+    }
     this.areLeasesBehind = true;
     this.batcher.flush();
     const covers = (owner: Owner) => change.has(this.slots.of(this.nameOf(owner)));

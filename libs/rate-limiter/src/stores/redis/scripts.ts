@@ -53,6 +53,6 @@ function liesInRecord(limit: Limit): boolean {
   return !held && !paced && !algorithms[algorithm].logged && fieldsOf(limit) <= MAX_FIELDS;
 }
 
-function scriptOf(lua: string): Script {
+export function scriptOf(lua: string): Script {
   return { lua, sha: hash('sha1', lua) };
 }

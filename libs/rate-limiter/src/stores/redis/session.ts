@@ -1,6 +1,7 @@
 import { systemClock } from '../../engine/clock.js';
 import { StoreFault } from '../../engine/store.js';
 import type { Batch, Command } from './batch.js';
+import type { SideCommands, SideLink } from './board-keys.js';
 import { backOff, CONNECT_MS } from './clients.js';
 import { Connection, type ConnectionListener } from './connection.js';
 import { CLOSED, explain, isAnswer } from './errors.js';
@@ -22,7 +23,7 @@ export interface SessionListener {
  * since the connection was last in doubt. They wait for that check, and for a new connection, until
  * their deadline.
  */
-export class Session implements ConnectionListener, PipelineHost {
+export class Session implements ConnectionListener, PipelineHost, SideLink {
   readonly connection: Connection;
   readonly watchdog: Watchdog;
   readonly lastAnswers: LastAnswers;
@@ -38,7 +39,7 @@ export class Session implements ConnectionListener, PipelineHost {
   /** Signs of trouble so far, and as of the last check that passed. */
   private doubts = 1;
   private cleared = 0;
-  private cuts = 1;
+  cuts = 1;
   private checkedCuts = 0;
   private noticedAt: number | undefined;
   private areRightsInDoubt = false;
@@ -90,6 +91,19 @@ export class Session implements ConnectionListener, PipelineHost {
       if (this.cleared === this.doubts) this.doubt('nothing');
       else if (this.fault) void this.check();
     });
+  }
+
+  /** A failure here starts no outage. But if Redis is silent, the connection is looked into. */
+  async aside<T>(send: (commands: SideCommands) => Promise<T>): Promise<T> {
+    // A call that needs no answer may come first, and waits for the first check as a batch would.
+    if (this.state === 'starting' && !this.fault) await this.probe();
+    if (this.fault || this.cuts !== this.checkedCuts) throw this.fault ?? this.silence();
+    try {
+      return await this.watchdog.watch(send(this.connection));
+    } catch (error) {
+      if (!isAnswer(error as Error)) this.doubt('nothing');
+      throw error;
+    }
   }
 
   drain(): Promise<void> {
