@@ -30,6 +30,10 @@ const layers = {
     ['engine', 'nest'],
     ['@nestjs/common', '@opentelemetry/api'],
   ],
+  dashboard: [
+    ['options', 'limits', 'engine', 'stores', 'transports', 'swagger', 'nest'],
+    ['node:', '@nestjs/common', '@nestjs/core'],
+  ],
   testing: [
     ['options', 'limits', 'engine', 'stores', 'nest'],
     ['node:', '@nestjs/common', '@nestjs/core'],
@@ -53,7 +57,7 @@ const importDirection = Object.entries(layers).map(([layer, [folders, packages]]
 
 export default defineConfig(
   // apps/bench has its own dependencies, and so its own config.
-  { ignores: ['**/dist', 'coverage', 'apps/bench'] },
+  { ignores: ['**/dist', 'coverage', 'apps/bench', '**/dashboard/bundle.ts'] },
   js.configs.recommended,
   tseslint.configs.recommended,
   { rules: { curly: ['error', 'multi-line'] } },
@@ -62,7 +66,7 @@ export default defineConfig(
     languageOptions: { globals: { process: 'readonly', console: 'readonly' } },
   },
   {
-    files: ['libs/**/*.ts', 'apps/**/*.ts'],
+    files: ['libs/**/*.{ts,tsx}', 'apps/**/*.ts'],
     ignores: ['**/*.spec.ts'],
     extends: [tseslint.configs.recommendedTypeChecked],
     languageOptions: { parserOptions: { projectService: true } },

@@ -12,7 +12,7 @@ export default {
   moduleNameMapper: {
     '^nestjs-sluice$': `${source}/index.ts`,
     '^nestjs-sluice/redis$': `${source}/stores/redis/index.ts`,
-    '^nestjs-sluice/(otel|client|testing)$': `${source}/$1/index.ts`,
+    '^nestjs-sluice/(otel|dashboard|client|testing)$': `${source}/$1/index.ts`,
     // Jest can't require() an ES module before Node 24, so Fastify's middleware gets Nest's copy.
     '^path-to-regexp$': '<rootDir>/node_modules/path-to-regexp',
     // Likewise @fastify/static, which Mercurius loads, gets Express's copy.

@@ -2,6 +2,7 @@
 // crashes a Nest 12 app on Node 20.
 import { execFileSync } from 'node:child_process';
 import { readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
+import './bundle-dashboard.js';
 
 for (const [folder, config] of [
   ['dist/esm', 'libs/rate-limiter/tsconfig.lib.json'],

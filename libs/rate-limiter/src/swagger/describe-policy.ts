@@ -5,12 +5,15 @@ import type { Limit } from '../limits/limit.js';
 
 const WHO = { address: 'per IP address', user: 'per user', shared: 'shared by all callers' };
 
-/** One line for each limit, such as "100 per minute, per user". A unit is named only if it is a plain word. */
+/** The policy's own `description`, or else its limits. */
 export function describeUse(use: AppliedPolicy): string[] {
-  const { policy, limits, cost, only } = use;
   // Swagger UI shows Markdown, and in it HTML.
-  const description = policy.description?.replace(/\s*[\r\n]\s*/g, ' ').replaceAll('<', '&lt;');
-  if (description && !use.hasOwnLimits) return [description];
+  const description = use.policy.description?.replace(/\s*[\r\n]\s*/g, ' ').replaceAll('<', '&lt;');
+  return description && !use.hasOwnLimits ? [description] : describeLimits(use);
+}
+
+/** One line for each limit, such as "100 per minute, per user". */
+export function describeLimits({ policy, limits, cost, only }: AppliedPolicy): string[] {
   const whose = whoseBy(policy.key);
   // All methods and paths of a handler share their documentation.
   const who = only ? `${whose}, for some methods or paths only` : whose;
@@ -27,6 +30,15 @@ export function describeUse(use: AppliedPolicy): string[] {
   );
 }
 
+/** Such as "100 per minute, evenly spaced". */
+export function describeLimit(limit: Limit): string {
+  return `${amountOf(limit)}${mannerOf(limit)}${limit.soft ? '; not enforced' : ''}`;
+}
+
+export function periodOf({ held, window }: Limit): string {
+  return held ? 'at once' : `per ${spellDuration(window)}`;
+}
+
 /** Whether the policy can turn a call down. */
 export function canReject({ policy, limits }: AppliedPolicy): boolean {
   return (
@@ -39,10 +51,11 @@ function whoseBy(key: Policy['key']): string {
   return typeof key === 'function' || (key.by === 'user' && key.getId) ? 'per caller' : WHO[key.by];
 }
 
+/** A unit is named only if it is a plain word. */
 function amountOf(limit: Limit): string {
-  const { count, unit, held, window } = limit;
+  const { count, unit } = limit;
   const what = unit === undefined ? '' : /^[a-z][a-z\d ]*$/i.test(unit) ? ` ${unit}` : ' units';
-  return `${count}${what} ${held ? 'at once' : `per ${spellDuration(window)}`}`;
+  return `${count}${what} ${periodOf(limit)}`;
 }
 
 function mannerOf(limit: Limit): string {

@@ -1,0 +1,66 @@
+import { useEffect, useRef, useState } from 'preact/hooks';
+import { CHANGES_LINK, OVERVIEW_LINK, usePlace, type Place } from './location.js';
+import { ChangesPage } from './pages/changes.js';
+import { KeyPage } from './pages/key.js';
+import { OverviewPage } from './pages/overview.js';
+import { PolicyPage } from './pages/policy.js';
+import { Propose, type Proposal } from './parts/action-button.js';
+import { ChangeDialog } from './parts/change-dialog.js';
+import { StoreBanner, StoreState } from './parts/store-state.js';
+import { useLive, type StatusView } from './server.js';
+
+export function App() {
+  const place = usePlace();
+  const { data: status, error } = useLive<StatusView>('status');
+  const [proposal, setProposal] = useState<Proposal>();
+  const [outcome, setOutcome] = useState('');
+  const main = useRef<HTMLElement>(null);
+  const isFirst = useRef(true);
+
+  useEffect(() => {
+    setOutcome('');
+    setProposal(undefined);
+    // The link that was followed is gone, and the keyboard would start again from the top.
+    if (!isFirst.current) main.current!.focus({ preventScroll: true });
+    isFirst.current = false;
+    scrollTo(0, 0);
+  }, [place.hash]);
+
+  const mayChange = status && !status.readOnly && status.store !== 'off';
+  return (
+    <Propose.Provider value={mayChange ? setProposal : undefined}>
+      <header>
+        <strong>Rate limits</strong>
+        <nav aria-label="Pages">
+          <a href={OVERVIEW_LINK} aria-current={!place.isChanges && 'page'}>
+            Policies
+          </a>
+          <a href={CHANGES_LINK} aria-current={place.isChanges && 'page'}>
+            Overrides and log
+          </a>
+        </nav>
+        {status && <StoreState status={status} isStale={error !== undefined} />}
+      </header>
+      <main ref={main} tabIndex={-1}>
+        {status && !error && <StoreBanner status={status} />}
+        <div role="status">{outcome && <p class="banner done">{outcome}</p>}</div>
+        <Page key={place.hash} {...place} />
+      </main>
+      {proposal && (
+        <ChangeDialog
+          proposal={proposal}
+          onClose={(said) => {
+            setProposal(undefined);
+            setOutcome(said ?? '');
+          }}
+        />
+      )}
+    </Propose.Provider>
+  );
+}
+
+function Page({ isChanges, policy, choice }: Place) {
+  if (isChanges) return <ChangesPage />;
+  if (policy === undefined) return <OverviewPage />;
+  return choice ? <KeyPage policy={policy} choice={choice} /> : <PolicyPage name={policy} />;
+}

@@ -1,0 +1,165 @@
+import { useLayoutEffect, useRef, useState } from 'preact/hooks';
+import { change, policyPath, type Action, type ChangeRequest } from '../server.js';
+import { number } from '../words.js';
+import type { Proposal } from './action-button.js';
+
+const WORDS: Record<Action, { verb: string; effect: string; done: string }> = {
+  reset: {
+    verb: 'Reset',
+    effect: 'All that it has used is forgotten, and any block is lifted. This cannot be undone.',
+    done: 'The key was reset.',
+  },
+  block: {
+    verb: 'Block',
+    effect: 'All its calls are rejected until then.',
+    done: 'The key is blocked.',
+  },
+  unblock: {
+    verb: 'Unblock',
+    effect: 'Its block is lifted. What it has used still counts.',
+    done: 'The block is lifted.',
+  },
+  override: {
+    verb: 'Override',
+    effect: 'It ends by itself. What has been used still counts.',
+    done: 'The override is in force.',
+  },
+  'clear-override': {
+    verb: 'End the override for',
+    effect: 'The usual limits apply again.',
+    done: 'The override has ended.',
+  },
+};
+
+const UNSTORED = ' Only this process has the change so far.';
+
+interface Props {
+  proposal: Proposal;
+  /** With what to tell the operator, if the change was made. */
+  onClose: (outcome?: string) => void;
+}
+
+export function ChangeDialog({ proposal, onClose }: Props) {
+  const { action, policy, choice, label } = proposal;
+  const { verb, effect, done } = WORDS[action];
+  const dialog = useRef<HTMLDialogElement>(null);
+  const outcome = useRef<string | undefined>(undefined);
+  const [error, setError] = useState('');
+  const [isBusy, setBusy] = useState(false);
+  useLayoutEffect(() => dialog.current!.showModal(), []);
+
+  const confirm = async (form: FormData) => {
+    setBusy(true);
+    try {
+      const { stored } = await change(policyPath(policy, action), {
+        ...choice,
+        ...requestOf(form, proposal),
+      });
+      outcome.current = stored ? done : done + UNSTORED;
+      dialog.current?.close();
+    } catch (failure) {
+      setError((failure as Error).message);
+      setBusy(false);
+    }
+  };
+
+  return (
+    <dialog ref={dialog} aria-labelledby="change-title" onClose={() => onClose(outcome.current)}>
+      <form
+        onSubmit={(event) => {
+          event.preventDefault();
+          if (!isBusy) void confirm(new FormData(event.currentTarget));
+        }}
+      >
+        <h2 id="change-title">
+          {verb} <bdi>{label ?? 'all keys'}</bdi>?
+        </h2>
+        <p class="muted">
+          Under the policy <bdi>{policy}</bdi>. {effect}
+          {proposal.current && ' It replaces the present override.'}
+        </p>
+        {action === 'override' && <OverrideFields {...proposal} />}
+        {(action === 'override' || action === 'block') && (
+          <label>
+            For how long <small>such as 1m, 2h or 7d</small>
+            <input name="for" defaultValue="1h" required autocomplete="off" />
+          </label>
+        )}
+        <label>
+          Why <small>a note for the log</small>
+          <input name="note" maxLength={500} autocomplete="off" />
+        </label>
+        <div role="alert">{error && <p class="banner bad">{error}</p>}</div>
+        <div class="buttons">
+          <button type="button" onClick={() => dialog.current!.close()}>
+            Cancel
+          </button>
+          <button class="primary" aria-disabled={isBusy}>
+            Confirm
+          </button>
+        </div>
+      </form>
+    </dialog>
+  );
+}
+
+function OverrideFields({ counts = [], current }: Proposal) {
+  const present = new Map(Object.entries(current?.counts ?? {}));
+  return (
+    <>
+      {counts.map(({ name, count, per }, at) => (
+        <label key={name}>
+          <bdi>{name}</bdi>{' '}
+          <small>
+            new count, in place of {number(count)} {per}
+          </small>
+          <input
+            name={`count${at}`}
+            inputMode="numeric"
+            defaultValue={String(present.get(name) ?? '')}
+            autocomplete="off"
+          />
+        </label>
+      ))}
+      <div class="pair">
+        <label>
+          Scale <small>{counts.length > 0 ? 'other counts' : 'all counts'}, such as 2</small>
+          <input
+            name="scale"
+            inputMode="decimal"
+            defaultValue={String(current?.scale ?? '')}
+            autocomplete="off"
+          />
+        </label>
+        <label>
+          Mode
+          <select name="shadow">
+            <option value="">Unchanged</option>
+            <option value="true" selected={current?.shadow === true}>
+              Shadow: reject nothing
+            </option>
+            <option value="false" selected={current?.shadow === false}>
+              Enforce
+            </option>
+          </select>
+        </label>
+      </div>
+    </>
+  );
+}
+
+/** The server checks it, and says what is wrong. */
+function requestOf(form: FormData, { counts = [] }: Proposal): ChangeRequest {
+  const field = (name: string) => (form.get(name) as string | null)?.trim() || undefined;
+  const given = counts.flatMap(({ name }, at) =>
+    field(`count${at}`) ? [[name, field(`count${at}`)!] as const] : [],
+  );
+  const shadow = field('shadow');
+  return {
+    note: field('note'),
+    for: field('for'),
+    counts: given.length > 0 ? Object.fromEntries(given) : undefined,
+    scale: field('scale'),
+    shadow: shadow === undefined ? undefined : shadow === 'true',
+  };
+}

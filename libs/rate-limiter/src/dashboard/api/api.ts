@@ -1,0 +1,93 @@
+import type { Limiter } from '../../engine/admission/limiter.js';
+import type { Stored } from '../../engine/admission/rate-limiter.js';
+import type { AppState } from '../../nest/module/app-state.js';
+import type { Installer } from '../../nest/module/installer.js';
+import { oneOf, within } from '../../options/setting.js';
+import { FailoverStore } from '../../stores/failover/failover-store.js';
+import { LastHour } from '../traffic/last-hour.js';
+import type { Recorder } from '../traffic/recorder.js';
+import { ChangeLog } from './change-log.js';
+import { makeChange } from './changes.js';
+import { chooseKey } from './chosen-key.js';
+import { keyViewOf } from './key-view.js';
+import { policyViewOf, summaryOf, topOf } from './policy-view.js';
+import { Scene } from './scene.js';
+import type {
+  Action,
+  ChangesView,
+  KeyView,
+  PolicySummary,
+  PolicyView,
+  StatusView,
+  TopKey,
+} from './views.js';
+
+const MAX_LISTED = 200;
+
+/** What the page can ask and do, with nothing of HTTP. */
+export class Api {
+  private readonly log: ChangeLog;
+
+  constructor(
+    private readonly state: AppState,
+    private readonly installer: Installer,
+    private readonly recorder: Recorder,
+  ) {
+    this.log = new ChangeLog(state);
+  }
+
+  /** Inline policies too, which an app's own code can't name. */
+  limiter(name: string): Limiter | undefined {
+    return this.state.registry.limiters.find(({ policy }) => policy?.name === name);
+  }
+
+  async status(): Promise<Omit<StatusView, 'operator' | 'readOnly'>> {
+    const { store, settings } = this.state;
+    const isWatched = settings.enabled && store instanceof FailoverStore;
+    const [scene, isStoreUp] = await Promise.all([this.look(), !isWatched || store.isUp()]);
+    return { store: scene.store, isStoreUp, processes: scene.hour.processes.length };
+  }
+
+  async policies(): Promise<PolicySummary[]> {
+    const scene = await this.look();
+    const built = this.state.registry.limiters.filter(({ policy }) => policy);
+    return built.map((limiter) => summaryOf(limiter, scene));
+  }
+
+  async policy(limiter: Limiter): Promise<PolicyView> {
+    return policyViewOf(limiter, await this.look(), this.installer.plans);
+  }
+
+  async top(limiter: Limiter, by: unknown): Promise<TopKey[]> {
+    const order = within('by', () => oneOf('rejected', 'admitted')(by ?? 'rejected'));
+    const keys = topOf(limiter, await this.look(), order);
+    return keys.map(({ label, admitted, rejected }) => ({ label, admitted, rejected }));
+  }
+
+  async key(limiter: Limiter, choice: unknown): Promise<KeyView> {
+    const scene = await this.look();
+    return keyViewOf(limiter, chooseKey(limiter, choice, scene), scene);
+  }
+
+  async changes(): Promise<ChangesView> {
+    const [scene, log] = await Promise.all([this.look(), this.log.read()]);
+    const newest = scene.overrides.slice(-MAX_LISTED).reverse();
+    const overrides = newest.map((listed) => scene.viewOf(listed));
+    return { overrides, overrideCount: scene.overrides.length, log };
+  }
+
+  async change(limiter: Limiter, action: Action, request: unknown, by: string): Promise<Stored> {
+    const { stored, change } = await makeChange(limiter, action, request, by, await this.look());
+    await this.log.add(change);
+    return { stored };
+  }
+
+  /** In an outage, it goes by what this process has. */
+  private async look(): Promise<Scene> {
+    const { recorder, state } = this;
+    recorder.report();
+    await Promise.all([recorder.board.refresh(), state.overrides.refresh()]);
+    const hour = new LastHour(recorder.board.values(), state.store.clock.wallTime());
+    return new Scene(state, recorder, hour);
+  }
+}

@@ -1,0 +1,37 @@
+import { randomBytes } from 'node:crypto';
+import type { Board, BoardTerms } from '../../engine/board.js';
+import type { AppState } from '../../nest/module/app-state.js';
+import { DAY } from '../../options/duration.js';
+import { show } from '../../options/setting.js';
+import type { LoggedChange } from './views.js';
+
+const LOG_BOARD: BoardTerms = { name: 'log', max: 500, whenFull: 'dropOldest' };
+const KEPT_MS = 30 * DAY;
+
+/** Who has changed what in the dashboard, of all processes. */
+export class ChangeLog {
+  private readonly board: Board<LoggedChange>;
+
+  constructor(private readonly state: AppState) {
+    this.board = state.board(LOG_BOARD);
+  }
+
+  async add(change: Omit<LoggedChange, 'at'>): Promise<void> {
+    const { reporter, store } = this.state;
+    // Like every line of the app's log, it holds no key and no label.
+    reporter.log.log(
+      `Dashboard: ${change.action} under policy ${show(change.policy)}, by ${show(change.by)}.`,
+    );
+    const id = randomBytes(9).toString('base64url');
+    await this.board.post(id, { ...change, at: store.clock.wallTime() }, KEPT_MS);
+  }
+
+  /** Newest first. */
+  async read(): Promise<LoggedChange[]> {
+    await this.board.refresh();
+    return this.board
+      .values()
+      .reverse()
+      .sort((one, other) => other.at - one.at);
+  }
+}

@@ -1,0 +1,54 @@
+import type { Limiter } from '../../engine/admission/limiter.js';
+import { DIGEST_LENGTH, storedKey } from '../../engine/policy/identity.js';
+import { isAlias, keyIdOf, keyWithId, shortNameOf } from '../../engine/policy/key-id.js';
+import type { Key } from '../../engine/policy/keys.js';
+import { plainUserId } from '../../engine/policy/label.js';
+import { isKeyedBy } from '../../engine/policy/policy.js';
+import { isObject, SettingError } from '../../options/setting.js';
+import type { Scene } from './scene.js';
+
+/** A key that an operator has picked or typed. */
+export interface ChosenKey {
+  /** As a limiter takes it. */
+  readonly key: Key;
+  readonly id: string;
+  /** Undefined if it has none but its address or digest. What was typed may be a secret. */
+  readonly label: string | undefined;
+  readonly name: string;
+  /** Whether this process has only its digest. */
+  readonly isDigest: boolean;
+  /** Whether the store can find its counts. Only Redis can by a digest. */
+  readonly isFindable: boolean;
+}
+
+export const NOT_FINDABLE =
+  'This key is no longer on a list, so only its digest is known. Type the key.';
+
+export function namesKey(choice: Record<string, unknown>): boolean {
+  return ['id', 'key', 'ip'].some((field) => field in choice);
+}
+
+export function chooseKey(limiter: Limiter, choice: unknown, scene: Scene): ChosenKey {
+  const { policy } = limiter;
+  const key = readChoice(limiter, isObject(choice) ? choice : {}, scene);
+  const { identity } = limiter.callFor(key, {});
+  const stored = storedKey(identity);
+  const id = keyIdOf(identity.kind, stored);
+  const label = scene.labelOf(policy.name, id) ?? plainUserId(policy, identity);
+  const isDigest = identity.isStored === true && stored.length === DIGEST_LENGTH;
+  const isFindable = !isAlias(stored) || scene.store === 'redis';
+  return { key, id, label, name: label ?? shortNameOf(id), isDigest, isFindable };
+}
+
+function readChoice({ policy }: Limiter, choice: Record<string, unknown>, scene: Scene): Key {
+  const { id, key, ip } = choice;
+  if (isKeyedBy(policy, 'shared')) return undefined;
+  if ([id, key, ip].filter((given) => given !== undefined).length !== 1) {
+    throw new SettingError('say which key is meant, by one of "id", "key" and "ip".');
+  }
+  if (ip !== undefined) return { ip };
+  if (key !== undefined) return key;
+  const known = typeof id === 'string' ? keyWithId(id) : undefined;
+  if (!known || known.kind === 'shared') throw new SettingError('id: no key has such an id.');
+  return scene.recognise(policy.name, id as string, known);
+}

@@ -1,0 +1,93 @@
+import { unescape } from 'node:querystring';
+import type { AppState } from '../../nest/module/app-state.js';
+import { SettingError, show } from '../../options/setting.js';
+import type { Api } from '../api/api.js';
+import { isAction } from '../api/changes.js';
+import type { DashboardSettings } from '../options.js';
+import { Denial, json, type Reply, type Visit } from './exchange.js';
+import { isFromElsewhere, isNavigation } from './origin.js';
+import { PAGE, SAFE_HEADERS } from './page.js';
+import { SignIn } from './sign-in.js';
+
+/** The page, a list, or a policy with perhaps one of its parts. Then the query. */
+const ROUTE =
+  /^(?:\/api\/(?:(status|policies|changes)|policies\/([^/?]+)(?:\/([a-z-]+))?))?\/?(?:\?(.*))?$/s;
+
+/** The dashboard's URLs, and who may do what with them. */
+export class Site {
+  readonly path: string;
+  private readonly signIn: SignIn;
+
+  constructor(
+    private readonly settings: DashboardSettings,
+    private readonly state: AppState,
+    private readonly api: Api,
+  ) {
+    this.path = settings.path;
+    this.signIn = new SignIn(settings.auth, state);
+  }
+
+  serves(url: string): boolean {
+    return url.startsWith(this.path) && ROUTE.test(url.slice(this.path.length));
+  }
+
+  async answer(visit: Visit): Promise<Reply> {
+    const reply = await this.route(visit).catch((error) => this.explain(error));
+    return { ...reply, headers: { ...SAFE_HEADERS, ...reply.headers } };
+  }
+
+  private async route(visit: Visit): Promise<Reply> {
+    const { api, settings } = this;
+    const { headers } = visit.request;
+    const [match, list, name, part, query] = ROUTE.exec(visit.rest) ?? [];
+    if (match === undefined) throw new Denial(404, 'The dashboard has no such page.');
+    const isPage = !list && !name;
+    const isOpening = isPage && visit.method === 'GET' && isNavigation(headers);
+    if (!isOpening && isFromElsewhere(headers)) {
+      throw new Denial(
+        403,
+        'Requests from another origin are refused. A proxy has to pass the Host header on.',
+      );
+    }
+    // A browser sends its password along to all that lies in the folder where it was asked for it.
+    if (isOpening && !visit.hasSlash) {
+      const folder = `./${this.path.split('/').at(-1)}/${query ? `?${encodeURI(query)}` : ''}`;
+      return { status: 302, headers: { Location: folder }, body: '' };
+    }
+
+    const operator = await this.signIn.operatorOf(visit);
+    const action = part !== undefined && isAction(part) ? part : undefined;
+    if (action && settings.readOnly) throw new Denial(403, 'This dashboard is read-only.');
+    // A key may be a secret, and so has no place in a URL.
+    const methods = action || part === 'usage' ? ['POST'] : ['GET', 'HEAD'];
+    if (!methods.includes(visit.method)) {
+      throw new Denial(405, `Use ${methods[0]}.`, { Allow: methods.join(', ') });
+    }
+    if (isPage) return PAGE;
+    if (list === 'status') {
+      return json({ ...(await api.status()), operator, readOnly: settings.readOnly });
+    }
+    if (list) return json(await (list === 'policies' ? api.policies() : api.changes()));
+
+    const limiter = api.limiter(unescape(name!));
+    if (!limiter) throw new Denial(404, `There is no policy named ${show(unescape(name!))}.`);
+    if (action) return json(await api.change(limiter, action, await visit.readBody(), operator));
+    if (part === 'usage') return json(await api.key(limiter, await visit.readBody()));
+    if (part === 'top') return json(await api.top(limiter, new URLSearchParams(query).get('by')));
+    if (part) throw new Denial(404, 'The dashboard has no such page.');
+    return json(await api.policy(limiter));
+  }
+
+  private explain(error: unknown): Reply {
+    if (error instanceof SettingError) error = new Denial(400, error.message);
+    if (error instanceof Denial) {
+      return json(
+        { statusCode: error.status, message: error.message },
+        error.status,
+        error.headers,
+      );
+    }
+    this.state.reporter.problem('The dashboard failed', error);
+    return json({ statusCode: 500, message: "The dashboard failed. The app's log says why." }, 500);
+  }
+}

@@ -1,0 +1,106 @@
+import type { Ticket } from '../../engine/admission/ticket.js';
+import { plainUserId } from '../../engine/policy/label.js';
+import type { Scope } from '../../engine/store.js';
+import type { LimitSet } from '../../limits/limit-set.js';
+import { ownCopy } from '../../options/recent.js';
+import type { Calls } from '../api/views.js';
+
+const MAX_KEYS = 1024;
+/** The rank whose weight is taken from all keys to make room. */
+const CUT = 256;
+
+/** A key, with its calls since it was last let in. */
+export interface Sighting extends Calls {
+  readonly kind: Scope['kind'];
+  readonly key: string;
+  readonly label: string | undefined;
+  /** Worked out when it is first reported. */
+  id: string | undefined;
+  at: number;
+  /** Those of its latest call, if they depend on the call, and the handler if they are its own. */
+  limits: LimitSet | undefined;
+  handler: string | undefined;
+  admittedWeight: number;
+  rejectedWeight: number;
+}
+
+/**
+ * Finds the keys with most admitted and most rejected calls, in fixed memory, after Misra and Gries.
+ * No count is too high, and none lacks more than a 256th of all the calls of its sort.
+ */
+export class BusiestKeys {
+  private readonly byKind = {
+    address: new Map<string, Sighting>(),
+    identity: new Map<string, Sighting>(),
+    shared: new Map<string, Sighting>(),
+  };
+  private size = 0;
+
+  get all(): Sighting[] {
+    const { address, identity, shared } = this.byKind;
+    return [...address.values(), ...identity.values(), ...shared.values()];
+  }
+
+  count(ticket: Ticket, isRejected: boolean, now: number): void {
+    const { scope, key, definitions, applied, shadow } = ticket.demand;
+    const sighting = this.byKind[scope.kind].get(key) ?? this.add(ticket);
+    sighting.at = now;
+    if (definitions !== undefined) {
+      sighting.limits = ticket.usualLimits;
+      sighting.handler = applied.hasOwnLimits ? applied.handler : undefined;
+    }
+    countCall(sighting, isRejected, shadow);
+    if (isRejected) sighting.rejectedWeight++;
+    else sighting.admittedWeight++;
+  }
+
+  private add(ticket: Ticket): Sighting {
+    if (this.size >= MAX_KEYS) this.makeRoom();
+    const { scope, key, identity, policy } = ticket.demand;
+    const sighting: Sighting = {
+      kind: scope.kind,
+      key: ownCopy(key),
+      label: ticket.label ?? plainUserId(policy, identity),
+      id: undefined,
+      at: 0,
+      limits: undefined,
+      handler: undefined,
+      admitted: 0,
+      rejected: 0,
+      shadowed: 0,
+      admittedWeight: 0,
+      rejectedWeight: 0,
+    };
+    this.byKind[scope.kind].set(sighting.key, sighting);
+    this.size++;
+    return sighting;
+  }
+
+  /** Frees half of the room at least. A flood of one sort of call pushes out no key of the other. */
+  private makeRoom(): void {
+    const { all } = this;
+    const admitted = new Float64Array(all.length);
+    const rejected = new Float64Array(all.length);
+    all.forEach((sighting, at) => {
+      admitted[at] = sighting.admittedWeight;
+      rejected[at] = sighting.rejectedWeight;
+    });
+    const admittedCut = admitted.sort().at(-CUT)!;
+    const rejectedCut = rejected.sort().at(-CUT)!;
+    for (const keys of Object.values(this.byKind)) keys.clear();
+    this.size = 0;
+    for (const sighting of all) {
+      sighting.admittedWeight = Math.max(0, sighting.admittedWeight - admittedCut);
+      sighting.rejectedWeight = Math.max(0, sighting.rejectedWeight - rejectedCut);
+      if (sighting.admittedWeight + sighting.rejectedWeight === 0) continue;
+      this.byKind[sighting.kind].set(sighting.key, sighting);
+      this.size++;
+    }
+  }
+}
+
+export function countCall(calls: Calls, isRejected: boolean, isShadow: boolean): void {
+  if (!isRejected) calls.admitted++;
+  else calls.rejected++;
+  if (isRejected && isShadow) calls.shadowed++;
+}

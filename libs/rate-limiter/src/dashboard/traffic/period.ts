@@ -1,0 +1,57 @@
+import type { Ticket } from '../../engine/admission/ticket.js';
+import { KnownKey } from '../../engine/policy/identity.js';
+import { keyIdOf } from '../../engine/policy/key-id.js';
+import type { LimitSet } from '../../limits/limit-set.js';
+import { BusiestKeys, countCall } from './busiest-keys.js';
+import { definitionsOf } from './definitions.js';
+import { MINUTE, noCalls, PERIOD_MINUTES, topBy, type PeriodReport } from './reports.js';
+
+/** This process's calls under one policy, in the period that is running. */
+export class Period {
+  hasNews = false;
+  private readonly minutes = Array.from({ length: PERIOD_MINUTES }, noCalls);
+  private readonly keys = new BusiestKeys();
+
+  constructor(
+    readonly policy: string,
+    readonly start: number,
+  ) {}
+
+  count(ticket: Ticket, isRejected: boolean, now: number): void {
+    // A clock that is set back adds to the period's first minute.
+    const minute = Math.max(0, Math.floor((now - this.start) / MINUTE));
+    countCall(this.minutes[minute]!, isRejected, ticket.demand.shadow);
+    this.keys.count(ticket, isRejected, now);
+    this.hasNews = true;
+  }
+
+  /** What the others are told, and by their ids the keys themselves, which they are not. */
+  report(): { report: PeriodReport; known: Map<string, KnownKey> } {
+    const { all } = this.keys;
+    const known = new Map<string, KnownKey>();
+    const sets: LimitSet[] = [];
+    const placeOf = (set: LimitSet) =>
+      sets.includes(set) ? sets.indexOf(set) : sets.push(set) - 1;
+    const keys = [...new Set([...topBy(all, 'rejected'), ...topBy(all, 'admitted')])].map(
+      (each) => {
+        const { kind, key, label, at, limits, handler, admitted, rejected, shadowed } = each;
+        const id = (each.id ??= keyIdOf(kind, key));
+        known.set(id, new KnownKey(kind, key));
+        return {
+          id,
+          label,
+          at,
+          admitted,
+          rejected,
+          shadowed,
+          limits: limits && placeOf(limits),
+          handler,
+        };
+      },
+    );
+    const { policy, start } = this;
+    const minutes = this.minutes.map((calls) => ({ ...calls }));
+    const limits = sets.map(definitionsOf);
+    return { report: { kind: 'period', policy, start, minutes, keys, limits }, known };
+  }
+}
