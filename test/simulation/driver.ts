@@ -1,6 +1,7 @@
 import { SteppingClock } from './backends.js';
 import { ManualCall, RouteCall } from './calls.js';
 import { MIDNIGHT, startFleet } from './fleet.js';
+import { setOverrides } from './overrides.js';
 import { unitsOf } from './quotas.js';
 import { ADDRESSES, keyOf, keysOf, USERS } from './scenario.js';
 
@@ -56,6 +57,11 @@ class Driver {
     if (advance) return this.advance(advance);
     if (resize) {
       this.levels[resize] = 1 - this.levels[resize];
+      const policy = this.scenario.policies.find(({ name }) => name === resize);
+      const limiters = this.apps.map(({ service }) => service.policy(resize));
+      if (policy?.isOverridden) {
+        await setOverrides(limiters, policy, this.levels[resize], keysOf(policy));
+      }
       return this.record([{ do: 'resize', policy: resize }]);
     }
     const calls = actions.map((action) => this.callFor(action));

@@ -48,12 +48,18 @@ export function startFleet(scenario, { clock, createStore, levels, hooks }) {
 
 function optionsOf(policy, levels, hooks) {
   const priced = policy.byUnit ? unitsOf : (cost) => cost;
-  const limits = () => policy.limits.map((limit) => definitionOf(limit, levels[policy.name]));
+  const limits = () =>
+    policy.limits.map((limit) =>
+      policy.isOverridden
+        ? { ...definitionOf(limit, 0), name: limit.algorithm }
+        : definitionOf(limit, levels[policy.name]),
+    );
   // A policy whose limits are a function gives its other settings that way too.
   const given = (value) => (policy.resizable && value ? () => value : value);
   return withoutUndefined({
     key: KEYS[policy.key](),
     stage: policy.stage,
+    label: () => 'a caller',
     limits: policy.resizable ? limits : limits(),
     [policy.reserves ? 'reserve' : 'cost']:
       policy.cost === 'perCall'

@@ -1,4 +1,5 @@
 import { randomFrom } from '../support/random.js';
+import { withOverrides } from './overrides.js';
 import { withQuotas } from './quotas.js';
 
 export const USERS = ['alice', 'bob'];
@@ -61,7 +62,7 @@ export function scenarioFrom(seed, without = []) {
     ]),
   };
   const steps = draw.some(draw.between(20, 40), () => stepFrom(draw, fleet));
-  return withQuotas({ ...fleet, steps }, seed, without);
+  return withOverrides(withQuotas({ ...fleet, steps }, seed, without), seed, without);
 }
 
 function policyFrom(draw, name) {

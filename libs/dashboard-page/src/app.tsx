@@ -48,9 +48,11 @@ export function App() {
       </main>
       {proposal && (
         <ChangeDialog
+          key={proposal}
           proposal={proposal}
           onClose={(said) => {
-            setProposal(undefined);
+            // The event comes late, and another dialog may have been opened since.
+            setProposal((open) => (open === proposal ? undefined : open));
             setOutcome(said ?? '');
           }}
         />

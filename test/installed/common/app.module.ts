@@ -1,4 +1,5 @@
 import { Controller, Get, Module } from '@nestjs/common';
+import type { Request } from 'express';
 import {
   CurrentLease,
   EnableRateLimiting,
@@ -8,6 +9,7 @@ import {
   type Lease,
   type RateLimiter,
 } from 'nestjs-sluice';
+import { RateLimiterDashboardModule } from 'nestjs-sluice/dashboard';
 
 @Controller()
 export class AppController {
@@ -21,7 +23,13 @@ export class AppController {
 }
 
 @Module({
-  imports: [RateLimiterModule.forRoot({ policies: { api: fixedWindow('2/hour') } })],
+  imports: [
+    RateLimiterModule.forRoot({ policies: { api: fixedWindow('2/hour') } }),
+    RateLimiterDashboardModule.forRoot({
+      path: 'limits',
+      auth: (request: Request) => request.get('x-operator') ?? false,
+    }),
+  ],
   controllers: [AppController],
 })
 export class AppModule {}

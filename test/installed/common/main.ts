@@ -9,6 +9,10 @@ async function main() {
   await app.listen(0, '127.0.0.1');
   const statuses: number[] = [];
   for (let n = 0; n < 3; n++) statuses.push((await fetch(await app.getUrl())).status);
+  const page = await fetch(`${await app.getUrl()}/limits`, { headers: { 'x-operator': 'ada' } });
+  if (!(await page.text()).includes('Active overrides')) {
+    throw new Error('The dashboard has no page.');
+  }
   console.log(`${statuses.join()} ${app.get(RateLimiterService).routes()[0].policies.join()}`);
   await app.close();
 }

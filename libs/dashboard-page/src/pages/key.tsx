@@ -120,7 +120,7 @@ function Bar({ usage: { name, limit, size, usualSize, used, resetMs } }: { usage
         aria-label={name}
         aria-valuetext={amount}
       />
-      {resetMs > 0 && <small>Frees up in {duration(resetMs)}</small>}
+      {resetMs > 0 && <small>Next frees up in {duration(resetMs)}</small>}
     </div>
   );
 }

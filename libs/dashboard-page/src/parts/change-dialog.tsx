@@ -12,22 +12,22 @@ const WORDS: Record<Action, { verb: string; effect: string; done: string }> = {
   block: {
     verb: 'Block',
     effect: 'All its calls are rejected until then.',
-    done: 'The key is blocked.',
+    done: 'The key was blocked.',
   },
   unblock: {
     verb: 'Unblock',
     effect: 'Its block is lifted. What it has used still counts.',
-    done: 'The block is lifted.',
+    done: 'The block was lifted.',
   },
   override: {
     verb: 'Override',
     effect: 'It ends by itself. What has been used still counts.',
-    done: 'The override is in force.',
+    done: 'The override was made.',
   },
   'clear-override': {
     verb: 'End the override for',
     effect: 'The usual limits apply again.',
-    done: 'The override has ended.',
+    done: 'The override was ended.',
   },
 };
 

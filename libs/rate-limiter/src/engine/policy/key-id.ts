@@ -4,7 +4,7 @@ import type { Scope } from '../store.js';
 import { DIGEST_LENGTH, KIND_CODES, KnownKey } from './identity.js';
 
 // A key's id names it to other processes and to operators, and gives no secret away. It is a kind
-// and then an address, or else a digest and a hint: `ip:192.0.2.1`, `id:ClBQCyo0Nf50cod-si1I1H.2e13e7`.
+// and then an address, or else a digest and a hint: `ip:192.0.2.1`, `id:ClBQCyo0Nf50cod-si1I1H.221360`.
 
 const SECRET_ID = /^[\w-]{22}\.[\da-f]{6}$/;
 /** Pads a secret key's id to the length of a stored digest, in which it never occurs. */
