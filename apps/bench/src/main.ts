@@ -2,6 +2,7 @@
 import { parseArgs } from 'node:util';
 import { adaptive } from './groups/adaptive.js';
 import { algorithms, limits } from './groups/algorithms.js';
+import { dashboard, overrides } from './groups/dashboard.js';
 import { http } from './groups/http.js';
 import { guard, memory } from './groups/memory.js';
 import { heap, stall } from './groups/million-keys.js';
@@ -20,6 +21,8 @@ const groups = new Map(
     functions,
     cluster,
     http,
+    dashboard,
+    overrides,
     adaptive,
   }),
 );

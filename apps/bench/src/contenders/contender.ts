@@ -16,6 +16,10 @@ export interface Setup {
   byUser?: boolean;
   /** Ours only: the limits come from a function. */
   byFunction?: boolean;
+  /** Ours only: so many of the user ids have an override. */
+  overrides?: number;
+  /** Ours only. */
+  hasDashboard?: boolean;
   /** For a route: the address that a trusted proxy names. */
   forwardedFor?: string;
   /** One server, or the nodes of a Cluster. Default: in memory. */

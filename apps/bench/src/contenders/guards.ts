@@ -7,7 +7,7 @@ import { RateLimiterModule } from 'nestjs-sluice';
 import { windowsOf, type Contender, type Setup } from './contender.js';
 import { createApp, type AppParts } from './nest-app.js';
 import { throttlerStorage } from './peers.js';
-import { limitsOf, storeOf } from './sluice.js';
+import { dashboardOf, limitsOf, storeOf } from './sluice.js';
 
 export type Guard = 'none' | 'nestjs-sluice' | '@nestjs/throttler';
 
@@ -29,7 +29,7 @@ export async function trivialApp(guard: Guard, setup: Setup): Promise<AppParts> 
       store: await storeOf(setup),
       trustedProxies: setup.forwardedFor && 'loopback',
     };
-    return { controllers, imports: [RateLimiterModule.forRoot(options)] };
+    return { controllers, imports: [RateLimiterModule.forRoot(options), ...dashboardOf(setup)] };
   }
   const throttlers = windowsOf(setup).map((ttl) => ({ ttl, limit: setup.limit }));
   return {

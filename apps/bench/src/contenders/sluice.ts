@@ -11,7 +11,9 @@ import {
   type Limits,
   type RateLimitStore,
 } from 'nestjs-sluice';
+import { RateLimiterDashboardModule } from 'nestjs-sluice/dashboard';
 import { RedisStore } from 'nestjs-sluice/redis';
+import { userId } from '../harness/addresses.js';
 import { windowsOf, type Contender, type Setup } from './contender.js';
 import { createContext } from './nest-app.js';
 import { connect } from './redis-client.js';
@@ -33,6 +35,12 @@ export async function storeOf({ redisPorts, byFunction }: Setup): Promise<RateLi
   return new RedisStore({ client: await connect(redisPorts), prefix });
 }
 
+export function dashboardOf({ hasDashboard }: Pick<Setup, 'hasDashboard'>) {
+  return hasDashboard
+    ? [RateLimiterDashboardModule.forRoot({ path: 'limits', auth: () => false })]
+    : [];
+}
+
 /** `tryAcquire` on a named policy, as a service would call it. */
 export async function sluiceOn(
   store: RateLimitStore,
@@ -45,9 +53,12 @@ export async function sluiceOn(
     limits: setup.byFunction ? () => limits.map((limit) => ({ ...limit })) : limits,
   };
   const module = RateLimiterModule.forRoot({ store, policies: { api } });
-  const limiter = (await createContext({ imports: [module] }))
+  const limiter = (await createContext({ imports: [module, ...dashboardOf(setup)] }))
     .get(RateLimiterService)
     .policy('api');
+  for (let n = 0; n < (setup.overrides ?? 0); n++) {
+    await limiter.override({ key: userId(n), scale: 2, for: '1h' });
+  }
   return {
     decide: (key) => limiter.tryAcquire(key),
     isAdmitted: (lease) => lease.acquired,

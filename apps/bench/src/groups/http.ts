@@ -11,7 +11,7 @@ import { median, pairedRatio } from '../harness/statistics.js';
 import { requireWrk, wrk } from '../harness/wrk.js';
 import type { TrivialServerApi } from '../workers/trivial-server.js';
 
-const OPEN = { limit: 1e9 };
+export const OPEN = { limit: 1e9 };
 const SPENT = { limit: 5 };
 const PROXIED = [
   ['IPv4', '203.0.113.7', 0.78],
@@ -19,7 +19,7 @@ const PROXIED = [
 ] as const;
 
 /** One app under test, and what its rounds have measured. */
-class Server {
+export class Server {
   readonly perSecond: number[] = [];
   readonly cpuPerRequest: number[] = [];
   private readonly child = new Child<TrivialServerApi>('workers/trivial-server');

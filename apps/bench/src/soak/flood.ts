@@ -1,4 +1,4 @@
-// Floods a memory store at its default cap with distinct keys.
+// Floods a memory store at its default cap with distinct keys, while the dashboard counts them.
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { MemoryStore } from 'nestjs-sluice';
 import { admits } from '../contenders/contender.js';
@@ -9,7 +9,7 @@ import { liveBytes } from '../harness/heap.js';
 
 async function flood(keys: number) {
   const store = new MemoryStore();
-  const limiter = await sluiceOn(store, { limit: 1 });
+  const limiter = await sluiceOn(store, { limit: 1, hasDashboard: true });
   const offender = address(0);
   await admits(limiter, offender);
   await admits(limiter, offender);

@@ -19,6 +19,7 @@ import {
 } from 'nestjs-sluice';
 import { RedisStore } from 'nestjs-sluice/redis';
 import { createApp, listen, type Platform } from '../contenders/nest-app.js';
+import { dashboardOf } from '../contenders/sluice.js';
 import { notify, serve } from '../harness/child.js';
 import { liveBytes } from '../harness/heap.js';
 import { LEASE_TTL_MS, METER, PERMITS, PLAN, QUOTA, type Notice } from './plan.js';
@@ -99,7 +100,10 @@ const api = {
   async start(platform: Platform, redisPort: number): Promise<string> {
     const url = `redis://127.0.0.1:${redisPort}`;
     const store = new RedisStore({ url, leaseTtl: `${LEASE_TTL_MS}ms` });
-    const imports = [RateLimiterModule.forRoot({ store, policies })];
+    const imports = [
+      RateLimiterModule.forRoot({ store, policies }),
+      ...dashboardOf({ hasDashboard: true }),
+    ];
     const app = await createApp(platform, { imports, controllers: [SoakController] }, logger);
     service = app.get(RateLimiterService);
     service.events.subscribe(({ type }) => {

@@ -2,7 +2,7 @@
 import assert from 'node:assert/strict';
 import { admits, type Contender, type Setup } from '../contenders/contender.js';
 import { createContender, type ContenderName } from '../contenders/index.js';
-import { address } from '../harness/addresses.js';
+import { address, userId } from '../harness/addresses.js';
 import { serve } from '../harness/child.js';
 import { connect } from '../contenders/redis-client.js';
 
@@ -32,7 +32,7 @@ async function start(given: Workload): Promise<void> {
   workload = given;
   contender = await createContender(workload.name, workload);
   keys = Array.from({ length: workload.keys }, (_, n) =>
-    workload.byUser ? `user-${address(n).replaceAll('.', '')}` : address(n),
+    workload.byUser ? userId(n) : address(n),
   );
   if (workload.rejecting) for (const key of keys) await exhaust(key);
   // One at a time at first, as a Cluster client connects to each node when it first needs it.
