@@ -120,6 +120,77 @@ describeWithRedis('overrides on Redis', () => {
     expect(await limiter().overrides()).toEqual([]);
   });
 
+  it('are not raised again by a write that a frozen Redis runs after a later one was made', async () => {
+    const server = await startRedis();
+    const relay = await startRelay(server);
+    const options = { timeout: SHORT_TIMEOUT };
+    const first = (await startOnUrl(server.url, options)).limiter();
+    const second = (await startOnUrl(relay.url, options)).limiter();
+    await raise(first, 3, 'other');
+    relay.fail('down');
+    server.freeze();
+    await raise(first, 5);
+    await first.overrides();
+    await second.clearOverride('key');
+    server.thaw();
+    await until(async () => (await server.cli('zcard', `${BOARD}:entries`)) === '2');
+    relay.mend();
+    await allReach([first, second], 2);
+  });
+
+  it('hold in an app that starts while Redis is full', async () => {
+    const { limiters, server, stranger } = await startFleet(1, POLICY);
+    await raise(limiters[0], 5);
+    await server.cli('config', 'set', 'maxmemory', '1');
+    const later = await stranger();
+    expect(await exhaust(later)).toBe(5);
+    expect(await raise(later, 7)).toEqual({ stored: false });
+  });
+
+  it('stay replaced by one that came and went while Redis was away', async () => {
+    const server = await startRedis();
+    const relay = await startRelay(server);
+    const clock = new ManualClock();
+    const near = (await startOnUrl(server.url, { clock, timeout: SHORT_TIMEOUT })).limiter();
+    const far = (await startOnUrl(relay.url, { clock })).limiter();
+    await raise(near, 5, 'key', '1d');
+    await allReach([far], 5);
+    relay.fail('down');
+    await server.kill();
+    await raise(near, 6, 'key', '1s');
+    await clock.advance('1m');
+    await server.restart();
+    await until(async () => (await server.cli('zcard', `${BOARD}:entries`)) === '1');
+    await clock.advance('2h');
+    await raise(near, 7, 'other');
+    relay.mend();
+    await until(async () => (await far.overrides())[0]?.counts.test === 7);
+    expect(await near.overrides()).toHaveLength(1);
+  });
+
+  it('end everywhere after more have been ended than Redis keeps word of', async () => {
+    const { limiters, server } = await startFleet(2, POLICY);
+    await raise(limiters[0], 5, 'key', '1m');
+    await allReach(limiters, 5);
+    await Promise.all(Array.from({ length: 20_050 }, (_, n) => limiters[0].clearOverride(n)));
+    await limiters[0].clearOverride('key');
+    await allReach(limiters, 2);
+    expect(await server.cli('zcard', `${BOARD}:entries`)).toBe('20000');
+  });
+
+  it('are not put back by a store that was closed during a flush', async () => {
+    const server = await startRedis();
+    const store = patientStore({ url: server.url });
+    const first = await startOn(store, { test: POLICY });
+    await raise(first.limiter(), 5);
+    await server.cli('client', 'kill', 'type', 'normal');
+    await exhaust(first.limiter());
+    await first.limiter().overrides();
+    await first.app.close();
+    await server.cli('flushall');
+    expect(await (await startOn(store, { test: POLICY })).limiter().overrides()).toEqual([]);
+  });
+
   it('are put back when Redis restarts empty, but not one that was ended', async () => {
     const { limiters, restart, stranger, server } = await startFleet(2, POLICY);
     await raise(limiters[0], 5);

@@ -117,6 +117,14 @@ describeFleet('an override', (start) => {
     });
   });
 
+  it('starts no block while it has a policy in shadow', async () => {
+    const { limiter, clock } = await start(1, perUser('1/s', { blockFor: '1h' }));
+    await limiter().override({ shadow: true, for: '1s' });
+    for (let n = 0; n < 3; n++) await limiter().acquire('key');
+    await clock.advance('1s');
+    expect((await limiter().tryAcquire('key')).acquired).toBe(true);
+  });
+
   it('is listed with no secret, and can be ended from the list', async () => {
     const { apps } = await start(2, perUser('2/day'));
     const [one, other] = apps.map((app) => app.limiter());
@@ -217,6 +225,28 @@ describeFleet('waiters under an override', (start) => {
     await pass(1000, 500);
     expect(ended).toEqual(['a']);
   });
+
+  it.each([1, 0])(
+    'may wait for the end of a count of %i, if that comes within maxWait',
+    async (count) => {
+      const { limiter, pass } = await start(
+        1,
+        perUser(fixedWindow('10/day'), { queue: { limit: 5, maxWait: '5s' } }),
+      );
+      const { ended, watch } = outcomes();
+      await limiter().acquire('key');
+      await limiter().override({ counts: { test: count }, for: '6s' });
+      await expect(limiter().acquire('key')).rejects.toMatchObject({
+        lease: { reason: 'queueTimeout', retryAfterMs: 6000 },
+      });
+      await pass(2000);
+      for (const name of 'ab') watch(name, limiter().acquire('key'));
+      await pass(3999);
+      expect(ended).toEqual([]);
+      await pass(1);
+      expect(ended).toEqual(['a', 'b']);
+    },
+  );
 
   it('hold up no call that is in shadow by itself', async () => {
     const policy = {

@@ -36,8 +36,10 @@ export function Chart({ policy, height }: { policy: PolicySummary; height: numbe
     // Each series is drawn over the one before, and so holds all that lies below it too.
     plot.current!.setData([
       minutes.map((_, at) => start + at * MINUTE),
-      minutes.map(({ admitted, rejected }) => admitted + rejected),
-      minutes.map(({ admitted, shadowed }) => admitted + shadowed),
+      minutes.map(({ admitted, rejected, shadowed }) =>
+        rejected > shadowed ? admitted + rejected : null,
+      ),
+      minutes.map(({ admitted, shadowed }) => (shadowed > 0 ? admitted + shadowed : null)),
       minutes.map(({ admitted }) => admitted),
     ]);
   }, [start, minutes, height]);

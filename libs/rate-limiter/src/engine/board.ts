@@ -67,9 +67,9 @@ export class Board<T> {
     return this.publish(id, posting);
   }
 
-  /** Learns what other processes have posted. False if the store can't be reached. */
-  refresh(): Promise<boolean> {
-    return Promise.resolve(true);
+  /** Learns what other processes have posted, if the store can be reached. */
+  refresh(): Promise<void> {
+    return Promise.resolve();
   }
 
   clear(): void {
@@ -86,9 +86,10 @@ export class Board<T> {
     const wasThere = postings.delete(id);
     if (posting) postings.set(id, posting);
     if (posting || wasThere) this.changes.emit(id);
-    const isOver = terms.whenFull === 'dropOldest' && postings.size > terms.max;
-    if (isOver || this.clock.now() >= this.sweptAt + SWEEP_MS) this.sweep();
-    if (isOver && postings.size > terms.max) postings.delete(postings.keys().next().value!);
+    if (this.clock.now() >= this.sweptAt + SWEEP_MS) this.sweep();
+    if (postings.size > terms.max && terms.whenFull === 'dropOldest') {
+      postings.delete(postings.keys().next().value!);
+    }
   }
 
   protected sweep(): void {

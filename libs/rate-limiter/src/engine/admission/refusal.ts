@@ -1,3 +1,4 @@
+import type { Demand } from '../policy/applied-policy.js';
 import type { PolicyClaim, Decision } from '../safe-store.js';
 import type { Rejection, RejectionReason } from './lease.js';
 
@@ -59,6 +60,22 @@ export function refusalOf(claim: PolicyClaim, answer: Decision): Refusal | undef
     isContested: ahead > 0 && blockedMs === 0,
     isPaused,
   };
+}
+
+/** An override's refusal is certain only until it ends. So a call may wait for that, even if it costs too much. */
+export function untilOverrideEnds(
+  refusal: Refusal,
+  { usual, amounts }: Demand,
+  blockedMs: number,
+  now: number,
+): Refusal {
+  const leftMs = Math.max(1, usual!.overrideEndsAt - now, blockedMs);
+  if (refusal.reason !== 'tooCostly') {
+    return { ...refusal, certainMs: Math.min(refusal.certainMs, leftMs) };
+  }
+  if (usual!.limits.all.some(({ maxCharge }, at) => amounts[at]! > maxCharge)) return refusal;
+  const reason = blockedMs > 0 ? 'blocked' : 'limit';
+  return { ...refusal, reason, waitMs: leftMs, certainMs: leftMs, isTimed: true };
 }
 
 /** What a call is told of a refusal that is its only one. */

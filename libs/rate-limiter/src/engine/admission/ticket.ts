@@ -9,7 +9,7 @@ import type { Adjusted, Place, Reading } from '../store.js';
 import { checkAlerts, mayAlert } from './alerts.js';
 import type { Caller } from './caller.js';
 import { Charge, type Issuer } from './charge.js';
-import { refusalOf, type Refusal } from './refusal.js';
+import { refusalOf, untilOverrideEnds, type Refusal } from './refusal.js';
 import { Settlement } from './settlement.js';
 
 /** The request, message or limiter call that tickets belong to. */
@@ -200,6 +200,14 @@ export class Ticket {
     this.blockedMs = answer.status === 'refused' ? answer.blockedMs : 0;
     this.ahead = answer.status === 'refused' ? answer.ahead : 0;
     this.refusal = refusalOf(claim, answer);
+    if (this.refusal && this.demand.usual) {
+      this.refusal = untilOverrideEnds(
+        this.refusal,
+        this.demand,
+        this.blockedMs,
+        this.issuer.store.clock.now(),
+      );
+    }
     if (answer.status === 'refused' && answer.startedBlock) this.issuer.wake(claim);
     if (this.refusal?.isPaused) this.waitOutPause();
     if (answer.status !== 'charged') return;
@@ -384,6 +392,8 @@ export class Ticket {
   ): PolicyClaim {
     const { scope, key, limits, calendars, shadow, blockMs, policy } = this.demand;
     const mayBePending = policy.refundIf !== undefined || policy.hasPendingCharges;
+    // An operator who turns rejections off for a while wants no block to begin unseen.
+    const isLetOff = shadow && this.demand.usual?.shadow === false;
     return {
       scope,
       key,
@@ -392,7 +402,7 @@ export class Ticket {
       calendars,
       mayWait,
       shadow,
-      blockMs: mayBlock && !this.holder.isPatient ? blockMs : 0,
+      blockMs: mayBlock && !this.holder.isPatient && !isLetOff ? blockMs : 0,
       pending: !mayBePending ? 'none' : this.awaitsOutcome || this.reserves ? 'own' : 'others',
       place,
       onStoreFailure: policy.onStoreFailure,

@@ -2,12 +2,15 @@ import type { BoardTerms, Posting } from '../../engine/board.js';
 import { systemClock, type Clock } from '../../engine/clock.js';
 import { ownKey } from './key-names.js';
 import { READ_BOARD, WRITE_BOARD } from './lua/board.js';
-import { scriptOf } from './scripts.js';
+import { scriptOf, type Script } from './scripts.js';
 
 const readScript = scriptOf(READ_BOARD);
 const writeScript = scriptOf(WRITE_BOARD);
 
-/** Commands that are safe to repeat, and so need no batch. They throw unless Redis can be trusted. */
+/** For how long one reading of Redis's clock is good. */
+const CLOCK_READING_MS = 60_000;
+
+/** Commands that are safe to repeat, and so need no batch. They throw unless Redis can be reached. */
 export interface SideLink {
   /** Grows each time that the connection is lost. */
   readonly cuts: number;
@@ -16,43 +19,37 @@ export interface SideLink {
 
 export interface SideCommands {
   get(key: string): Promise<string | null>;
-  evaluate(script: typeof readScript, keys: string[], args: (string | number)[]): Promise<unknown>;
+  evaluate(script: Script, keys: string[], args: (string | number)[]): Promise<unknown>;
 }
 
-/** One id's entry in Redis. `keptUntil` and the posting's end are on this process's clock. */
+/** One id's entry. */
 export interface BoardEntry {
   readonly id: string;
-  /** In microseconds, on Redis's clock. */
+  /** In microseconds, on Redis's clock. The other times are on this process's. */
   readonly madeAt: number;
   readonly keptUntil: number;
-  readonly writer: string;
+  /** Undefined if it is taken down. */
   readonly posting: Posting<unknown> | undefined;
 }
 
-/** A `fresh` write always wins. The others win over entries that were made before them. */
-export interface Write {
-  readonly id: string;
-  readonly kind: 'fresh' | 'late' | 'lost';
-  /** The JSON that ends its entry. */
-  readonly tail: string;
-  /** 0 takes the posting down. */
-  readonly forMs: number;
-  readonly keptMs: number;
-  readonly ageMs: number;
-  /** When the entry that it replaced here was made. */
-  readonly after: number;
-  readonly madeAt: string | undefined;
+export interface Write extends BoardEntry {
+  /** Whether its caller has yet to be answered. It may then be refused, and else wins a close race. */
+  readonly isAwaited: boolean;
 }
 
-/** The keys that hold one board in Redis. */
+/** The keys that hold one board in Redis. It turns Redis's times into this process's, and back. */
 export class BoardKeys {
   private readonly names: string[];
+  /** How far Redis's clock is ahead, and when and on which connection that was seen. */
+  private reading = { lead: 0, at: -Infinity, cuts: 0 };
 
   constructor(
     private readonly link: () => SideLink,
     prefix: string,
     private readonly clock: Clock,
     private readonly terms: BoardTerms,
+    /** Marks the entries that this process has written. */
+    private readonly writer: string,
   ) {
     const suffixes = ['', ':entries', ':serials', ':ends'];
     this.names = suffixes.map((suffix) => ownKey(prefix, '0', `board:${terms.name}${suffix}`));
@@ -67,36 +64,65 @@ export class BoardKeys {
     return readHead(await this.link().aside((redis) => redis.get(this.names[0]!)));
   }
 
+  /** How far Redis's clock is ahead. A write brings its own times, as it may be held up on its way. */
+  async lead(): Promise<number> {
+    const { at, cuts } = this.reading;
+    if (cuts !== this.cuts || systemClock.now() - at > CLOCK_READING_MS) await this.read(0, 0);
+    return this.reading.lead;
+  }
+
   async read(afterSerial: number, count: number) {
-    const [now, head, page] = await this.run(readScript, afterSerial, count);
-    const entries = page.filter((_, at) => at % 2 === 0);
-    return { now: Number(now), ...readHead(head), entries, lastSerial: Number(page.at(-1)) };
+    const { head, list } = await this.run(readScript, afterSerial, count);
+    const texts = list.filter((_, at) => at % 2 === 0);
+    const entries = texts.flatMap((text) => this.entryOf(text) ?? []);
+    const isLast = texts.length < count;
+    return {
+      epoch: head.epoch,
+      entries,
+      isLast,
+      serial: isLast ? head.serial : Number(list.at(-1)),
+    };
   }
 
-  async write(writer: string, writes: readonly Write[]) {
+  /** Gives for each write the entry that its id then has, or nothing if the board is full. */
+  async write(writes: readonly Write[]) {
     const { max, whenFull } = this.terms;
-    const args = [max, String(whenFull === 'dropOldest'), writer, JSON.stringify(writes)];
-    const [now, epoch, results] = await this.run(writeScript, ...args);
-    return { now: Number(now), epoch, results };
+    const { lead } = this.reading;
+    const encoded = writes.map(({ posting, keptUntil, ...rest }) => ({
+      ...rest,
+      endsAt: posting ? posting.endsAt + lead : 0,
+      keptUntil: keptUntil + lead,
+      value: posting && JSON.stringify(posting.value),
+    }));
+    const args = [max, String(whenFull === 'dropOldest'), this.writer, JSON.stringify(encoded)];
+    const { head, list } = await this.run(writeScript, ...args);
+    return { epoch: head.epoch, entries: list.map((text) => this.entryOf(text)) };
   }
 
-  private run(script: typeof readScript, ...args: (string | number)[]) {
-    const time = this.clock === systemClock ? -1 : this.clock.now();
-    const reply = this.link().aside((redis) => redis.evaluate(script, this.names, [time, ...args]));
-    return reply as Promise<[string, string, string[]]>;
+  private async run(script: Script, ...args: (string | number)[]) {
+    const { clock, cuts } = this;
+    const askedAt = clock.now();
+    const time = clock === systemClock ? -1 : askedAt;
+    const reply = await this.link().aside((redis) =>
+      redis.evaluate(script, this.names, [time, ...args]),
+    );
+    const [now, head, list] = reply as [string, string, string[]];
+    this.reading = { lead: Number(now) - askedAt, at: systemClock.now(), cuts };
+    return { head: readHead(head), list };
   }
-}
 
-/** `offset` leads from Redis's clock to this process's. Undefined for text that is no entry. */
-export function readEntry(text: string, offset: number): BoardEntry | undefined {
-  try {
-    type Fields = [number, number, number, string, string, unknown];
-    const [madeAt, endsAt, keptUntil, writer, id, value] = JSON.parse(text) as Fields;
-    if (![madeAt, endsAt, keptUntil].every(Number.isSafeInteger)) return undefined;
-    const posting = value == null ? undefined : { value, endsAt: endsAt + offset };
-    return { id, madeAt, keptUntil: keptUntil + offset, writer, posting };
-  } catch {
-    return undefined;
+  /** Undefined for text that is no entry. */
+  private entryOf(text: string): (BoardEntry & { isOwn: boolean }) | undefined {
+    const { lead } = this.reading;
+    try {
+      type Fields = [number, number, number, string, string, unknown];
+      const [madeAt, endsAt, keptUntil, writer, id, value] = JSON.parse(text) as Fields;
+      if (![madeAt, endsAt, keptUntil].every(Number.isSafeInteger)) return undefined;
+      const posting = value == null ? undefined : { value, endsAt: endsAt - lead };
+      return { id, madeAt, keptUntil: keptUntil - lead, posting, isOwn: writer === this.writer };
+    } catch {
+      return undefined;
+    }
   }
 }
 

@@ -1,20 +1,17 @@
-import { randomBytes } from 'node:crypto';
 import { Board, type BoardTerms, type Posted, type Posting } from '../../engine/board.js';
 import { detached, type Clock } from '../../engine/clock.js';
-import { readEntry, type BoardEntry, type BoardKeys, type Write } from './board-keys.js';
+import type { BoardEntry, BoardKeys, Write } from './board-keys.js';
 
 const PAGE = 100;
-/** How long Redis keeps word of a posting that is gone, unless it would have lasted longer. */
+/** How long Redis keeps word of a posting that is taken down, unless that would have lasted longer. */
 const TAKEN_DOWN_MS = 3_600_000;
 
 /** A change that Redis has yet to take. */
-interface Unsent {
-  readonly posting: Posting<unknown> | undefined;
+interface Unsent extends Omit<Write, 'madeAt' | 'isAwaited'> {
   readonly postedAt: number;
-  /** Set once it has had to wait, so that a later change by another process wins over it. */
-  isLate?: boolean;
-  /** Set if Redis had it once, and has lost it. */
-  readonly lost?: BoardEntry;
+  /** Set when it is first sent. */
+  madeAt?: number;
+  isAwaited: boolean;
   result?: Posted;
 }
 
@@ -26,14 +23,14 @@ export class RedisBoard extends Board<unknown> {
   /** Redis's entries as last seen, also those that are taken down. */
   private readonly known = new Map<string, BoardEntry>();
   private readonly unsent = new Map<string, Unsent>();
-  private readonly writer = randomBytes(6).toString('base64url');
+  private lastMadeAt = 0;
   /** Names the board's data, and says how far this copy has read it. */
-  private epoch = '';
+  private epoch: string | undefined;
   private serial = 0;
-  /** The connection's losses as of the last read. */
-  private cuts = 0;
-  private running: Promise<boolean> = Promise.resolve(true);
-  private next: { done: Promise<boolean>; reads: boolean } | undefined;
+  /** The connection's losses when Redis was last known to have all of this copy. */
+  private cuts: number | undefined;
+  private running = Promise.resolve();
+  private next: { done: Promise<void>; reads: boolean } | undefined;
 
   constructor(
     clock: Clock,
@@ -43,60 +40,50 @@ export class RedisBoard extends Board<unknown> {
     super(clock, terms);
   }
 
-  override refresh(): Promise<boolean> {
+  override refresh(): Promise<void> {
     return this.exchange(true);
   }
 
-  /** Does what is due: sends what is left over, and reads if the board is followed. */
-  poll(): Promise<unknown> | undefined {
-    const { isFollowed = false } = this.terms;
-    return isFollowed || this.unsent.size > 0 ? this.exchange(isFollowed) : undefined;
+  /** Sends what is left over, and reads if the board is followed. */
+  poll(): Promise<void> | undefined {
+    return this.terms.isFollowed ? this.exchange(true) : this.flush();
   }
 
-  flush(): Promise<unknown> | undefined {
+  flush(): Promise<void> | undefined {
     return this.unsent.size > 0 ? this.exchange(false) : undefined;
   }
 
-  /** Somebody has emptied Redis, so what it lacks is not to be put back. */
-  acceptFlush(): void {
-    this.cuts = this.keys.cuts;
+  /** What Redis lacks at the next read is not to be put back, as after a flush. */
+  acceptLoss(): void {
+    this.cuts = undefined;
   }
 
-  protected override async publish(id: string, posting: Unsent['posting']): Promise<Posted> {
-    const change: Unsent = { posting, postedAt: this.clock.now() };
-    this.unsent.delete(id);
-    this.unsent.set(id, change);
-    if (this.terms.whenFull === 'dropOldest' && this.unsent.size > this.terms.max) {
-      this.unsent.delete(this.unsent.keys().next().value!);
-    }
-    const isSent = await this.exchange(false);
-    return change.result ?? (isSent ? 'stored' : 'unstored');
+  protected override async publish(
+    id: string,
+    posting: Posting<unknown> | undefined,
+  ): Promise<Posted> {
+    const { unsent, terms } = this;
+    const postedAt = this.clock.now();
+    const replaced = [this.known.get(id), unsent.get(id)].map((each) => each?.keptUntil ?? 0);
+    const keptUntil = Math.max(posting?.endsAt ?? postedAt + TAKEN_DOWN_MS, ...replaced);
+    const change: Unsent = { id, posting, postedAt, keptUntil, isAwaited: true };
+    unsent.delete(id);
+    unsent.set(id, change);
+    if (unsent.size > 2 * terms.max) dropOne(unsent, (each) => !this.get(each));
+    await this.exchange(false);
+    change.isAwaited = false;
+    // One that was replaced before it was sent is as far as its successor.
+    return change.result ?? (unsent.has(id) ? 'unstored' : 'stored');
   }
 
-  protected override sweep(): void {
-    super.sweep();
-    const now = this.clock.now();
-    for (const [id, { keptUntil }] of this.known) {
-      // Redis keeps at most as many entries again that are taken down.
-      const isSurplus = this.known.size > 2 * this.terms.max && !this.get(id);
-      if (keptUntil <= now || isSurplus) this.known.delete(id);
-    }
-  }
-
-  /** One exchange runs at a time, and all who ask meanwhile share the next. */
-  private exchange(reads: boolean): Promise<boolean> {
+  /** One exchange runs at a time, and all who ask meanwhile share the next. What fails waits for a poll. */
+  private exchange(reads: boolean): Promise<void> {
     const run = async () => {
       const mustRead = this.next!.reads;
       this.next = undefined;
-      try {
-        await this.send();
-        if (mustRead) await this.read();
-        await this.send();
-        return true;
-      } catch {
-        for (const change of this.unsent.values()) change.isLate = true;
-        return false;
-      }
+      const isSent = await succeeds(this.send());
+      // A Redis that takes no writes can still be read.
+      if (mustRead && (await succeeds(this.read())) && isSent) await succeeds(this.send());
     };
     this.next ??= { reads, done: (this.running = detached(() => this.running.then(run))) };
     this.next.reads ||= reads;
@@ -104,36 +91,41 @@ export class RedisBoard extends Board<unknown> {
   }
 
   private async send(): Promise<void> {
-    const changes = [...this.unsent];
-    for (let from = 0; from < changes.length; from += PAGE) {
-      const page = changes.slice(from, from + PAGE);
-      const askedAt = this.clock.now();
-      const writes = page.map(([id, change]) => this.writeOf(id, change, askedAt));
-      const { now, epoch, results } = await this.keys.write(this.writer, writes);
-      // Nothing but these writes is known of new data, or a flush between two reads could be missed.
-      if (this.known.size === 0 && this.epoch === '') this.epoch = epoch;
-      page.forEach(([id, change], at) => {
-        const entry = readEntry(results[at]!, askedAt - now);
+    // What is posted meanwhile has the next exchange.
+    for (let left = this.unsent.size; left > 0 && this.unsent.size > 0; left -= PAGE) {
+      const lead = await this.keys.lead();
+      const page: Unsent[] = [];
+      for (const change of this.unsent.values()) if (page.push(change) === PAGE) break;
+      const { epoch, entries } = await this.keys.write(
+        page.map((change) => this.writeOf(change, lead)),
+      );
+      this.epoch ??= epoch;
+      this.cuts ??= this.keys.cuts;
+      page.forEach((change, at) => {
+        const { id } = change;
+        const entry = entries[at];
         change.result = entry ? 'stored' : 'full';
         if (entry) this.remember(entry);
         if (this.unsent.get(id) !== change) return;
         this.unsent.delete(id);
-        if (entry?.writer !== this.writer) this.show(id, entry);
+        if (!entry?.isOwn) this.set(id, entry?.posting);
       });
     }
   }
 
-  private writeOf(id: string, { posting, postedAt, isLate, lost }: Unsent, now: number): Write {
-    const forMs = Math.max(0, (posting?.endsAt ?? 0) - now);
+  private writeOf(change: Unsent, lead: number): Write {
+    const { id, posting, postedAt, keptUntil, isAwaited } = change;
+    if (change.madeAt === undefined) {
+      this.lastMadeAt = Math.max(1000 * (postedAt + lead), this.lastMadeAt + 1);
+      change.madeAt = Math.max(this.lastMadeAt, (this.known.get(id)?.madeAt ?? 0) + 1);
+    }
+    const isOver = posting !== undefined && posting.endsAt <= this.clock.now();
     return {
       id,
-      tail: JSON.stringify(forMs > 0 ? [id, posting!.value] : [id]).slice(1),
-      forMs,
-      keptMs: Math.max(1, lost ? lost.keptUntil - now : posting ? forMs : TAKEN_DOWN_MS),
-      kind: lost ? 'lost' : isLate ? 'late' : 'fresh',
-      ageMs: now - postedAt,
-      after: this.known.get(id)?.madeAt ?? 0,
-      madeAt: lost && String(lost.madeAt),
+      posting: isOver ? undefined : posting,
+      madeAt: change.madeAt,
+      keptUntil,
+      isAwaited,
     };
   }
 
@@ -141,51 +133,62 @@ export class RedisBoard extends Board<unknown> {
   private async read(): Promise<void> {
     const { cuts } = this.keys;
     const head = await this.keys.head();
-    const wasCut = cuts !== this.cuts;
-    const isWhole = wasCut || head.epoch !== this.epoch || head.serial < this.serial;
+    const wasCut = cuts !== (this.cuts ?? cuts);
+    const isWhole = cuts !== this.cuts || head.epoch !== this.epoch || head.serial < this.serial;
     if (!isWhole && head.serial === this.serial) return;
 
     const missing = new Map(isWhole ? this.known : []);
-    let serial = isWhole ? 0 : this.serial;
-    for (let isLast = head.epoch === ''; !isLast;) {
-      const askedAt = this.clock.now();
-      const page = await this.keys.read(serial, PAGE);
-      if (page.epoch !== head.epoch || this.keys.cuts !== cuts) return;
-      for (const entry of page.entries.flatMap(
-        (text) => readEntry(text, askedAt - page.now) ?? [],
-      )) {
-        const { id, madeAt } = entry;
-        const knownAt = this.known.get(id)?.madeAt ?? 0;
-        if (wasCut && madeAt < knownAt) continue;
-        missing.delete(id);
-        if (madeAt === knownAt) continue;
+    let page = { serial: isWhole ? 0 : this.serial, isLast: head.epoch === '' };
+    while (!page.isLast) {
+      const { epoch, entries } = (page = await this.keys.read(page.serial, PAGE));
+      if (epoch !== head.epoch || this.keys.cuts !== cuts) return;
+      for (const entry of entries) {
+        const knownAt = this.known.get(entry.id)?.madeAt ?? 0;
+        if (wasCut && entry.madeAt < knownAt) continue;
+        missing.delete(entry.id);
+        if (entry.madeAt === knownAt) continue;
         this.remember(entry);
-        this.show(id, entry);
+        // A change of this process's that is on its way stays in force.
+        if (!this.unsent.has(entry.id)) this.set(entry.id, entry.posting);
       }
-      isLast = page.entries.length < PAGE;
-      serial = isLast ? page.serial : page.lastSerial;
     }
+    for (const entry of missing.values()) this.miss(entry, wasCut);
+    [this.epoch, this.serial, this.cuts] = [head.epoch, page.serial, cuts];
+  }
 
+  private miss(entry: BoardEntry, putsBack: boolean): void {
     const now = this.clock.now();
-    for (const [id, lost] of missing) {
-      if (this.unsent.has(id)) continue;
-      if (wasCut && lost.keptUntil > now) {
-        this.unsent.set(id, { posting: lost.posting, postedAt: now, lost });
-      } else {
-        this.known.delete(id);
-        this.show(id, undefined);
-      }
+    if (this.unsent.has(entry.id)) return;
+    if (putsBack && entry.keptUntil > now) {
+      this.unsent.set(entry.id, { ...entry, postedAt: now, isAwaited: false });
+    } else {
+      this.known.delete(entry.id);
+      this.set(entry.id, undefined);
     }
-    [this.epoch, this.serial, this.cuts] = [head.epoch, serial, cuts];
   }
 
   private remember(entry: BoardEntry): void {
-    this.known.delete(entry.id);
-    this.known.set(entry.id, entry);
+    const { known } = this;
+    known.delete(entry.id);
+    known.set(entry.id, entry);
+    if (known.size > 2 * this.terms.max) dropOne(known, (id) => !this.get(id));
   }
 
-  /** A change of this process's that is on its way stays in force. */
-  private show(id: string, entry: BoardEntry | undefined): void {
-    if (!this.unsent.has(id)) this.set(id, entry?.posting);
+  protected override sweep(): void {
+    super.sweep();
+    const now = this.clock.now();
+    for (const [id, { keptUntil }] of this.known) if (keptUntil <= now) this.known.delete(id);
   }
+}
+
+/** Drops the oldest entry that may go. */
+function dropOne(entries: Map<string, unknown>, mayGo: (id: string) => boolean): void {
+  for (const id of entries.keys()) if (mayGo(id)) return void entries.delete(id);
+}
+
+function succeeds(work: Promise<void>): Promise<boolean> {
+  return work.then(
+    () => true,
+    () => false,
+  );
 }

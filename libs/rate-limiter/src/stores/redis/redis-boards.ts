@@ -1,3 +1,4 @@
+import { randomBytes } from 'node:crypto';
 import { Boards } from '../../engine/board.js';
 import { systemClock, type Clock } from '../../engine/clock.js';
 import { BoardKeys, type SideLink } from './board-keys.js';
@@ -11,7 +12,10 @@ export class RedisBoards extends Boards<RedisBoard> {
   private cancelPoll: (() => void) | undefined;
 
   constructor(link: () => SideLink, prefix: string, clock: Clock) {
-    super((terms) => new RedisBoard(clock, terms, new BoardKeys(link, prefix, clock, terms)));
+    const writer = randomBytes(6).toString('base64url');
+    super(
+      (terms) => new RedisBoard(clock, terms, new BoardKeys(link, prefix, clock, terms, writer)),
+    );
   }
 
   /** Polls now, and from now on. */
@@ -26,7 +30,13 @@ export class RedisBoards extends Boards<RedisBoard> {
     await Promise.all(this.all.map(async (board) => board.flush()));
   }
 
+  /** Somebody has emptied Redis, or may do so unseen. */
+  acceptLoss(): void {
+    for (const board of this.all) board.acceptLoss();
+  }
+
   stop(): void {
     this.cancelPoll?.();
+    this.acceptLoss();
   }
 }

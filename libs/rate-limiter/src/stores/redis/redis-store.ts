@@ -305,7 +305,7 @@ export class RedisStore implements RateLimitStore {
 
   private report(change: Change, at: number): void {
     if (change.kind === 'flushed') {
-      if (!this.isClosed) for (const board of this.boards.all) board.acceptFlush();
+      this.boards.acceptLoss();
       return this.losses.emit({ kind: 'flushed', at });
     }
     this.areLeasesBehind = true;

@@ -41,6 +41,9 @@ export class Session implements ConnectionListener, PipelineHost, SideLink {
   private cleared = 0;
   cuts = 1;
   private checkedCuts = 0;
+  private selectedOn = 0;
+  /** The `cuts` of a connection that works, to a server that failed the last check: a full one, say. */
+  private refusedOn: number | undefined;
   private noticedAt: number | undefined;
   private areRightsInDoubt = false;
   private isChecking = false;
@@ -95,9 +98,9 @@ export class Session implements ConnectionListener, PipelineHost, SideLink {
 
   /** A failure here starts no outage. But if Redis is silent, the connection is looked into. */
   async aside<T>(send: (commands: SideCommands) => Promise<T>): Promise<T> {
-    // A call that needs no answer may come first, and waits for the first check as a batch would.
-    if (this.state === 'starting' && !this.fault) await this.probe();
-    if (this.fault || this.cuts !== this.checkedCuts) throw this.fault ?? this.silence();
+    if (this.state === 'starting' && !this.fault) await this.probe().catch(() => {});
+    const isChecked = !this.fault && this.cuts === this.checkedCuts;
+    if (!isChecked && this.refusedOn !== this.cuts) throw this.fault ?? this.silence();
     try {
       return await this.watchdog.watch(send(this.connection));
     } catch (error) {
@@ -119,6 +122,7 @@ export class Session implements ConnectionListener, PipelineHost, SideLink {
 
   close(): void {
     this.state = 'closed';
+    this.refusedOn = undefined;
     const error = new StoreFault(CLOSED);
     this.fail(error);
     this.pipeline.close(error);
@@ -207,6 +211,7 @@ export class Session implements ConnectionListener, PipelineHost, SideLink {
     const error = await this.checkServer().catch((failure: Error) => failure);
     this.isChecking = false;
     if (this.isClosed) return;
+    this.refusedOn = error && isAnswer(error) ? this.selectedOn : undefined;
     if (error) {
       if (isAnswer(error) || this.fault) this.fail(explain(error));
       return this.checkLater();
@@ -224,6 +229,7 @@ export class Session implements ConnectionListener, PipelineHost, SideLink {
     const { patience, connection, markers, pipeline, cuts } = this;
     const wasCut = cuts !== this.checkedCuts;
     if (wasCut) await patience.watch(connection.select());
+    this.selectedOn = cuts;
     const [areEnforced] = await patience.watch(
       Promise.all([wasCut && markers.enforcesSlots(), markers.check(wasCut)]),
     );
