@@ -76,7 +76,7 @@ describe.each(ADAPTERS)('the dashboard on %s', (adapter) => {
   it("stays open when the middleware's limit is spent, and leaves the app's routes below it limited", async () => {
     @Controller('limits')
     class Routes {
-      @Get('own') own() {}
+      @Get(['own', 'api/policies/all/export']) own() {}
     }
     const { statuses } = await start(
       {
@@ -85,7 +85,10 @@ describe.each(ADAPTERS)('the dashboard on %s', (adapter) => {
       },
       { policies: { all: { key: shared(), limits: '1/hour' } } },
     );
-    expect(await statuses(2, '/limits/own')).toEqual([200, 429]);
+    expect(await statuses(2, '/limits/api/policies/all/export')).toEqual([200, 429]);
+    for (const path of ['own', 'api/policies/..%2f..%2f..%2ffile.txt']) {
+      expect(await statuses(1, `/limits/${path}`)).toEqual([429]);
+    }
     expect(await statuses(2, '/limits/api/policies', { headers: SIGNED_IN })).toEqual([200, 200]);
   });
 
@@ -198,6 +201,7 @@ describe.each(ADAPTERS)('the dashboard on %s', (adapter) => {
       ['policies/api/top?by=cost', undefined, 400, 'by: expected one of "rejected", "admitted"'],
       ['policies/api/reset', {}, 400, 'say which key'],
       ['policies/api/reset', { id: 'ip:nonsense' }, 400, 'no key has such an id'],
+      ['policies/api/block', { key: '10.0.0.0/8', for: '1h' }, 400, 'a range is no key'],
       ['policies/api/block', { key: '192.0.2.1' }, 400, 'for: expected a duration'],
       ['policies/api/override', { key: null, scale: 2, for: '1h' }, 400, 'the key is empty'],
       ['policies/api/override', { keys: 'a', scale: 2, for: '1h' }, 400, 'unknown option "keys"'],

@@ -5,6 +5,7 @@ import {
   EnableRateLimiting,
   fixedWindow,
   leakyBucket,
+  RateLimiterService,
   shared,
   slidingLog,
   slidingWindow,
@@ -73,7 +74,12 @@ describeFleet('the dashboard', (startFleet) => {
   });
 
   it('shows permits and waiters of the apps that are alive, and keeps the calls of one that has closed', async () => {
-    const policy = { key: shared(), limits: concurrency(2), queue: { limit: 5 } };
+    const policy = {
+      key: shared(),
+      label: () => 'one caller',
+      limits: concurrency(2),
+      queue: { limit: 5 },
+    };
     const { apps, api, report, settle } = await start(2, { test: policy });
     for (const app of apps) await app.limiter().acquire();
     const waiting = apps[0].limiter().acquire();
@@ -210,6 +216,44 @@ describeFleet('the dashboard', (startFleet) => {
     expect((await api('policies/test/usage', { key: 'bob' })).usage).toMatchObject([
       { limits: [], blockedMs: 60_000, remark: expect.stringContaining('depend on the call') },
     ]);
+  });
+
+  it('reads each count of a key against the limits that it had there', async () => {
+    @Controller()
+    class Routes {
+      @Get('rare') @EnableRateLimiting('test') rare() {}
+      @Get('often') @EnableRateLimiting('test') often() {}
+    }
+    const limits = ({ request }) => (request.url === '/rare' ? '3/hour' : '100/minute');
+    const { api, send } = await start(
+      1,
+      { test: { ...byApiKey, perRoute: true, limits } },
+      { controllers: [Routes] },
+    );
+    for (const path of ['/rare', '/rare', '/often']) {
+      await send(path, { headers: { 'x-key': 'sk' } });
+    }
+    const [{ label }] = await api('policies/test/top?by=admitted');
+    expect((await api('policies/test/usage', { key: label })).usage).toMatchObject([
+      { handler: 'Routes.rare', limits: [{ used: 2, size: 3 }] },
+      { handler: 'Routes.often', limits: [{ used: 1, size: 100 }] },
+    ]);
+  });
+
+  it("counts a call once if a handler's limits replace the middleware's", async () => {
+    @Controller()
+    class Routes {
+      @Get() @EnableRateLimiting('test', { limits: '2/minute' }) get() {}
+    }
+    const configure = (app) => app.use(app.get(RateLimiterService).middleware('test'));
+    const { api, statuses } = await start(
+      1,
+      { test: '50/minute' },
+      { controllers: [Routes], configure },
+    );
+    await statuses(5, '/');
+    const calls = { admitted: 2, rejected: 3 };
+    expect(await api('policies/test')).toMatchObject({ calls, mostRejected: [calls] });
   });
 
   it('keeps the latest 500 changes', async () => {
@@ -364,6 +408,8 @@ describeWithRedis('the dashboard on Redis', () => {
         ),
       );
     const [one, other] = [await start(), await start()];
+    await passes(other.service.policy('chosen'), 2, 'sk_secret');
+    const { id } = await until(async () => (await one.api('policies/chosen')).mostRejected[0]);
     await server.kill();
     await until(async () => !(await one.api('status')).isStoreUp);
     await passes(one.service.policy('users'), 3, 'ada');
@@ -373,9 +419,14 @@ describeWithRedis('the dashboard on Redis', () => {
     expect((await one.api('policies/users/usage', { key: 'ada' })).usage).toMatchObject([
       { limits: [{ size: 2, used: 1 }], remark: expect.stringContaining('The store is down') },
     ]);
+    expect(await one.api('policies/chosen/block', { id, for: '1h' })).toEqual({ stored: false });
+    expect((await one.api('policies/chosen/usage', { id })).usage).toMatchObject([
+      { blockedMs: 0, limits: [] },
+    ]);
     await server.restart();
+    await until(async () => (await other.service.policy('chosen').peek('sk_secret')).blockedMs > 0);
     await until(async () => (await other.api('policies/users/top')).length === 1);
-    await until(async () => (await other.api('changes')).log.length === 1);
+    await until(async () => (await other.api('changes')).log.length === 2);
     await until(async () => (await other.api('changes')).overrides[0]?.label === 'ada');
     await until(async () => (await one.api('status')).isStoreUp);
   });

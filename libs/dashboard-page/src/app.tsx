@@ -54,6 +54,10 @@ export function App() {
             // The event comes late, and another dialog may have been opened since.
             setProposal((open) => (open === proposal ? undefined : open));
             setOutcome(said ?? '');
+            // The button of such an action is about to go.
+            if (said && ['unblock', 'clear-override'].includes(proposal.action)) {
+              main.current!.focus();
+            }
           }}
         />
       )}

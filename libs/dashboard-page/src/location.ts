@@ -8,8 +8,8 @@ export interface Place {
   choice?: KeyChoice;
 }
 
-/** A typed key may be a secret, so the address bar gets only its place in this list. */
-const typed: KeyChoice[] = [];
+/** A typed key may be a secret, so the address bar gets only a random name for it. */
+const typed = new Map<string, KeyChoice>();
 
 export const OVERVIEW_LINK = '#';
 export const CHANGES_LINK = '#changes';
@@ -19,7 +19,9 @@ export function linkTo(policy: string, id?: string): string {
 }
 
 export function showTyped(policy: string, choice: KeyChoice): void {
-  location.hash = String(new URLSearchParams({ policy, typed: String(typed.push(choice) - 1) }));
+  const name = Math.random().toString(36).slice(2, 10);
+  typed.set(name, choice);
+  location.hash = String(new URLSearchParams({ policy, typed: name }));
 }
 
 function placeOf(hash: string): Place {
@@ -28,7 +30,7 @@ function placeOf(hash: string): Place {
   return {
     isChanges: parameters.has('changes'),
     policy: parameters.get('policy') ?? undefined,
-    choice: id ? { id } : typed[Number(parameters.get('typed') ?? NaN)],
+    choice: id ? { id } : typed.get(parameters.get('typed') ?? ''),
   };
 }
 

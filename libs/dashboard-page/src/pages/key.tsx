@@ -32,7 +32,8 @@ export function KeyPage({ policy, choice }: Props) {
 }
 
 function Key({ policy, choice, view }: Props & { view: KeyView }) {
-  const { label, calls, usage, counts, override, policyOverride, isExempt } = view;
+  const { label, calls, usage, counts, override, policyOverride, isExempt, isShadow } = view;
+  const isStranger = !calls && !override && usage.every(isUntouched);
   const target = { policy, choice, label };
   const longest = usage.reduce((one, other) => (other.blockedMs > one.blockedMs ? other : one));
   return (
@@ -55,6 +56,15 @@ function Key({ policy, choice, view }: Props & { view: KeyView }) {
       </div>
       {isExempt && (
         <p class="banner">This address is exempt, so no limit or block applies to it.</p>
+      )}
+      {isShadow && (
+        <p class="banner">This key is in shadow, so neither a limit nor a block rejects it.</p>
+      )}
+      {isStranger && (
+        <p class="banner">
+          No caller with this key is on a list or has anything in use. If you expected one, check
+          the spelling.
+        </p>
       )}
       {longest.blockedMs > 0 && (
         <div class="banner bad row">
@@ -86,6 +96,10 @@ function Key({ policy, choice, view }: Props & { view: KeyView }) {
       </section>
     </>
   );
+}
+
+function isUntouched({ limits, blockedMs, remark }: CountView): boolean {
+  return !remark && blockedMs === 0 && limits.every(({ used }) => used === 0);
 }
 
 function Count({ count: { handler, limits, remark } }: { count: CountView }) {

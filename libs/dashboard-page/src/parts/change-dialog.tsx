@@ -11,7 +11,7 @@ const WORDS: Record<Action, { verb: string; effect: string; done: string }> = {
   },
   block: {
     verb: 'Block',
-    effect: 'All its calls are rejected until then.',
+    effect: 'Unless it is in shadow, all its calls are rejected until then.',
     done: 'The key was blocked.',
   },
   unblock: {
@@ -31,7 +31,7 @@ const WORDS: Record<Action, { verb: string; effect: string; done: string }> = {
   },
 };
 
-const UNSTORED = ' Only this process has the change so far.';
+const UNSTORED = ' The store does not have the change yet, so it is not in force everywhere.';
 
 interface Props {
   proposal: Proposal;
@@ -134,7 +134,7 @@ function OverrideFields({ counts = [], current }: Proposal) {
         <label>
           Mode
           <select name="shadow">
-            <option value="">Unchanged</option>
+            <option value="">The policy's own</option>
             <option value="true" selected={current?.shadow === true}>
               Shadow: reject nothing
             </option>

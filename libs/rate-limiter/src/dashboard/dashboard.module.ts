@@ -68,7 +68,7 @@ export class RateLimiterDashboardModule
     this.recorder = Recorder.of(state);
     this.site = new Site(settings, state, new Api(state, installer, this.recorder));
     state.overrides.showsUserIds = true;
-    state.unlimitedUrls.push((url) => this.site.serves(url));
+    state.unlimitedUrls.push((url) => this.site.isOwnUrl(url));
   }
 
   /** Nest calls it after the app's own `use`, which `auth` may need, and before it binds any route. @internal */

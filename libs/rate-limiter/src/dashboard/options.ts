@@ -19,7 +19,9 @@ export type DashboardAuth =
   | { user: string | undefined; password: string | undefined }
   // Taken from a method, the type lets the function ask for Express's or Fastify's request.
   | {
-      method(request: RateLimitRequest): MaybePromise<string | false | null | undefined>;
+      method(
+        request: Pick<RateLimitRequest, 'headers' | 'method' | 'url'>,
+      ): MaybePromise<string | false | null | undefined>;
     }['method'];
 
 /** Options of `RateLimiterDashboardModule.forRoot`. */

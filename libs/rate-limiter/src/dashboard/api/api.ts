@@ -45,7 +45,7 @@ export class Api {
     const { store, settings } = this.state;
     const isWatched = settings.enabled && store instanceof FailoverStore;
     const [scene, isStoreUp] = await Promise.all([this.look(), !isWatched || store.isUp()]);
-    return { store: scene.store, isStoreUp, processes: scene.hour.processes.length };
+    return { store: scene.store, isStoreUp, processes: Math.max(1, scene.hour.processes.length) };
   }
 
   async policies(): Promise<PolicySummary[]> {
@@ -71,9 +71,12 @@ export class Api {
 
   async changes(): Promise<ChangesView> {
     const [scene, log] = await Promise.all([this.look(), this.log.read()]);
-    const newest = scene.overrides.slice(-MAX_LISTED).reverse();
-    const overrides = newest.map((listed) => scene.viewOf(listed));
-    return { overrides, overrideCount: scene.overrides.length, log };
+    const { overrides } = this.state;
+    const newest = overrides
+      .list(MAX_LISTED)
+      .reverse()
+      .map((listed) => scene.viewOf(listed));
+    return { overrides: newest, overrideCount: overrides.size, log };
   }
 
   async change(limiter: Limiter, action: Action, request: unknown, by: string): Promise<Stored> {

@@ -15,11 +15,15 @@ export interface ChosenKey {
   /** Undefined if it has none but its address or digest. What was typed may be a secret. */
   readonly label: string | undefined;
   readonly name: string;
-  /** Whether this process has only its digest. */
+  /** Whether the policy's functions can't be told the key, as it was picked and is long or not known here. */
   readonly isDigest: boolean;
+  /** Whether it has only been seen by other processes. In an outage, its counts here are nobody's. */
+  readonly isAlias: boolean;
   /** Whether the store can find its counts. Only Redis can by a digest. */
   readonly isFindable: boolean;
 }
+
+const RANGE = /^[\da-f.:]*[.:][\da-f]*\/\d+$/i;
 
 export const NOT_FINDABLE =
   'This key is no longer on a list, so only its digest is known. Type the key.';
@@ -37,16 +41,36 @@ export function chooseKey(limiter: Limiter, choice: unknown, scene: Scene): Chos
   const label = scene.labelOf(policy.name, id) ?? plainUserId(policy, identity);
   const isDigest = identity.isStored === true && stored.length === DIGEST_LENGTH;
   const isFindable = !isAlias(stored) || scene.store === 'redis';
-  return { key, id, label, name: label ?? shortNameOf(id), isDigest, isFindable };
+  return {
+    key,
+    id,
+    label,
+    name: label ?? shortNameOf(id),
+    isDigest,
+    isAlias: isAlias(stored),
+    isFindable,
+  };
 }
 
-function readChoice({ policy }: Limiter, choice: Record<string, unknown>, scene: Scene): Key {
+function readChoice(limiter: Limiter, choice: Record<string, unknown>, scene: Scene): Key {
+  const { policy } = limiter;
   const { id, key, ip } = choice;
   if (isKeyedBy(policy, 'shared')) return undefined;
   if ([id, key, ip].filter((given) => given !== undefined).length !== 1) {
     throw new SettingError('say which key is meant, by one of "id", "key" and "ip".');
   }
   if (ip !== undefined) return { ip };
+  if (typeof key === 'string' && key.startsWith('#')) {
+    const listed = [...scene.hour.keysOf(policy.name).keys()].find(
+      (each) => shortNameOf(each) === key,
+    );
+    if (listed) return readChoice(limiter, { id: listed }, scene);
+  }
+  if (typeof key === 'string' && isKeyedBy(policy, 'address') && RANGE.test(key)) {
+    throw new SettingError(
+      'a range is no key. Give one address; any of an IPv6 network stands for all of it.',
+    );
+  }
   if (key !== undefined) return key;
   const known = typeof id === 'string' ? keyWithId(id) : undefined;
   if (!known || known.kind === 'shared') throw new SettingError('id: no key has such an id.');

@@ -18,7 +18,7 @@ const REMARKS = {
   degraded: "The store is down, so this is one process's estimate.",
 };
 
-type Read = CountView & { usual: readonly Limit[] };
+type Read = CountView & { usual: readonly Limit[]; isShadow?: boolean };
 
 export async function keyViewOf(
   limiter: Limiter,
@@ -31,55 +31,67 @@ export async function keyViewOf(
   const all = obstacle
     ? [unread(counts[0]!, obstacle)]
     : await Promise.all(counts.map((use) => readCount(limiter, use, chosen, seen)));
-  // A policy may have a count for each of hundreds of handlers.
-  const inUse = all.filter(({ limits }) => limits.some(({ used }) => used > 0));
-  const blocked = all.filter(({ blockedMs }) => blockedMs > 0);
-  const isBlockShown = inUse.some(({ blockedMs }) => blockedMs > 0);
-  const shown = [...inUse, ...(isBlockShown ? [] : blocked.slice(0, 1))];
   return {
     id: chosen.id,
     label: chosen.name,
     calls: seen && { admitted: seen.admitted, rejected: seen.rejected, shadowed: seen.shadowed },
     isExempt: scene.store !== 'off' && limiter.callFor(chosen.key, {}).isExempt,
-    usage: (shown.length > 0 ? shown : [all[0]!]).map((read) => ({ ...read, usual: undefined })),
+    isShadow: all[0]!.isShadow === true,
+    usage: worthShowing(all, seen !== undefined).map(
+      ({ handler, limits, blockedMs, isPaused, remark }) => ({
+        handler,
+        limits,
+        blockedMs,
+        isPaused,
+        remark,
+      }),
+    ),
     counts: namedCounts(all.flatMap(({ usual }) => usual)),
     override: scene.overrideOf(policy.name, chosen.id),
     policyOverride: scene.overrideOf(policy.name),
   };
 }
 
+/** A policy may have a count for each of hundreds of handlers. */
+function worthShowing(all: Read[], isSeen: boolean): Read[] {
+  const shown = all.filter(({ limits }) => limits.some(({ used }) => used > 0));
+  const isBlocked = ({ blockedMs }: Read) => blockedMs > 0;
+  const isUnread = ({ remark }: Read) => !isSeen && remark === REMARKS.unknown;
+  for (const isNotable of [isBlocked, isUnread]) {
+    if (!shown.some(isNotable)) shown.push(...all.filter(isNotable).slice(0, 1));
+  }
+  return shown.length > 0 ? shown : all.slice(0, 1);
+}
+
 async function readCount(
   limiter: Limiter,
   use: AppliedPolicy,
-  { key, isDigest }: ChosenKey,
+  { key, isDigest, isAlias }: ChosenKey,
   seen: SeenKey | undefined,
 ): Promise<Read> {
-  const limits = seen?.limits.get(use.hasOwnLimits ? use.handler! : '')?.definitions as Limits;
+  const limits = seen?.limits.get(use.handler ?? '')?.definitions as Limits | undefined;
   const isGuess = !limits && typeof use.limits === 'function';
   const read = (given?: Limits) => limiter.read(limiter.callFor(key, { limits: given }), use);
-  // With no limits it still shows a block.
   const known = isGuess && isDigest ? undefined : await read(limits).catch(() => undefined);
-  const ticket = known ?? (await read([]));
-  const { demand, readings, blockedMs, refusal, isDegraded, usualLimits } = ticket;
-  if (readings.length < demand.limits.all.length) return unread(use, REMARKS.down);
-  const quotas = quotasOf(demand.limits, readings, 0);
+  // With no limits it still shows a block.
+  const { demand, readings, blockedMs, refusal, isDegraded, usualLimits } =
+    known ?? (await read([]));
+  if (readings.length < demand.limits.all.length || (isDegraded && isAlias)) {
+    return { ...unread(use, REMARKS.down), isShadow: demand.shadow };
+  }
+  const doubt = !known ? 'unknown' : isDegraded ? 'degraded' : isGuess && 'guessed';
   return {
     handler: use.handler,
-    limits: quotas.map(({ name, used, resetMs }, at) => {
+    limits: quotasOf(demand.limits, readings, 0).map(({ name, used, resetMs }, at) => {
       const [limit, usual] = [demand.limits.shown[at]!, usualLimits.shown[at]!];
       const [size, usualSize] = [limit.allowance, usual.allowance];
       return { name, limit: describeLimit(limit), size, usualSize, used, resetMs };
     }),
     blockedMs,
     isPaused: refusal?.isPaused === true,
-    remark: !known
-      ? REMARKS.unknown
-      : isDegraded
-        ? REMARKS.degraded
-        : isGuess
-          ? REMARKS.guessed
-          : undefined,
+    remark: doubt ? REMARKS[doubt] : undefined,
     usual: usualLimits.all.filter(({ id }) => !isOwnCount(id)),
+    isShadow: demand.shadow,
   };
 }
 

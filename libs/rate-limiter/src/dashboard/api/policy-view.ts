@@ -10,6 +10,7 @@ import type { ListedKey, NamedCount, PolicySummary, PolicyView } from './views.j
 export function summaryOf({ policy, counts }: Limiter, scene: Scene): PolicySummary {
   const { name, description, shadow } = policy;
   const minutes = scene.hour.minutesOf(name);
+  const calls = minutes.reduce(addCalls, noCalls());
   const override = scene.overrideOf(name);
   const inShadow = override?.shadow ?? shadow;
   return {
@@ -18,11 +19,11 @@ export function summaryOf({ policy, counts }: Limiter, scene: Scene): PolicySumm
     description,
     shadow: typeof inShadow === 'function' ? 'sometimes' : inShadow ? 'always' : 'never',
     start: scene.hour.start,
-    minutes,
-    calls: minutes.reduce(addCalls, noCalls()),
+    minutes: calls.admitted + calls.rejected > 0 ? minutes : [],
+    calls,
     ...scene.hour.loadOf(name),
     override,
-    keyOverrides: scene.overrides.filter((each) => each.policy === name && each.keyId).length,
+    keyOverrides: scene.overriddenKeys(name),
   };
 }
 

@@ -9,8 +9,6 @@ import type { OverrideView, StatusView } from './views.js';
 
 /** All that one answer to the page is made from. */
 export class Scene {
-  private listed: Listed[] | undefined;
-
   constructor(
     private readonly state: AppState,
     private readonly recorder: Recorder,
@@ -24,8 +22,8 @@ export class Scene {
     return 'board' in store ? 'redis' : 'custom';
   }
 
-  get overrides(): Listed[] {
-    return (this.listed ??= this.state.overrides.list());
+  overriddenKeys(policy: string): number {
+    return this.state.overrides.of(policy).keyCount;
   }
 
   /** That of a key, or the one for all. */

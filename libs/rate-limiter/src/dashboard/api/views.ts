@@ -45,7 +45,7 @@ export interface PolicySummary {
   limits: string[];
   description?: string;
   shadow: 'always' | 'sometimes' | 'never';
-  /** When the first of `minutes` began. */
+  /** When the first of `minutes` began. There are none without calls. */
   start: number;
   minutes: Calls[];
   calls: Calls;
@@ -111,6 +111,7 @@ export interface KeyView {
   /** Absent if it was never among the busiest keys. */
   calls?: Calls;
   isExempt: boolean;
+  isShadow: boolean;
   usage: CountView[];
   counts: NamedCount[];
   override?: OverrideView;

@@ -2,6 +2,7 @@ import type { IncomingMessage } from 'node:http';
 import { text } from 'node:stream/consumers';
 import type { AbstractHttpAdapter } from '@nestjs/core';
 import { Denial, type Visit } from './exchange.js';
+import { routeOf } from './routes.js';
 import type { Site } from './site.js';
 
 const MAX_BODY = 65_536;
@@ -42,7 +43,7 @@ export function mount(adapter: AbstractHttpAdapter, site: Site): void {
   }
   // The app may have routes of its own below the path.
   adapter.use(path, (request: Request, response: unknown, next: () => void) =>
-    site.serves(path + request.url) ? serve(request, response, request.url) : next(),
+    routeOf(request.url) ? serve(request, response, request.url) : next(),
   );
 }
 

@@ -1,17 +1,12 @@
-import { unescape } from 'node:querystring';
 import type { AppState } from '../../nest/module/app-state.js';
 import { SettingError, show } from '../../options/setting.js';
 import type { Api } from '../api/api.js';
-import { isAction } from '../api/changes.js';
 import type { DashboardSettings } from '../options.js';
 import { Denial, json, type Reply, type Visit } from './exchange.js';
 import { isFromElsewhere, isNavigation } from './origin.js';
 import { PAGE, SAFE_HEADERS } from './page.js';
+import { routeOf } from './routes.js';
 import { SignIn } from './sign-in.js';
-
-/** The page, a list, or a policy with perhaps one of its parts. Then the query. */
-const ROUTE =
-  /^(?:\/api\/(?:(status|policies|changes)|policies\/([^/?]+)(?:\/([a-z-]+))?))?\/?(?:\?(.*))?$/s;
 
 /** The dashboard's URLs, and who may do what with them. */
 export class Site {
@@ -27,8 +22,10 @@ export class Site {
     this.signIn = new SignIn(settings.auth, state);
   }
 
-  serves(url: string): boolean {
-    return url.startsWith(this.path) && ROUTE.test(url.slice(this.path.length));
+  /** Whether it is a URL that the page uses. One with any name in it could be a path to the app's files. */
+  isOwnUrl(url: string): boolean {
+    const route = url.startsWith(this.path) ? routeOf(url.slice(this.path.length)) : undefined;
+    return !!route && (route.policy === undefined || this.api.limiter(route.policy) !== undefined);
   }
 
   async answer(visit: Visit): Promise<Reply> {
@@ -39,9 +36,10 @@ export class Site {
   private async route(visit: Visit): Promise<Reply> {
     const { api, settings } = this;
     const { headers } = visit.request;
-    const [match, list, name, part, query] = ROUTE.exec(visit.rest) ?? [];
-    if (match === undefined) throw new Denial(404, 'The dashboard has no such page.');
-    const isPage = !list && !name;
+    const route = routeOf(visit.rest);
+    if (!route) throw new Denial(404, 'The dashboard has no such page.');
+    const { list, policy, part, action, query } = route;
+    const isPage = !list && !policy;
     const isOpening = isPage && visit.method === 'GET' && isNavigation(headers);
     if (!isOpening && isFromElsewhere(headers)) {
       throw new Denial(
@@ -51,12 +49,11 @@ export class Site {
     }
     // A browser sends its password along to all that lies in the folder where it was asked for it.
     if (isOpening && !visit.hasSlash) {
-      const folder = `./${this.path.split('/').at(-1)}/${query ? `?${encodeURI(query)}` : ''}`;
+      const folder = `./${this.path.split('/').at(-1)}/${query.size > 0 ? `?${String(query)}` : ''}`;
       return { status: 302, headers: { Location: folder }, body: '' };
     }
 
     const operator = await this.signIn.operatorOf(visit);
-    const action = part !== undefined && isAction(part) ? part : undefined;
     if (action && settings.readOnly) throw new Denial(403, 'This dashboard is read-only.');
     // A key may be a secret, and so has no place in a URL.
     const methods = action || part === 'usage' ? ['POST'] : ['GET', 'HEAD'];
@@ -69,12 +66,11 @@ export class Site {
     }
     if (list) return json(await (list === 'policies' ? api.policies() : api.changes()));
 
-    const limiter = api.limiter(unescape(name!));
-    if (!limiter) throw new Denial(404, `There is no policy named ${show(unescape(name!))}.`);
+    const limiter = api.limiter(policy!);
+    if (!limiter) throw new Denial(404, `There is no policy named ${show(policy)}.`);
     if (action) return json(await api.change(limiter, action, await visit.readBody(), operator));
     if (part === 'usage') return json(await api.key(limiter, await visit.readBody()));
-    if (part === 'top') return json(await api.top(limiter, new URLSearchParams(query).get('by')));
-    if (part) throw new Denial(404, 'The dashboard has no such page.');
+    if (part === 'top') return json(await api.top(limiter, query.get('by')));
     return json(await api.policy(limiter));
   }
 

@@ -17,9 +17,8 @@ export interface Sighting extends Calls {
   /** Worked out when it is first reported. */
   id: string | undefined;
   at: number;
-  /** Those of its latest call, if they depend on the call, and the handler if they are its own. */
-  limits: LimitSet | undefined;
-  handler: string | undefined;
+  /** The latest limits that depended on a call, by the handler that has that count, or else by ''. */
+  limits: Map<string, LimitSet> | undefined;
   admittedWeight: number;
   rejectedWeight: number;
 }
@@ -46,12 +45,16 @@ export class BusiestKeys {
     const sighting = this.byKind[scope.kind].get(key) ?? this.add(ticket);
     sighting.at = now;
     if (definitions !== undefined) {
-      sighting.limits = ticket.usualLimits;
-      sighting.handler = applied.hasOwnLimits ? applied.handler : undefined;
+      (sighting.limits ??= new Map()).set(applied.handler ?? '', ticket.usualLimits);
     }
     countCall(sighting, isRejected, shadow);
     if (isRejected) sighting.rejectedWeight++;
     else sighting.admittedWeight++;
+  }
+
+  uncount({ demand: { scope, key } }: Ticket): void {
+    const sighting = this.byKind[scope.kind].get(key);
+    if (sighting?.admitted) sighting.admitted--;
   }
 
   private add(ticket: Ticket): Sighting {
@@ -60,11 +63,11 @@ export class BusiestKeys {
     const sighting: Sighting = {
       kind: scope.kind,
       key: ownCopy(key),
-      label: ticket.label ?? plainUserId(policy, identity),
+      // A label names one caller, and a shared key stands for all.
+      label: scope.kind === 'shared' ? undefined : (ticket.label ?? plainUserId(policy, identity)),
       id: undefined,
       at: 0,
       limits: undefined,
-      handler: undefined,
       admitted: 0,
       rejected: 0,
       shadowed: 0,

@@ -14,7 +14,7 @@ import {
 export interface SeenKey extends Calls {
   readonly id: string;
   label: string | undefined;
-  /** The limits that it was last given, by the handler whose own they are, or else by ''. */
+  /** The limits that it was last given, by the handler that has that count, or else by ''. */
   readonly limits: Map<string, { at: number; definitions: unknown }>;
 }
 
@@ -66,13 +66,15 @@ export class LastHour {
     const keys = new Map<string, SeenKey>();
     for (const report of this.periods.get(policy) ?? []) {
       for (const reported of report.keys) {
-        const { id, label, at, limits, handler = '' } = reported;
+        const { id, label, at, limits = [] } = reported;
         const key: SeenKey = keys.get(id) ?? { id, label, limits: new Map(), ...noCalls() };
         keys.set(id, key);
         addCalls(key, reported);
         key.label = label ?? key.label;
-        if (limits === undefined || at < (key.limits.get(handler)?.at ?? 0)) continue;
-        key.limits.set(handler, { at, definitions: report.limits[limits] });
+        for (const [handler, place] of limits) {
+          if (at < (key.limits.get(handler)?.at ?? 0)) continue;
+          key.limits.set(handler, { at, definitions: report.limits[place] });
+        }
       }
     }
     this.keys.set(policy, keys);

@@ -4,7 +4,14 @@ import { keyIdOf } from '../../engine/policy/key-id.js';
 import type { LimitSet } from '../../limits/limit-set.js';
 import { BusiestKeys, countCall } from './busiest-keys.js';
 import { definitionsOf } from './definitions.js';
-import { MINUTE, noCalls, PERIOD_MINUTES, topBy, type PeriodReport } from './reports.js';
+import {
+  MINUTE,
+  noCalls,
+  PERIOD_MINUTES,
+  topBy,
+  type PeriodReport,
+  type ReportedKey,
+} from './reports.js';
 
 /** This process's calls under one policy, in the period that is running. */
 export class Period {
@@ -25,6 +32,15 @@ export class Period {
     this.hasNews = true;
   }
 
+  /** Takes back a call that was counted as admitted. */
+  uncount(ticket: Ticket): void {
+    const calls = this.minutes.findLast(({ admitted }) => admitted > 0);
+    if (!calls) return;
+    calls.admitted--;
+    this.keys.uncount(ticket);
+    this.hasNews = true;
+  }
+
   /** What the others are told, and by their ids the keys themselves, which they are not. */
   report(): { report: PeriodReport; known: Map<string, KnownKey> } {
     const { all } = this.keys;
@@ -32,23 +48,16 @@ export class Period {
     const sets: LimitSet[] = [];
     const placeOf = (set: LimitSet) =>
       sets.includes(set) ? sets.indexOf(set) : sets.push(set) - 1;
-    const keys = [...new Set([...topBy(all, 'rejected'), ...topBy(all, 'admitted')])].map(
-      (each) => {
-        const { kind, key, label, at, limits, handler, admitted, rejected, shadowed } = each;
-        const id = (each.id ??= keyIdOf(kind, key));
-        known.set(id, new KnownKey(kind, key));
-        return {
-          id,
-          label,
-          at,
-          admitted,
-          rejected,
-          shadowed,
-          limits: limits && placeOf(limits),
-          handler,
-        };
-      },
-    );
+    const busiest = new Set([...topBy(all, 'rejected'), ...topBy(all, 'admitted')]);
+    const keys = Array.from(busiest, (each): ReportedKey => {
+      const { kind, key, label, at, admitted, rejected, shadowed } = each;
+      const id = (each.id ??= keyIdOf(kind, key));
+      const limits =
+        each.limits &&
+        Array.from(each.limits, ([handler, set]) => [handler, placeOf(set)] as const);
+      known.set(id, new KnownKey(kind, key));
+      return { id, label, at, admitted, rejected, shadowed, limits };
+    });
     const { policy, start } = this;
     const minutes = this.minutes.map((calls) => ({ ...calls }));
     const limits = sets.map(definitionsOf);

@@ -37,6 +37,9 @@ export class Recorder {
     this.known = new Board(this.clock, TRAFFIC_BOARD);
     state.admission.acquisitions.listen((ticket) => this.count(ticket, false));
     state.admission.rejections.listen((ticket) => this.count(ticket, true));
+    state.admission.withdrawals.listen((ticket) =>
+      this.periods.get(ticket.policy)?.uncount(ticket),
+    );
   }
 
   start(): void {
@@ -104,8 +107,10 @@ export class Recorder {
       .map(({ name, statistics: { held, queued } }) => ({ policy: name, held, queued }));
     const report: ProcessReport = { kind: 'process', policies };
     const beat = { at: this.clock.now(), text: JSON.stringify(report) };
-    if (beat.text === this.lastBeat.text && beat.at < this.lastBeat.at + HEARTBEAT_MS) return;
+    const { process } = this.state.admission;
+    const isPosted = beat.text === this.lastBeat.text && this.board.get(process);
+    if (isPosted && beat.at < this.lastBeat.at + HEARTBEAT_MS) return;
     this.lastBeat = beat;
-    void this.board.post(this.state.admission.process, report, MISSED * HEARTBEAT_MS);
+    void this.board.post(process, report, MISSED * HEARTBEAT_MS);
   }
 }

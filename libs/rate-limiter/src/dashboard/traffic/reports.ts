@@ -32,10 +32,8 @@ export interface ReportedKey extends Calls {
   label?: string;
   /** When it was last seen. */
   at: number;
-  /** Its place in the report's `limits`, if they depend on the call. */
-  limits?: number;
-  /** The handler, if those limits are its own. */
-  handler?: string;
+  /** For each count whose limits depend on the call: its handler or '', and their place in the report. */
+  limits?: (readonly [string, number])[];
 }
 
 /** That a process is alive, and what it holds. */

@@ -76,9 +76,13 @@ export class Overrides {
     return this.listed(idOf(policy, keyId));
   }
 
-  /** Oldest first. */
-  list(): Listed[] {
-    return [...this.inForce.keys()].flatMap((id) => this.listed(id) ?? []);
+  get size(): number {
+    return this.inForce.size;
+  }
+
+  /** The latest, oldest first. */
+  list(most = Infinity): Listed[] {
+    return [...this.inForce.keys()].slice(-most).flatMap((id) => this.listed(id) ?? []);
   }
 
   close(): void {

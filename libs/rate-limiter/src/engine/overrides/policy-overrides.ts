@@ -34,6 +34,7 @@ interface KeyEntry extends Entry {
 
 /** One policy's overrides, arranged so that their number makes no difference to a call. */
 export class PolicyOverrides {
+  keyCount = 0;
   private forAll: Entry | undefined = undefined;
   private readonly byHint = new Map<number, KeyEntry[]>();
   private readonly caches = new Recent<Entry['resized']>(100);
@@ -75,6 +76,7 @@ export class PolicyOverrides {
     if (entry) {
       entries.push({ ...entry, id, known: before.find((it) => it.id === id)?.known ?? known });
     }
+    this.keyCount += entries.length - before.length;
     if (entries.length > 0) this.byHint.set(hint, entries);
     else this.byHint.delete(hint);
   }
