@@ -7,6 +7,7 @@ import {
   VersioningType,
 } from '@nestjs/common';
 import { APP_GUARD, APP_INTERCEPTOR, NestFactory } from '@nestjs/core';
+import { FastifyAdapter } from '@nestjs/platform-fastify';
 import { RateLimiterModule, RateLimiterService, shared } from 'nestjs-sluice';
 import { RateLimiterDashboardModule } from 'nestjs-sluice/dashboard';
 import { map } from 'rxjs';
@@ -164,16 +165,18 @@ describe.each(ADAPTERS)('the dashboard on %s', (adapter) => {
       if (session === 'broken') throw new Error('no database');
       return request.query && answers[session];
     };
-    const { send, logs } = await start({
+    const { send, statuses, logs } = await start({
       settings: { auth },
       configure: (app) =>
         app.use((request, _, next) => ((request.session = request.headers.cookie), next())),
     });
     const as = (cookie) => send('/limits/api/status', { headers: { cookie } });
     expect((await as('ada')).body.operator).toBe('Ada L.');
-    for (const cookie of ['no', 'yes', 'blank', 'expired', 'broken', 'unknown']) {
+    for (const cookie of ['no', 'yes', 'blank', 'expired', 'unknown']) {
       expect((await as(cookie)).status).toBe(403);
     }
+    const broken = { headers: { cookie: 'broken', authorization: 'Bearer right' } };
+    expect(tally(await statuses(12, '/limits/api/status', broken))).toEqual({ 500: 12 });
     expect(logs).toEqual([
       expect.stringContaining("Return the operator's name"),
       "error: The dashboard's auth threw.",
@@ -201,6 +204,7 @@ describe.each(ADAPTERS)('the dashboard on %s', (adapter) => {
       ['policies/api/top?by=cost', undefined, 400, 'by: expected one of "rejected", "admitted"'],
       ['policies/api/reset', {}, 400, 'say which key'],
       ['policies/api/reset', { id: 'ip:nonsense' }, 400, 'no key has such an id'],
+      ['policies/api/unblock', { key: '#XpkYQzV7' }, 400, 'no key with that digest'],
       ['policies/api/block', { key: '10.0.0.0/8', for: '1h' }, 400, 'a range is no key'],
       ['policies/api/block', { key: '192.0.2.1' }, 400, 'for: expected a duration'],
       ['policies/api/override', { key: null, scale: 2, for: '1h' }, 400, 'the key is empty'],
@@ -296,6 +300,47 @@ describe('the dashboard module', () => {
     expect((await ask('policies/api/override', CHANGES.override)).body).toEqual({ stored: true });
     expect((await ask('policies/api/override', '{')).status).toBe(400);
   });
+
+  it('is let past the middleware in an app that is mounted in another, and no route that reads alike is', async () => {
+    const configure = (nest) => nest.use(nest.get(RateLimiterService).middleware('api'));
+    const inner = await startDashboard({ policies }, { configure });
+    const outer = await startApp(
+      {},
+      { configure: (nest) => nest.use('/svc', inner.app.getHttpAdapter().getInstance()) },
+    );
+    expect(await outer.statuses(3, '/svc/limits/api/status', { headers: SIGNED_IN })).toEqual([
+      200, 200, 200,
+    ]);
+
+    const below = await startDashboard(
+      { policies },
+      { configure: (nest) => nest.use('/v1', nest.get(RateLimiterService).middleware('api')) },
+    );
+    expect(await below.statuses(3, '/v1/limits')).toEqual([404, 404, 429]);
+  });
+
+  it.each([[false], [true]])(
+    'reads a change that a Fastify parser has left unread (%s)',
+    async (isHandedOn) => {
+      @Module({ imports: [dashboard(), RateLimiterModule.forRoot({ policies })] })
+      class Root {}
+      const adapter = new FastifyAdapter();
+      adapter
+        .getInstance()
+        .addContentTypeParser('application/json', (_, stream, done) =>
+          done(null, isHandedOn ? stream : undefined),
+        );
+      const app = closeAfterTest(
+        await NestFactory.create(Root, adapter, { logger: false, bodyParser: false }),
+      );
+      await app.listen(0, '127.0.0.1');
+      const { body } = await call(`${await app.getUrl()}/limits/api/policies/api/override`, {
+        body: CHANGES.override,
+        headers: SIGNED_IN,
+      });
+      expect(body).toEqual({ stored: true });
+    },
+  );
 
   it('counts each call once beside a second dashboard', async () => {
     const imports = [dashboard(), dashboard({ path: '/look', readOnly: true })];

@@ -136,7 +136,7 @@ describeInBrowser('the page', (open) => {
       await press(button(page, 'Confirm'));
       await page.getByRole('status').getByText('The block was lifted.').waitFor();
       expect(await blockedMs()).toBe(0);
-      expect(page.url()).toMatch(/\/limits\/#policy=api&typed=[a-z\d]+$/);
+      expect(page.url()).toMatch(/\/limits#policy=api&typed=[a-z\d]+$/);
       expect(await page.locator('main:focus').count()).toBe(1);
     },
     TIMEOUT_MS,

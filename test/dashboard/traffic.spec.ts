@@ -246,7 +246,7 @@ describeFleet('the dashboard', (startFleet) => {
       @Get() @EnableRateLimiting('test', { limits: '2/minute' }) get() {}
     }
     const configure = (app) => app.use(app.get(RateLimiterService).middleware('test'));
-    const { api, statuses } = await start(
+    const { api, statuses, limiter } = await start(
       1,
       { test: '50/minute' },
       { controllers: [Routes], configure },
@@ -254,6 +254,9 @@ describeFleet('the dashboard', (startFleet) => {
     await statuses(5, '/');
     const calls = { admitted: 2, rejected: 3 };
     expect(await api('policies/test')).toMatchObject({ calls, mostRejected: [calls] });
+    await limiter().override({ scale: 0, shadow: true, for: '1m' });
+    await statuses(1, '/');
+    expect((await api('policies/test')).calls).toEqual({ admitted: 2, rejected: 4, shadowed: 1 });
   });
 
   it('keeps the latest 500 changes', async () => {

@@ -61,7 +61,6 @@ describeWithRedis('overrides on Redis', () => {
       now * 1000,
       end,
       end,
-      expect.any(String),
       `test:${id}`,
       { policy: 'test', key: id, scale: 2, note: 'Import' },
     ]);
@@ -137,6 +136,26 @@ describeWithRedis('overrides on Redis', () => {
     relay.mend();
     await allReach([first, second], 2);
   });
+
+  it.each([[true], [false]])(
+    'of an app that was cut off lose to a later one that is over (with one before: %s)',
+    async (hadOne) => {
+      const server = await startRedis();
+      const relay = await startRelay(server);
+      const clock = new ManualClock();
+      const near = (await startOnUrl(server.url, { clock })).limiter();
+      const far = (await startOnUrl(relay.url, { clock, timeout: SHORT_TIMEOUT })).limiter();
+      if (hadOne) await raise(near, 3, 'key', '1d');
+      relay.fail('down');
+      expect(await raise(far, 500, 'key', '1d')).toEqual({ stored: false });
+      await clock.advance('2s');
+      await raise(near, 5, 'key', '5s');
+      await clock.advance('1m');
+      relay.mend();
+      await until(async () => (await far.overrides()).length === 0);
+      expect(await near.overrides()).toEqual([]);
+    },
+  );
 
   it('hold in an app that starts while Redis is full', async () => {
     const { limiters, server, stranger } = await startFleet(1, POLICY);
@@ -255,7 +274,7 @@ describeWithRedis('overrides on Redis', () => {
   it('pass over entries that make no sense', async () => {
     const { limiters, server, stranger } = await startFleet(1, POLICY);
     await raise(limiters[0], 5);
-    const entry = (id, value) => JSON.stringify([1, 9e12, 9e12, 'x', id, value]);
+    const entry = (id, value) => JSON.stringify([1, 9e12, 9e12, id, value]);
     const junk = [
       'junk',
       '[]',

@@ -172,6 +172,32 @@ describeFleet('an override', (start) => {
     expect((await limiter().peek('key')).quotas).toMatchObject([{ limit: 2, used: 3 }]);
   });
 
+  it("is over for a bucket's refill when a call that it admitted is settled", async () => {
+    const { limiter, clock } = await start(1, perUser(tokenBucket('100/hour'), { reserve: 10 }));
+    await limiter().override({ scale: 100, for: '1s' });
+    const lease = await limiter().acquire('key');
+    await clock.advance('1s');
+    await limiter().record('key', 90);
+    await clock.advance('40s');
+    await lease.settle(11);
+    await clock.advance('40s');
+    expect((await limiter().peek('key')).remaining).toBe(1);
+  });
+
+  it('leaves adaptive limits room for the call at hand', async () => {
+    const limits = adaptive(tokenBucket('1000/second', { burst: 50 }), {
+      floor: 0.05,
+      signal: () => 1,
+    });
+    const { limiter, clock } = await start(1, perUser(limits, { cost: 10 }));
+    await limiter().override({ scale: 0.5, for: '30m' });
+    for (let n = 0; n < 10; n++) {
+      expect((await limiter().tryAcquire('key')).acquired).toBe(true);
+      await clock.advance('1s');
+    }
+    expect((await limiter().peek('key', {})).quotas[0].limit).toBeLessThan(25);
+  });
+
   it('moves alerts up with a raised limit, and uses none up with a lowered one', async () => {
     const alerts = [];
     const onAlert = ({ quota }) => alerts.push(quota.used);
@@ -391,6 +417,35 @@ describe('override', () => {
     expect(await statuses(3, '/own')).toEqual([200, 200, 429]);
     expect(await statuses(3, '/dear')).toEqual([200, 200, 429]);
   });
+
+  it.each([
+    [true, 200],
+    [false, 429],
+  ])(
+    "is followed by a route's top-up if shadow is turned %s after the middleware",
+    async (shadow, status) => {
+      @Controller()
+      class Routes {
+        @Get() @EnableRateLimiting('api', { cost: 3 }) get() {}
+      }
+      const configure = (app) => {
+        const service = app.get(RateLimiterService);
+        app.use(service.middleware('api'));
+        app.use((_, __, next) =>
+          service
+            .policy('api')
+            .override({ shadow, for: '1h' })
+            .then(() => next()),
+        );
+      };
+      const { send, service } = await startApp(
+        { policies: { api: { limits: '5/hour', shadow: !shadow } } },
+        { controllers: [Routes], configure },
+      );
+      await service.policy('api').record('127.0.0.1', 3);
+      expect((await send('/')).status).toBe(status);
+    },
+  );
 
   it('stays in the process with a store of your own, and says so', async () => {
     const createStore = (clock) => {

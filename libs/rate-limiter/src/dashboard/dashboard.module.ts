@@ -71,17 +71,15 @@ export class RateLimiterDashboardModule
     state.unlimitedUrls.push((url) => this.site.isOwnUrl(url));
   }
 
-  /** Nest calls it after the app's own `use`, which `auth` may need, and before it binds any route. @internal */
+  /** Nest calls it after the app's own `use`, which `auth` may need, and before it binds any route. */
   configure(): void {
     mount(this.adapterHost.httpAdapter, this.site);
   }
 
-  /** @internal */
   onModuleInit(): void {
     this.recorder.start();
   }
 
-  /** @internal */
   beforeApplicationShutdown(): void {
     this.recorder.stop();
   }

@@ -17,8 +17,13 @@ export function withCounts(set: LimitSet, countOf: (limit: Limit) => number): Li
     const full = set.all.findLast(({ name }) => name === limit.name)!;
     const count = countOf(full);
     if (count === full.count) return limit;
-    const isOwn = limit !== full && full.count > 0;
-    return resized(limit, isOwn ? scaleCount(limit.count, count / full.count) : count);
+    const whole = resized(full, count);
+    if (limit === full) return whole;
+    if (full.count === 0) return resized(limit, count);
+    if (count > full.count) return resized(limit, scaleCount(limit.count, count / full.count));
+    // It has room for just one call perhaps, so it shrinks only where the full limit is now smaller.
+    const room = Math.min(roomOf(limit), roomOf(whole));
+    return { ...limit, ...sizesOf(Math.min(limit.count, count), room, limit) };
   });
   if (all.every((limit, at) => limit === set.all[at])) return set;
   return new LimitSet(all, all.slice(0, set.shown.length), set.calendars);

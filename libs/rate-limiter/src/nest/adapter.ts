@@ -72,6 +72,19 @@ export class Adapter implements AdapterTrust {
     });
   }
 
+  /** In middleware: the URL that this app will route by. Express takes off where both are mounted. */
+  urlOf(request: object): string {
+    const {
+      baseUrl = '',
+      url = '',
+      originalUrl = url,
+    } = request as Record<string, string | undefined>;
+    const express = this.instanceOf<{ path(): string }>('express');
+    if (!express) return originalUrl;
+    const mountPath = express.path().replace(/\/$/, '');
+    return baseUrl.startsWith(mountPath) ? baseUrl.slice(mountPath.length) + url : originalUrl;
+  }
+
   /** Sets the headers of such a handler. */
   addCorsHeaders(request: unknown, response: unknown, next: () => void): void {
     if (this.lateCors) this.lateCors(request, response, next);

@@ -29,9 +29,11 @@ export class ChangeLog {
   /** Newest first. */
   async read(): Promise<LoggedChange[]> {
     await this.board.refresh();
-    return this.board
-      .values()
+    // The ends go by the store's clock, which is the same for all.
+    const entries = this.board.entries().map(([, posting]) => posting);
+    return entries
       .reverse()
-      .sort((one, other) => other.at - one.at);
+      .sort((one, other) => other.endsAt - one.endsAt)
+      .map(({ value }) => value);
   }
 }

@@ -23,6 +23,7 @@ export interface ChosenKey {
   readonly isFindable: boolean;
 }
 
+const SHORT_DIGEST = /^#[\w-]{8}$/;
 const RANGE = /^[\da-f.:]*[.:][\da-f]*\/\d+$/i;
 
 export const NOT_FINDABLE =
@@ -60,11 +61,12 @@ function readChoice(limiter: Limiter, choice: Record<string, unknown>, scene: Sc
     throw new SettingError('say which key is meant, by one of "id", "key" and "ip".');
   }
   if (ip !== undefined) return { ip };
-  if (typeof key === 'string' && key.startsWith('#')) {
-    const listed = [...scene.hour.keysOf(policy.name).keys()].find(
-      (each) => shortNameOf(each) === key,
-    );
+  if (typeof key === 'string' && SHORT_DIGEST.test(key)) {
+    const listed = scene.idsOf(policy.name).find((each) => shortNameOf(each) === key);
     if (listed) return readChoice(limiter, { id: listed }, scene);
+    throw new SettingError(
+      'no key with that digest is on a list. Follow its link in the log, or type the key.',
+    );
   }
   if (typeof key === 'string' && isKeyedBy(policy, 'address') && RANGE.test(key)) {
     throw new SettingError(

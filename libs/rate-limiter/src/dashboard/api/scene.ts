@@ -37,6 +37,12 @@ export class Scene {
     return { ...fields, policy, id, label, endsInMs };
   }
 
+  /** Those of the keys that are on a list, or have an override. */
+  idsOf(policy: string): string[] {
+    const overridden = this.state.overrides.list().filter((each) => each.policy === policy);
+    return [...this.hour.keysOf(policy).keys(), ...overridden.flatMap(({ keyId }) => keyId ?? [])];
+  }
+
   /** What any process has been given to show of a key. */
   labelOf(policy: string, id: string): string | undefined {
     const seen = this.hour.keysOf(policy).get(id);

@@ -7,8 +7,6 @@ export interface Visit {
   readonly method: string;
   /** What follows the dashboard's path, with the query. */
   readonly rest: string;
-  /** Whether its path ends in a slash. */
-  readonly hasSlash: boolean;
   readBody(): Promise<unknown>;
 }
 

@@ -1,4 +1,5 @@
 import type { IncomingMessage } from 'node:http';
+import { Readable } from 'node:stream';
 import { text } from 'node:stream/consumers';
 import type { AbstractHttpAdapter } from '@nestjs/core';
 import { Denial, type Visit } from './exchange.js';
@@ -10,7 +11,7 @@ const MAX_BODY = 65_536;
 type Request = IncomingMessage & {
   url: string;
   method: string;
-  originalUrl: string;
+  raw?: IncomingMessage;
   body?: unknown;
 };
 type Handler = (request: Request, response: unknown) => void;
@@ -22,7 +23,6 @@ export function mount(adapter: AbstractHttpAdapter, site: Site): void {
       request,
       method: request.method,
       rest,
-      hasSlash: /^[^?]*\/(\?|$)/.test(request.originalUrl),
       readBody: () => readBody(request),
     };
     void site.answer(visit).then(({ status, headers, body }) => {
@@ -54,12 +54,11 @@ async function readBody(request: Request): Promise<unknown> {
     throw new Denial(415, 'Send JSON, with Content-Type: application/json.');
   }
   if (Number(headers['content-length']) > MAX_BODY) throw new Denial(413, 'The body is too large.');
-  if (body !== undefined && !Buffer.isBuffer(body) && typeof body !== 'string') return body;
-  if (body === undefined && !headers['content-length']) {
-    throw new Denial(411, 'Send a Content-Length.');
-  }
+  const isUnread = body === undefined || body instanceof Readable;
+  if (!isUnread && !Buffer.isBuffer(body) && typeof body !== 'string') return body;
+  if (isUnread && !headers['content-length']) throw new Denial(411, 'Send a Content-Length.');
   try {
-    return JSON.parse(body?.toString() ?? (await text(request)));
+    return JSON.parse(isUnread ? await text(body ?? request.raw ?? request) : body.toString());
   } catch {
     throw new Denial(400, 'The body is not JSON.');
   }

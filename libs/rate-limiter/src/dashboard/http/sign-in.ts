@@ -57,7 +57,11 @@ export class SignIn {
           "operator's name, for the log of changes.",
       );
     } catch (error) {
-      if (!(error instanceof HttpException)) reporter.problem("The dashboard's auth threw", error);
+      // That the app's database is down is no guess, and must not lock an operator out.
+      if (!(error instanceof HttpException) || error.getStatus() >= 500) {
+        reporter.problem("The dashboard's auth threw", error);
+        throw new Denial(500, "The sign-in could not be checked. The app's log says why.");
+      }
     }
     return undefined;
   }

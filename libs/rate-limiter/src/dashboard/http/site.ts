@@ -47,11 +47,6 @@ export class Site {
         'Requests from another origin are refused. A proxy has to pass the Host header on.',
       );
     }
-    // A browser sends its password along to all that lies in the folder where it was asked for it.
-    if (isOpening && !visit.hasSlash) {
-      const folder = `./${this.path.split('/').at(-1)}/${query.size > 0 ? `?${String(query)}` : ''}`;
-      return { status: 302, headers: { Location: folder }, body: '' };
-    }
 
     const operator = await this.signIn.operatorOf(visit);
     if (action && settings.readOnly) throw new Denial(403, 'This dashboard is read-only.');

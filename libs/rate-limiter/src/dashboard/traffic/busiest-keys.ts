@@ -8,6 +8,8 @@ import type { Calls } from '../api/views.js';
 const MAX_KEYS = 1024;
 /** The rank whose weight is taken from all keys to make room. */
 const CUT = 256;
+/** The most counts of one key whose limits are kept. */
+const MAX_COUNTS = 8;
 
 /** A key, with its calls since it was last let in. */
 export interface Sighting extends Calls {
@@ -45,16 +47,18 @@ export class BusiestKeys {
     const sighting = this.byKind[scope.kind].get(key) ?? this.add(ticket);
     sighting.at = now;
     if (definitions !== undefined) {
-      (sighting.limits ??= new Map()).set(applied.handler ?? '', ticket.usualLimits);
+      const limits = (sighting.limits ??= new Map<string, LimitSet>());
+      limits.set(applied.handler ?? '', ticket.usualLimits);
+      if (limits.size > MAX_COUNTS) limits.delete(limits.keys().next().value!);
     }
     countCall(sighting, isRejected, shadow);
     if (isRejected) sighting.rejectedWeight++;
     else sighting.admittedWeight++;
   }
 
-  uncount({ demand: { scope, key } }: Ticket): void {
+  uncount({ demand: { scope, key } }: Ticket, isRejected: boolean): void {
     const sighting = this.byKind[scope.kind].get(key);
-    if (sighting?.admitted) sighting.admitted--;
+    if (sighting) uncountCall(sighting, isRejected);
   }
 
   private add(ticket: Ticket): Sighting {
@@ -106,4 +110,13 @@ export function countCall(calls: Calls, isRejected: boolean, isShadow: boolean):
   if (!isRejected) calls.admitted++;
   else calls.rejected++;
   if (isRejected && isShadow) calls.shadowed++;
+}
+
+/** Only a call that passed is taken back, so if it was rejected that was in shadow. False if there is none. */
+export function uncountCall(calls: Calls, isRejected: boolean): boolean {
+  if (calls[isRejected ? 'shadowed' : 'admitted'] === 0) return false;
+  for (const sort of isRejected ? (['rejected', 'shadowed'] as const) : (['admitted'] as const)) {
+    calls[sort]--;
+  }
+  return true;
 }

@@ -2,7 +2,7 @@ import type { Ticket } from '../../engine/admission/ticket.js';
 import { KnownKey } from '../../engine/policy/identity.js';
 import { keyIdOf } from '../../engine/policy/key-id.js';
 import type { LimitSet } from '../../limits/limit-set.js';
-import { BusiestKeys, countCall } from './busiest-keys.js';
+import { BusiestKeys, countCall, uncountCall } from './busiest-keys.js';
 import { definitionsOf } from './definitions.js';
 import {
   MINUTE,
@@ -32,12 +32,11 @@ export class Period {
     this.hasNews = true;
   }
 
-  /** Takes back a call that was counted as admitted. */
+  /** Takes back a call that has passed. */
   uncount(ticket: Ticket): void {
-    const calls = this.minutes.findLast(({ admitted }) => admitted > 0);
-    if (!calls) return;
-    calls.admitted--;
-    this.keys.uncount(ticket);
+    const isRejected = ticket.refusal !== undefined;
+    if (!this.minutes.toReversed().some((calls) => uncountCall(calls, isRejected))) return;
+    this.keys.uncount(ticket, isRejected);
     this.hasNews = true;
   }
 

@@ -17,10 +17,17 @@ export interface Issuer {
   onRelease(ticket: object): void;
 }
 
+/** The ticket that a charge was made for. */
+interface Payer {
+  readonly issuer: Issuer;
+  /** Its limits at the sizes that they have now. */
+  readonly presentLimits: readonly Limit[];
+}
+
 /** What a store took for a claim. Whatever the reason, it goes back through here. */
 export class Charge {
   constructor(
-    private readonly issuer: Issuer,
+    private readonly payer: Payer,
     readonly claim: Claim,
     private readonly receipt: unknown,
     /** What each limit has taken, less what was refunded. */
@@ -35,35 +42,44 @@ export class Charge {
   ): MaybePromise<Adjusted | undefined> {
     const changes = this.remove(wanted).map((amount) => 0 - amount);
     if (changes.every((change) => change === 0)) return undefined;
-    const adjusted = this.issuer.store.adjust(this.claim, this.receipt, changes);
-    this.issuer.wake(this.claim);
+    const adjusted = this.adjust(changes);
+    this.payer.issuer.wake(this.claim);
     return adjusted;
   }
 
   /** Charges more, even past the limits. */
   add(amounts: readonly number[]): MaybePromise<Adjusted | undefined> {
-    return this.issuer.store.adjust(this.claim, this.receipt, amounts);
+    return this.adjust(amounts);
   }
 
   /** What `add` took. It may lie in a later window, so it goes back by itself. */
   followedBy(amounts: readonly number[], adjusted: Adjusted | undefined): Charge {
-    return new Charge(this.issuer, this.claim, adjusted?.receipt ?? this.receipt, amounts, this);
+    return new Charge(this.payer, this.claim, adjusted?.receipt ?? this.receipt, amounts, this);
   }
 
   /** Moves the leaky buckets' turns into a charge of their own, which another call can then use. */
   splitOffTurns(): Charge {
     const turns = this.remove(({ paced }) => (paced ? Infinity : 0));
-    return new Charge(this.issuer, this.claim, this.receipt, turns, undefined);
+    return new Charge(this.payer, this.claim, this.receipt, turns, undefined);
   }
 
   releasePermits(): void {
-    void this.issuer.store.release(this.claim, this.receipt);
-    this.issuer.wake(this.claim);
+    void this.payer.issuer.store.release(this.claim, this.receipt);
+    this.payer.issuer.wake(this.claim);
   }
 
   /** Makes it final, if it was pending. */
   confirm(): MaybePromise<void> {
-    if (this.claim.pending === 'own') return this.issuer.store.confirm(this.claim, this.receipt);
+    if (this.claim.pending === 'own') {
+      return this.payer.issuer.store.confirm(this.claim, this.receipt);
+    }
+  }
+
+  /** A bucket refills at the rate that it is given, and an override may have changed that since. */
+  private adjust(amounts: readonly number[]): MaybePromise<Adjusted | undefined> {
+    const { issuer, presentLimits: limits } = this.payer;
+    const claim = limits === this.claim.limits ? this.claim : { ...this.claim, limits };
+    return issuer.store.adjust(claim, this.receipt, amounts);
   }
 
   private remove(wanted: (limit: Limit, at: number) => number): number[] {

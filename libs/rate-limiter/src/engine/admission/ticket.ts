@@ -99,6 +99,12 @@ export class Ticket {
     return (this.demand.usual ?? this.demand).limits;
   }
 
+  /** A limit that an override has closed has no rate to settle at. */
+  get presentLimits(): readonly Limit[] {
+    const { all } = this.demand.applied.overrides.apply(this.demand).limits;
+    return all.some(({ capacity }) => capacity === 0) ? this.usualLimits.all : all;
+  }
+
   /** Whether an override has come or gone since it last asked. */
   get isOutdated(): boolean {
     const { limits, shadow } = this.demand.applied.overrides.apply(this.demand);
@@ -211,7 +217,7 @@ export class Ticket {
     if (answer.status === 'refused' && answer.startedBlock) this.issuer.wake(claim);
     if (this.refusal?.isPaused) this.waitOutPause();
     if (answer.status !== 'charged') return;
-    const charge = new Charge(this.issuer, claim, answer.receipt, claim.amounts, this.charge);
+    const charge = new Charge(this, claim, answer.receipt, claim.amounts, this.charge);
     if (this.lacksPermits && asksForPermits(claim)) this.permits = charge;
     if (!this.lacksCharge) return;
     this.charge = charge;
@@ -313,7 +319,8 @@ export class Ticket {
     const before = this.demand.amounts;
     const covered = demand.amounts.map((amount, at) => Math.min(amount, before[at]!));
     const isCovered = covered.every((amount, at) => amount === demand.amounts[at]);
-    this.demand = demand;
+    // One that shadow has let through stays so, whatever has become of its override.
+    this.demand = this.refusal ? { ...demand, shadow: this.demand.shadow } : demand;
     const isPaid = isCovered || !demand.limits.isTimed;
     if (this.paid) this.paid = this.keptPaid = isPaid ? demand.amounts : covered;
     this.settlement.reprice();

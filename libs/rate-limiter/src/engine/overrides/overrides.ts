@@ -25,7 +25,7 @@ export interface Listed {
 
 /** An app's overrides. It follows the store's board, and keeps each policy's share ready for calls. */
 export class Overrides {
-  /** Emits once for all the overrides that come or go together. */
+  /** Emits once for all the overrides that come or go in one turn of the event loop. */
   readonly changes = new Channel<void>();
   /** Set by the dashboard, whose import is the consent to keep plain user ids in the store. */
   showsUserIds = false;
@@ -114,7 +114,7 @@ export class Overrides {
     } else before?.remove();
     if (this.isTelling) return;
     this.isTelling = true;
-    void Promise.resolve().then(() => {
+    setImmediate(() => {
       this.isTelling = false;
       this.changes.emit();
     });

@@ -243,8 +243,7 @@ export class AppliedPolicy {
       const limits = this.limitsFrom(paid.definitions, cost);
       const amounts = this.costs.amountsOf(limits, cost);
       const usual = paid.usual && { ...paid.usual, limits };
-      const demand = this.overrides.apply({ ...paid, applied: this, cost, limits, amounts, usual });
-      return { ...demand, shadow: paid.shadow };
+      return this.overrides.apply({ ...paid, applied: this, cost, limits, amounts, usual });
     } catch (error) {
       return this.fail(error, paid.shadow);
     }

@@ -66,9 +66,8 @@ function legible(error: unknown): unknown {
   });
 }
 
-function isUnlimited({ unlimitedUrls }: AppState, request: object): boolean {
-  const { originalUrl = '' } = request as { originalUrl?: string };
-  return unlimitedUrls.length > 0 && unlimitedUrls.some((isOurs) => isOurs(originalUrl));
+function isUnlimited({ unlimitedUrls, adapter }: AppState, request: object): boolean {
+  return unlimitedUrls.length > 0 && unlimitedUrls.some((isOurs) => isOurs(adapter.urlOf(request)));
 }
 
 function isPreflight({ method, headers }: RateLimitRequest): boolean {

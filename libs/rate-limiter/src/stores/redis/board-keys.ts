@@ -48,8 +48,6 @@ export class BoardKeys {
     prefix: string,
     private readonly clock: Clock,
     private readonly terms: BoardTerms,
-    /** Marks the entries that this process has written. */
-    private readonly writer: string,
   ) {
     const suffixes = ['', ':entries', ':serials', ':ends'];
     this.names = suffixes.map((suffix) => ownKey(prefix, '0', `board:${terms.name}${suffix}`));
@@ -94,7 +92,7 @@ export class BoardKeys {
       keptUntil: keptUntil + lead,
       value: posting && JSON.stringify(posting.value),
     }));
-    const args = [max, String(whenFull === 'dropOldest'), this.writer, JSON.stringify(encoded)];
+    const args = [max, String(whenFull === 'dropOldest'), JSON.stringify(encoded)];
     const { head, list } = await this.run(writeScript, ...args);
     return { epoch: head.epoch, entries: list.map((text) => this.entryOf(text)) };
   }
@@ -112,14 +110,14 @@ export class BoardKeys {
   }
 
   /** Undefined for text that is no entry. */
-  private entryOf(text: string): (BoardEntry & { isOwn: boolean }) | undefined {
+  private entryOf(text: string): BoardEntry | undefined {
     const { lead } = this.reading;
     try {
-      type Fields = [number, number, number, string, string, unknown];
-      const [madeAt, endsAt, keptUntil, writer, id, value] = JSON.parse(text) as Fields;
+      type Fields = [number, number, number, string, unknown];
+      const [madeAt, endsAt, keptUntil, id, value] = JSON.parse(text) as Fields;
       if (![madeAt, endsAt, keptUntil].every(Number.isSafeInteger)) return undefined;
       const posting = value == null ? undefined : { value, endsAt: endsAt - lead };
-      return { id, madeAt, keptUntil: keptUntil - lead, posting, isOwn: writer === this.writer };
+      return { id, madeAt, keptUntil: keptUntil - lead, posting };
     } catch {
       return undefined;
     }

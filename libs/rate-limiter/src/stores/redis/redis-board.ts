@@ -3,8 +3,8 @@ import { detached, type Clock } from '../../engine/clock.js';
 import type { BoardEntry, BoardKeys, Write } from './board-keys.js';
 
 const PAGE = 100;
-/** How long Redis keeps word of a posting that is taken down, unless that would have lasted longer. */
-const TAKEN_DOWN_MS = 3_600_000;
+/** The least time for which Redis keeps word of a change, so that an older one that comes late loses. */
+const KEPT_MS = 3_600_000;
 
 /** A change that Redis has yet to take. */
 interface Unsent extends Omit<Write, 'madeAt' | 'isAwaited'> {
@@ -65,7 +65,11 @@ export class RedisBoard extends Board<unknown> {
     const { unsent, terms } = this;
     const postedAt = this.clock.now();
     const replaced = [this.known.get(id), unsent.get(id)].map((each) => each?.keptUntil ?? 0);
-    const keptUntil = Math.max(posting?.endsAt ?? postedAt + TAKEN_DOWN_MS, ...replaced);
+    const keptUntil = Math.max(
+      posting?.endsAt ?? 0,
+      postedAt + (terms.isFollowed ? KEPT_MS : 1),
+      ...replaced,
+    );
     const change: Unsent = { id, posting, postedAt, keptUntil, isAwaited: true };
     unsent.delete(id);
     unsent.set(id, change);
@@ -108,7 +112,7 @@ export class RedisBoard extends Board<unknown> {
         if (entry) this.remember(entry);
         if (this.unsent.get(id) !== change) return;
         this.unsent.delete(id);
-        if (!entry?.isOwn) this.set(id, entry?.posting);
+        this.set(id, entry?.posting);
       });
     }
   }

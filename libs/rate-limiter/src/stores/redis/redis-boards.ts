@@ -1,4 +1,3 @@
-import { randomBytes } from 'node:crypto';
 import { Boards } from '../../engine/board.js';
 import { systemClock, type Clock } from '../../engine/clock.js';
 import { BoardKeys, type SideLink } from './board-keys.js';
@@ -12,10 +11,7 @@ export class RedisBoards extends Boards<RedisBoard> {
   private cancelPoll: (() => void) | undefined;
 
   constructor(link: () => SideLink, prefix: string, clock: Clock) {
-    const writer = randomBytes(6).toString('base64url');
-    super(
-      (terms) => new RedisBoard(clock, terms, new BoardKeys(link, prefix, clock, terms, writer)),
-    );
+    super((terms) => new RedisBoard(clock, terms, new BoardKeys(link, prefix, clock, terms)));
   }
 
   /** Polls now, and from now on. */

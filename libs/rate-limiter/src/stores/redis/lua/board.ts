@@ -23,7 +23,7 @@ return { text(now), call('MGET', head)[1] or '', page }
 
 /** Makes some writes. Gives the time, the head, and for each the entry that its id then has, or '' if refused. */
 export const WRITE_BOARD = /* lua */ `${opening}
-local max, dropsOldest, writer, writes = tonumber(ARGV[2]), ARGV[3] == 'true', ARGV[4], cjson.decode(ARGV[5])
+local max, dropsOldest, writes = tonumber(ARGV[2]), ARGV[3] == 'true', cjson.decode(ARGV[4])
 local epoch, serial = string.match(call('MGET', head)[1] or '', '^(%d+):(%d+)$')
 local isNewBoard, longest = not epoch, math.max(call('PTTL', head), 1000)
 epoch, serial = epoch or text(time[1] * 1000000 + time[2]), tonumber(serial or 0)
@@ -46,7 +46,7 @@ local function remove(id)
 end
 
 local function put(id, madeAt, endsAt, keptUntil, value)
-  local entry = string.format('[%.0f,%.0f,%.0f,"%s",', madeAt, endsAt, keptUntil, writer)
+  local entry = string.format('[%.0f,%.0f,%.0f,', madeAt, endsAt, keptUntil)
     .. cjson.encode(id) .. (value and ',' .. value or '') .. ']'
   remove(id)
   serial = serial + 1
