@@ -157,6 +157,23 @@ describeFleet('an override', (start) => {
     expect(await sizes(other, { ip: '192.0.2.1' })).toEqual([2]);
   });
 
+  it('tells apart keys whose hints are equal', async () => {
+    const { apps } = await start(2, perUser('2/day'));
+    const [one, other] = apps.map((app) => app.limiter());
+    const keys = ['user9214', 'user69780', 'user116602'];
+    const allSizes = async () => (
+      await other.overrides(),
+      (await Promise.all(keys.map((key) => sizes(other, key)))).flat()
+    );
+    for (const at of [0, 1]) {
+      await one.override({ key: keys[at], counts: { test: 10 + at }, for: '1h' });
+    }
+    expect(await allSizes()).toEqual([10, 11, 2]);
+    await one.override({ key: keys[2], scale: 6, for: '1h' });
+    await one.clearOverride(keys[1]);
+    expect(await allSizes()).toEqual([10, 2, 12]);
+  });
+
   it('leaves a block in force, and gives a refund back after it has ended', async () => {
     const { limiter, clock } = await start(1, perUser(fixedWindow('2/day'), { blockFor: '1m' }));
     await exhaust(limiter());

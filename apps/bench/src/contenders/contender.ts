@@ -16,8 +16,9 @@ export interface Setup {
   byUser?: boolean;
   /** Ours only: the limits come from a function. */
   byFunction?: boolean;
-  /** Ours only: so many of the user ids have an override. */
+  /** Ours only: so many of the user ids have an override, from the first or from that one. */
   overrides?: number;
+  firstOverridden?: number;
   /** Ours only. */
   hasDashboard?: boolean;
   /** For a route: the address that a trusted proxy names. */

@@ -57,7 +57,7 @@ export async function sluiceOn(
     .get(RateLimiterService)
     .policy('api');
   for (let n = 0; n < (setup.overrides ?? 0); n++) {
-    await limiter.override({ key: userId(n), scale: 2, for: '1h' });
+    await limiter.override({ key: userId(n + (setup.firstOverridden ?? 0)), scale: 2, for: '1h' });
   }
   return {
     decide: (key) => limiter.tryAcquire(key),

@@ -6,26 +6,31 @@ import { timeDecisions } from '../harness/time-decisions.js';
 import { requireWrk } from '../harness/wrk.js';
 import { OPEN, Server } from './http.js';
 
-const LOAD = { limit: 1e9, algorithm: 'fixedWindow' } as const;
+const LOAD = { limit: 1e9, algorithm: 'fixedWindow', byUser: true } as const;
 
-/** A decision in memory among overrides, of which one or all are for the keys that call. */
+const CALLERS = [
+  ['other keys', { keys: 10_000, firstOverridden: 10_000 }],
+  ['one of their keys', { keys: 1 }],
+  ['all their keys', { keys: 10_000 }],
+] as const;
+
+/** A decision in memory, which is the quickest, among overrides. */
 export const overrides: Group = async function* ({ quick }) {
-  for (const keys of [1, 10_000]) {
+  for (const [label, callers] of CALLERS) {
     const [none, one, many] = await timeDecisions(
-      [0, 1, 10_000].map((count) => ({
+      [0, 1, 10_000].map((overrides) => ({
         name: 'nestjs-sluice',
         ...LOAD,
-        byUser: true,
-        keys,
-        overrides: count,
+        ...callers,
+        overrides,
       })),
       quick,
     );
     yield {
-      measure: `10,000 overrides, calls from ${figure(keys)} of their keys`,
+      measure: `10,000 overrides, calls from ${label}`,
       ours: `${figure(median(many!))} ns`,
-      against: `one override ${figure(median(one!))} ns, none ${figure(median(none!))} ns`,
-      result: [pairedRatio(many!, one!), '× the time with one'],
+      against: `none ${figure(median(none!))} ns, one ${figure(median(one!))} ns`,
+      result: [pairedRatio(many!, none!), '× the time with none'],
     };
   }
 };
@@ -69,7 +74,7 @@ async function* onRoute(
   const routeNs = 1000 * median(plain.cpuPerRequest);
   for (const [label, ns] of added) {
     yield {
-      measure: `Dashboard, time in the guard for ${label}, against a ${platform} route`,
+      measure: `Dashboard, time in the guard for ${label}, against a route on ${platform}`,
       ours: `${figure(ns)} ns more`,
       against: `${figure(routeNs)} ns CPU`,
       result: [(100 * ns) / routeNs, '%'],

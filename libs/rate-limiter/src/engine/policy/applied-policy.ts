@@ -281,7 +281,7 @@ export class AppliedPolicy {
     const key = storedKey(identity);
     const amounts = this.costs.amountsOf(limits, cost);
     const calendars = limits.calendars && this.calendarsFrom(definitions, limits);
-    return this.overrides.apply({
+    return this.overrides.applyToNew({
       policy,
       applied: this,
       scope,
