@@ -2,7 +2,7 @@ import {
   Inject,
   Module,
   Optional,
-  type BeforeApplicationShutdown,
+  type OnApplicationShutdown,
   type DynamicModule,
   type NestModule,
   type OnModuleInit,
@@ -28,9 +28,7 @@ const OPTIONS = Symbol.for('nestjs-sluice:dashboard-options');
  * `RateLimiterModule`. In an app with no HTTP server it only counts, for the pages of the others.
  */
 @Module({})
-export class RateLimiterDashboardModule
-  implements NestModule, OnModuleInit, BeforeApplicationShutdown
-{
+export class RateLimiterDashboardModule implements NestModule, OnModuleInit, OnApplicationShutdown {
   private readonly recorder: Recorder;
   private readonly site: Site;
 
@@ -80,7 +78,8 @@ export class RateLimiterDashboardModule
     this.recorder.start();
   }
 
-  beforeApplicationShutdown(): void {
+  /** The store is still open, as Nest shuts global modules down last. */
+  onApplicationShutdown(): void {
     this.recorder.stop();
   }
 }

@@ -13,20 +13,22 @@ export function scaleCount(count: number, factor: number): number {
 /** The same shapes, and so the same usage, with other counts. Buckets keep their proportions. */
 export function withCounts(set: LimitSet, countOf: (limit: Limit) => number): LimitSet {
   const all = set.all.map((limit) => {
-    // What `adaptive` has scaled down follows the full limit of its name.
     const full = set.all.findLast(({ name }) => name === limit.name)!;
     const count = countOf(full);
     if (count === full.count) return limit;
-    const whole = resized(full, count);
-    if (limit === full) return whole;
-    if (full.count === 0) return resized(limit, count);
-    if (count > full.count) return resized(limit, scaleCount(limit.count, count / full.count));
-    // It has room for just one call perhaps, so it shrinks only where the full limit is now smaller.
-    const room = Math.min(roomOf(limit), roomOf(whole));
-    return { ...limit, ...sizesOf(Math.min(limit.count, count), room, limit) };
+    return limit === full || full.count === 0
+      ? resized(limit, count)
+      : following(limit, full, count);
   });
   if (all.every((limit, at) => limit === set.all[at])) return set;
   return new LimitSet(all, all.slice(0, set.shown.length), set.calendars);
+}
+
+/** What `adaptive` has scaled down may have room for just one call, so it shrinks only to fit the full limit. */
+function following(own: Limit, full: Limit, count: number): Limit {
+  if (count > full.count) return resized(own, scaleCount(own.count, count / full.count));
+  const room = Math.min(roomOf(own), roomOf(resized(full, count)));
+  return { ...own, ...sizesOf(Math.min(own.count, count), room, own) };
 }
 
 function resized(limit: Limit, count: number): Limit {
