@@ -22,7 +22,8 @@ export interface Usage extends Span {
 
 /** Mixed requests to random workers. New tenants keep arriving, and each overspends its quota. */
 export async function sendTraffic(fleet: Fleet, seconds: number, usages: Map<string, Usage>) {
-  const agent = new Agent({ keepAlive: true, maxSockets: 200 });
+  // Without a timeout it ignores a server's Keep-Alive hint, and may reuse a socket as that closes it.
+  const agent = new Agent({ keepAlive: true, maxSockets: 200, timeout: HUNG_MS });
   const outcomes: Record<string, number> = {};
 
   await openLoop(PER_SECOND, seconds, async (dueAt) => {
@@ -44,7 +45,7 @@ export async function sendTraffic(fleet: Fleet, seconds: number, usages: Map<str
       },
       (error: Error) => {
         if (signal.aborted) return leavesEarly ? 'aborted' : 'hung';
-        return wasKilled() ? 'lost' : error.message;
+        return wasKilled() ? 'lost' : `${error.message} on /${ROUTES[at]}`;
       },
     );
     outcomes[outcome] = (outcomes[outcome] ?? 0) + 1;
