@@ -21,7 +21,8 @@ const FAULTS = [
  * a call is charged if and only if it runs.
  */
 export function scenarioWithFaults(seed) {
-  const scenario = scenarioFrom(seed, ['shadow', 'resize', 'units', 'record', 'unblock', 'pause']);
+  const without = ['shadow', 'resize', 'override', 'units', 'record', 'unblock', 'pause'];
+  const scenario = scenarioFrom(seed, without);
   const { between, chance, pick } = randomFrom(~seed);
   const trouble = () => {
     if (chance(0.1)) return [{ mend: true, isAwaited: chance(0.5) }];
