@@ -42,14 +42,8 @@ function Policy({ policy }: { policy: PolicyView }) {
           title={isAllShadow ? 'Would have been rejected most' : 'Rejected most'}
           policy={name}
           keys={policy.mostRejected}
-          none="Nobody in the last hour."
         />
-        <Keys
-          title="Admitted most"
-          policy={name}
-          keys={policy.mostAdmitted}
-          none="Nobody in the last hour."
-        />
+        <Keys title="Admitted most" policy={name} keys={policy.mostAdmitted} />
       </div>
       <div class="cards">
         <LookUp policy={policy} />
@@ -59,23 +53,13 @@ function Policy({ policy }: { policy: PolicyView }) {
   );
 }
 
-function Keys({
-  title,
-  policy,
-  keys,
-  none,
-}: {
-  title: string;
-  policy: string;
-  keys: ListedKey[];
-  none: string;
-}) {
+function Keys({ title, policy, keys }: { title: string; policy: string; keys: ListedKey[] }) {
   const isShadowed = keys.some(({ shadowed }) => shadowed > 0);
   return (
     <section class="card" aria-label={title}>
       <h2>{title}</h2>
       {keys.length === 0 ? (
-        <p class="empty">{none}</p>
+        <p class="empty">Nobody in the last hour.</p>
       ) : (
         <table>
           <thead>

@@ -1,13 +1,13 @@
 import { MAX_COUNT } from '../options/setting.js';
 import { alertLevelsOf } from './alerts.js';
 import { sizesOf } from './compile-limits.js';
-import { MAX_WAIT } from './exact-math.js';
+import { MAX_WAIT, roundUp } from './exact-math.js';
 import { LimitSet } from './limit-set.js';
 import { roomOf, type Limit } from './limit.js';
 
-/** A count times a factor, rounded up. The last digits of a fraction are noise. */
+/** A count times a factor, rounded up. */
 export function scaleCount(count: number, factor: number): number {
-  return Math.min(MAX_COUNT, Math.ceil(Number((count * factor).toPrecision(14))));
+  return Math.min(MAX_COUNT, roundUp(count * factor));
 }
 
 /** The same shapes, and so the same usage, with other counts. Buckets keep their proportions. */

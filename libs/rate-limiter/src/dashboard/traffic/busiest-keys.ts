@@ -35,7 +35,11 @@ export class BusiestKeys {
     identity: new Map<string, Sighting>(),
     shared: new Map<string, Sighting>(),
   };
-  private size = 0;
+
+  private get size(): number {
+    const { address, identity, shared } = this.byKind;
+    return address.size + identity.size + shared.size;
+  }
 
   get all(): Sighting[] {
     const { address, identity, shared } = this.byKind;
@@ -79,7 +83,6 @@ export class BusiestKeys {
       rejectedWeight: 0,
     };
     this.byKind[scope.kind].set(sighting.key, sighting);
-    this.size++;
     return sighting;
   }
 
@@ -95,13 +98,11 @@ export class BusiestKeys {
     const admittedCut = admitted.sort().at(-CUT)!;
     const rejectedCut = rejected.sort().at(-CUT)!;
     for (const keys of Object.values(this.byKind)) keys.clear();
-    this.size = 0;
     for (const sighting of all) {
       sighting.admittedWeight = Math.max(0, sighting.admittedWeight - admittedCut);
       sighting.rejectedWeight = Math.max(0, sighting.rejectedWeight - rejectedCut);
       if (sighting.admittedWeight + sighting.rejectedWeight === 0) continue;
       this.byKind[sighting.kind].set(sighting.key, sighting);
-      this.size++;
     }
   }
 }

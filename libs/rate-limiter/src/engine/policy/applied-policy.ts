@@ -242,8 +242,9 @@ export class AppliedPolicy {
       );
       const limits = this.limitsFrom(paid.definitions, cost);
       const amounts = this.costs.amountsOf(limits, cost);
-      const usual = paid.usual && { ...paid.usual, limits };
-      return this.overrides.apply({ ...paid, applied: this, cost, limits, amounts, usual });
+      const { shadow } = paid.usual ?? paid;
+      const demand = { ...paid, applied: this, cost, limits, amounts, shadow, usual: undefined };
+      return this.overrides.applyToNew<Demand>(demand);
     } catch (error) {
       return this.fail(error, paid.shadow);
     }

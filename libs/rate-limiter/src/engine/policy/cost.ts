@@ -1,3 +1,4 @@
+import { roundUp } from '../../limits/exact-math.js';
 import type { LimitSet } from '../../limits/limit-set.js';
 import type { Limit } from '../../limits/limit.js';
 import {
@@ -109,6 +110,5 @@ function toPermits(amount: number, place: string, reporter?: Adviser): number {
         'smaller one, such as cents for dollars.',
     );
   }
-  // The last digits of a fraction are noise: 0.07 * 100 is 7.000000000000001.
-  return Math.ceil(Number(amount.toPrecision(14)));
+  return roundUp(amount);
 }

@@ -67,7 +67,7 @@ function legible(error: unknown): unknown {
 }
 
 function isUnlimited({ unlimitedUrls, adapter }: AppState, request: object): boolean {
-  return unlimitedUrls.length > 0 && unlimitedUrls.some((isOurs) => isOurs(adapter.urlOf(request)));
+  return unlimitedUrls.some((isOurs) => isOurs(adapter.urlOf(request)));
 }
 
 function isPreflight({ method, headers }: RateLimitRequest): boolean {
