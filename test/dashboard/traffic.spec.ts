@@ -16,7 +16,7 @@ import { passes, patientStore, scriptCalls, startRedis } from '../redis/support.
 import { startApp, startContext } from '../support/app.js';
 import { describeFleet } from '../support/fleet.js';
 import { describeWithRedis } from '../support/redis-server.js';
-import { until } from '../support/until.js';
+import { gate, until } from '../support/until.js';
 import { dashboard, startDashboard, withApi } from './support.js';
 
 const byApiKey = { key: (ctx) => ctx.header('x-key'), stage: 'beforeAuth' };
@@ -257,6 +257,33 @@ describeFleet('the dashboard', (startFleet) => {
     await limiter().override({ scale: 0, shadow: true, for: '1m' });
     await statuses(1, '/');
     expect((await api('policies/test')).calls).toEqual({ admitted: 2, rejected: 4, shadowed: 1 });
+  });
+
+  it('counts such a call once also if a period ends on its way to the handler', async () => {
+    @Controller()
+    class Routes {
+      @Get() @EnableRateLimiting('test', { limits: '2/minute' }) get() {}
+    }
+    const upload = gate();
+    const configure = (app) =>
+      app
+        .use(app.get(RateLimiterService).middleware('test'))
+        .use(({ url }, _, next) => (url === '/' ? upload.pass().then(() => next()) : next()));
+    const { api, send, clock, report } = await start(
+      1,
+      { test: '50/hour' },
+      { controllers: [Routes], configure },
+    );
+    const answer = send('/');
+    await until(() => upload.entered);
+    await clock.advance('5m');
+    await report();
+    upload.open();
+    await answer;
+    expect(await api('policies/test')).toMatchObject({
+      calls: { admitted: 1 },
+      mostAdmitted: [{ admitted: 1 }],
+    });
   });
 
   it('keeps the latest 500 changes', async () => {

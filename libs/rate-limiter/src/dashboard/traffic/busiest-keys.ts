@@ -60,9 +60,12 @@ export class BusiestKeys {
     else sighting.admittedWeight++;
   }
 
-  uncount({ demand: { scope, key } }: Ticket, isRejected: boolean): void {
+  /** The key may have been pushed out since, and let in again without that call. */
+  uncount({ demand: { scope, key, shadow } }: Ticket, isRejected: boolean): void {
     const sighting = this.byKind[scope.kind].get(key);
-    if (sighting) uncountCall(sighting, isRejected);
+    if (sighting?.[isRejected ? 'shadowed' : 'admitted']) {
+      countCall(sighting, isRejected, shadow, -1);
+    }
   }
 
   private add(ticket: Ticket): Sighting {
@@ -107,17 +110,9 @@ export class BusiestKeys {
   }
 }
 
-export function countCall(calls: Calls, isRejected: boolean, isShadow: boolean): void {
-  if (!isRejected) calls.admitted++;
-  else calls.rejected++;
-  if (isRejected && isShadow) calls.shadowed++;
-}
-
-/** Only a call that passed is taken back, so if it was rejected that was in shadow. False if there is none. */
-export function uncountCall(calls: Calls, isRejected: boolean): boolean {
-  if (calls[isRejected ? 'shadowed' : 'admitted'] === 0) return false;
-  for (const sort of isRejected ? (['rejected', 'shadowed'] as const) : (['admitted'] as const)) {
-    calls[sort]--;
-  }
-  return true;
+/** A `step` of -1 takes the call back. */
+export function countCall(calls: Calls, isRejected: boolean, isShadow: boolean, step = 1): void {
+  if (!isRejected) calls.admitted += step;
+  else calls.rejected += step;
+  if (isRejected && isShadow) calls.shadowed += step;
 }

@@ -2,7 +2,8 @@ import type { Ticket } from '../../engine/admission/ticket.js';
 import { KnownKey } from '../../engine/policy/identity.js';
 import { keyIdOf } from '../../engine/policy/key-id.js';
 import type { LimitSet } from '../../limits/limit-set.js';
-import { BusiestKeys, countCall, uncountCall } from './busiest-keys.js';
+import type { Calls } from '../api/views.js';
+import { BusiestKeys, countCall } from './busiest-keys.js';
 import { definitionsOf } from './definitions.js';
 import {
   MINUTE,
@@ -25,17 +26,14 @@ export class Period {
   ) {}
 
   count(ticket: Ticket, isRejected: boolean, now: number): void {
-    // A clock that is set back adds to the period's first minute.
-    const minute = Math.max(0, Math.floor((now - this.start) / MINUTE));
-    countCall(this.minutes[minute]!, isRejected, ticket.demand.shadow);
+    countCall(this.minuteOf(now), isRejected, ticket.demand.shadow);
     this.keys.count(ticket, isRejected, now);
     this.hasNews = true;
   }
 
-  /** Takes back a call that has passed. */
-  uncount(ticket: Ticket): void {
-    const isRejected = ticket.refusal !== undefined;
-    if (!this.minutes.toReversed().some((calls) => uncountCall(calls, isRejected))) return;
+  /** Takes back a call that was counted at that time, and has passed: if it was rejected, then in shadow. */
+  uncount(ticket: Ticket, isRejected: boolean, at: number): void {
+    countCall(this.minuteOf(at), isRejected, ticket.demand.shadow, -1);
     this.keys.uncount(ticket, isRejected);
     this.hasNews = true;
   }
@@ -61,5 +59,10 @@ export class Period {
     const minutes = this.minutes.map((calls) => ({ ...calls }));
     const limits = sets.map(definitionsOf);
     return { report: { kind: 'period', policy, start, minutes, keys, limits }, known };
+  }
+
+  /** A clock that is set back adds to the period's first minute. */
+  private minuteOf(time: number): Calls {
+    return this.minutes[Math.max(0, Math.floor((time - this.start) / MINUTE))]!;
   }
 }

@@ -22,6 +22,11 @@ export class Recorder {
   private readonly periods = new Map<Policy, Period>();
   /** The keys of this process's reports. They never leave it. */
   private readonly known: Board<Map<string, KnownKey>>;
+  /** Where each call was counted that a handler may yet take over from the middleware. */
+  private readonly provisional = new WeakMap<
+    Ticket,
+    { period: Period; isRejected: boolean; at: number }
+  >();
   private lastBeat = { at: -Infinity, text: '' };
   private cancelTimer: (() => void) | undefined;
 
@@ -37,9 +42,7 @@ export class Recorder {
     this.known = new Board(this.clock, TRAFFIC_BOARD);
     state.admission.acquisitions.listen((ticket) => this.count(ticket, false));
     state.admission.rejections.listen((ticket) => this.count(ticket, true));
-    state.admission.withdrawals.listen((ticket) =>
-      this.periods.get(ticket.policy)?.uncount(ticket),
-    );
+    state.admission.withdrawals.listen((ticket) => this.uncount(ticket));
   }
 
   start(): void {
@@ -81,6 +84,17 @@ export class Recorder {
       this.periods.set(policy, (period = new Period(policy.name, now - (now % PERIOD))));
     }
     period.count(ticket, isRejected, now);
+    if (ticket.demand.applied.isProvisional) {
+      this.provisional.set(ticket, { period, isRejected, at: now });
+    }
+  }
+
+  private uncount(ticket: Ticket): void {
+    const counted = this.provisional.get(ticket);
+    if (!counted) return;
+    const { period, isRejected, at } = counted;
+    period.uncount(ticket, isRejected, at);
+    if (period !== this.periods.get(ticket.policy)) this.post(period);
   }
 
   private reportPeriods(): void {
