@@ -89,7 +89,8 @@ describeOnBothStores('algorithms', (createStore) => {
     ];
     await until(() => limiter.statistics().queued === 1);
     abort.abort();
-    await calls[1].done;
+    // The first asks for its permit in a round trip of its own.
+    await Promise.all(calls.map(({ done }) => done));
     expect(states(calls)).toBe('acquired AbortError');
     expect((await limiter.peek('a')).quotas.map(({ remaining }) => remaining)).toEqual([5, 8, 8]);
   });
