@@ -2,15 +2,18 @@ import { describeWithRedis } from '../support/redis-server.js';
 import { playWithFaults } from './faults/driver.js';
 import { scenarioWithFaults } from './faults/scenario.js';
 
-// The simulation's scenarios, while links, Redis and apps fail. What a fleet may admit is then a
-// range, so books take the model's place: all use is charged once, no permit is lost or leaks, and
-// no app admits what it knew to be spent or blocked. FUZZ and SEED work as in simulation.spec.ts,
-// but faults run on real time, so a seed may play out in more than one way.
+// The simulation's scenarios, while links, Redis and apps fail. No model predicts the answers here.
+// `faults/books.ts` notes what the callers did, and checks four things against that: nobody is
+// charged more than they used or blocked without cause, admissions stay between the documented
+// bounds, every call ends by its deadline, and nothing stays held.
+//
+// FUZZ and SEED work as in simulation.spec.ts. Faults run on real time, so a seed may play out in
+// more than one way.
 const { FUZZ = 1, SEED } = process.env;
 
-const BATCH_SIZE = 40;
+const BATCH_SIZE = 60;
 /** A run mostly waits for deadlines and probes, so several go side by side. */
-const AT_ONCE = 4;
+const AT_ONCE = 6;
 
 const batches = SEED
   ? [[Number(SEED), Number(SEED)]]
@@ -18,7 +21,7 @@ const batches = SEED
 
 describeWithRedis('a fleet on a Redis that fails', () => {
   it.each(batches)(
-    'keeps its books on seeds %i to %i',
+    'harms no caller on seeds %i to %i',
     async (first, last) => {
       const failures = [];
       const seen = new Set();
@@ -26,11 +29,12 @@ describeWithRedis('a fleet on a Redis that fails', () => {
       const playOn = async () => {
         for (let seed = next++; seed <= last; seed = next++) {
           const scenario = scenarioWithFaults(seed);
-          const { faults, story, events } = await playWithFaults(scenario);
+          const { violations, story, events } = await playWithFaults(scenario);
           for (const type of events) seen.add(type);
-          if (faults.length === 0) continue;
+          if (violations.length === 0) continue;
           const setting = JSON.stringify({ ...scenario, steps: undefined });
-          failures.push(`Seed ${seed}: ${faults.join('; ')}`, ...(SEED ? [setting, ...story] : []));
+          failures.push(`Seed ${seed}: ${violations.join('; ')}`);
+          if (SEED) failures.push(setting, ...story);
         }
       };
       await Promise.all(Array.from({ length: AT_ONCE }, playOn));

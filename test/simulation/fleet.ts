@@ -51,7 +51,7 @@ function optionsOf(policy, levels, hooks) {
   const limits = () =>
     policy.limits.map((limit) =>
       policy.isOverridden
-        ? { ...definitionOf(limit, 0), name: limit.algorithm }
+        ? { ...definitionOf(limit, 0), name: limit.name ?? limit.algorithm }
         : definitionOf(limit, levels[policy.name]),
     );
   // A policy whose limits are a function gives its other settings that way too.

@@ -76,6 +76,14 @@ export class RedisServer {
     );
   }
 
+  /** A server with all that this one has now, and nothing later: a replica that has begun to lag. */
+  async laggingReplica() {
+    const replica = await RedisServer.start([`replicaof 127.0.0.1 ${this.port}`]);
+    await replica.inSync();
+    await replica.cli('replicaof', 'no', 'one');
+    return replica;
+  }
+
   async restart() {
     await this.kill();
     this.process = spawn('redis-server', [join(this.folder, 'redis.conf'), ...this.flags], {

@@ -10,8 +10,8 @@ export class Relay {
   loss = undefined;
 
   static async start({ port }) {
-    const relay = new Relay();
-    relay.server = createServer({ noDelay: true }, (near) => relay.join(near, port));
+    const relay = Object.assign(new Relay(), { port });
+    relay.server = createServer({ noDelay: true }, (near) => relay.join(near, relay.port));
     await once(relay.server.listen(0, '127.0.0.1'), 'listening');
     return relay;
   }
@@ -59,6 +59,12 @@ export class Relay {
 
   cut() {
     for (const link of this.links) link.cut();
+  }
+
+  /** Leads to another server from now on, as a hosted address does after a failover. */
+  switchTo({ port }) {
+    this.port = port;
+    this.cut();
   }
 
   fail(state) {

@@ -3,11 +3,16 @@ import { ManualClock } from 'nestjs-sluice/testing';
 import { until } from '../../support/until.js';
 import { ManualCall, RouteCall } from '../calls.js';
 import { startFleet } from '../fleet.js';
-import { keyOf, keysOf } from '../scenario.js';
+import { unitsOf } from '../quotas.js';
 import { Books } from './books.js';
 import { LEASE_TTL_MS, Network } from './network.js';
 
 const CALLS = { request: RouteCall, acquire: ManualCall, tryAcquire: ManualCall };
+const LINK_FAULTS = ['cut', 'down', 'slow', 'deaf', 'lostReply'];
+
+const isWaiting = ({ state, hasLeft }) => state === 'open' && !hasLeft;
+const priced = ({ byUnit }, cost) => (byUnit ? unitsOf(cost) : cost);
+const limiterOf = (app, { policy }) => app.service.policy(policy.name);
 
 /** Plays a scenario with faults on real apps. Gives what went wrong, what was done, and the events. */
 export async function playWithFaults(scenario) {
@@ -15,100 +20,150 @@ export async function playWithFaults(scenario) {
   await driver.start();
   const { books, story, events } = driver;
   try {
-    for (const step of scenario.steps) if (books.faults.length === 0) await driver.take(step);
-    if (books.faults.length === 0) await driver.finish();
+    for (const step of scenario.steps) if (books.violations.length === 0) await driver.take(step);
+    if (books.violations.length === 0) await driver.finish();
   } catch (error) {
-    books.faults.push(error.stack);
+    books.violations.push(error.stack);
   }
   await driver.stop();
-  return { faults: books.faults, story, events };
+  return { violations: books.violations, story, events };
 }
 
 class Driver {
   clock = new ManualClock('2027-03-01T00:00:00Z');
+  network = new Network();
+  /** The living apps, and all that have yet to be closed. */
+  apps = [];
+  unclosed = new Set();
   calls = [];
   story = [];
   events = new Set();
-  dead = new Set();
-  isAlive = (app) => !this.dead.has(app);
 
   constructor(scenario) {
     this.scenario = scenario;
-    this.books = new Books(scenario);
+    this.books = new Books(scenario, this.clock);
+    this.levels = Object.fromEntries(scenario.policies.map(({ name }) => [name, 0]));
+    this.isOverridden = {};
     this.isPaced = JSON.stringify(scenario.policies).includes('leakyBucket');
   }
 
   async start() {
-    const { scenario, clock, calls } = this;
-    this.network = await new Network().start(scenario.apps, clock);
-    const setup = {
-      clock,
-      createStore: this.network.createStore,
-      levels: Object.fromEntries(scenario.policies.map(({ name }) => [name, 0])),
-      hooks: {
-        arrived: (id, response, next) => calls[id].arrive(response, next),
-        authenticated() {},
-        handle: (id, leases) => calls[id].handle(leases),
-        rejected: (id, lease) => calls[id].reject(lease),
-      },
-    };
-    this.apps = await startFleet(scenario, setup);
-    [this.auditor] = await startFleet({ ...scenario, apps: 1 }, setup);
-    for (const { service } of this.apps) {
-      service.events.subscribe(({ type }) => this.events.add(type));
+    await this.network.start(this.clock);
+    while (this.apps.length < this.scenario.apps) {
+      this.apps.push(await this.startApp(await this.network.addRelay()));
     }
+  }
+
+  async startApp(relay) {
+    const { scenario, clock, levels, calls, network } = this;
+    const hooks = {
+      arrived: (id, response, next) => calls[id].arrive(response, next),
+      authenticated() {},
+      handle: (id, leases) => calls[id].handle(leases),
+      rejected: (id, lease) => calls[id].reject(lease),
+    };
+    const createStore = () => network.storeOn(relay);
+    const [app] = await startFleet({ ...scenario, apps: 1 }, { clock, createStore, levels, hooks });
+    app.service.events.subscribe(({ type }) => this.events.add(type));
+    this.unclosed.add(app);
+    return Object.assign(app, { relay });
+  }
+
+  async closeApp(app) {
+    this.unclosed.delete(app);
+    app.app.getHttpServer().closeAllConnections();
+    await app.app.close();
   }
 
   async take(step) {
     this.story.push(JSON.stringify(step));
     if (step.advance) await this.clock.advance(step.advance);
+    else if (step.resize) await this.resize(step);
     else if (step.fault) await this.beginFault(step);
-    else if (step.mend) await (step.isAwaited ? this.audit() : this.network.mend());
+    else if (step.mend) await (step.isAudited ? this.audit(step.isSeen) : this.network.mend());
     else await this.perform(step.actions);
     await this.rest();
+    for (const call of this.living.filter(isWaiting)) this.books.checkDeadline(call);
   }
 
   async beginFault({ fault, app }) {
-    if (fault !== 'kill') {
-      // Redis gets back what the apps remember, so the books hold only if they know everything.
-      if (fault === 'emptyRestart') await this.audit().then(() => this.books.loseData());
-      return this.network.begin(fault, app);
+    const { books, network } = this;
+    if (fault === 'deploy' || fault === 'kill') return this.replace(app, fault === 'deploy');
+    if (fault === 'replica' && !network.replica) {
+      await this.audit();
+      books.lagSince = books.tick;
+      return network.beginLag();
     }
-    if (this.dead.size + 1 >= this.apps.length) return;
-    this.network.kill(app);
-    this.dead.add(app);
-    this.books.kill(
-      app,
-      this.calls.filter(
-        (call) =>
-          call.action.app === app && (call.state === 'open' || (this.isPaced && !call.charges)),
-      ).length,
-    );
-    this.books.hasGhosts = true;
+    // An empty server can't tell what became of a batch, or what an earlier failover lost.
+    if (fault === 'emptyRestart' && (network.hasUnanswered || books.hasLostData))
+      await this.audit();
+    books.isTroubled = true;
+    if (LINK_FAULTS.includes(fault)) return network.failLink(fault, this.apps[app].relay);
+    if (fault === 'replica') return network.failOver().then(() => books.failOver());
+    if (fault === 'emptyRestart') books.restartEmpty();
+    if (!fault.startsWith('evict')) return network.failServer(fault);
+
+    if (fault === 'evictReplies' && books.hasLostData) await this.audit();
+    await network.evict(fault);
+    books.evict(fault);
+    // Nor can a server that has lost both its replies and its epoch.
+    if (fault === 'evictReplies') await this.audit();
+  }
+
+  /** A deploy lets an app's calls end and closes it. A new app then takes its place. */
+  async replace(at, isDeploy) {
+    const { books, network } = this;
+    const old = this.apps[at];
+    if (isDeploy) await this.endCalls(({ app }) => app === old).then(() => this.closeApp(old));
+    network.unplug(old.relay);
+    const neverRan = this.calls.filter(({ app, charges }) => app === old && !charges).length;
+    books.depart(old, neverRan, isDeploy && !books.isTroubled);
+    // A new app would wait two seconds for a frozen server.
+    if (network.isFrozen) await network.mendTheServer();
+    this.apps[at] = await this.startApp(await network.addRelay());
+  }
+
+  /** A policy takes its other sizes: by its `limits` function, or by an override in one app. */
+  async resize({ resize: name, app }) {
+    const policy = this.scenario.policies.find((each) => each.name === name);
+    this.books.resize(name);
+    if (!policy.isOverridden) return (this.levels[name] = 1 - this.levels[name]);
+    const limiter = this.apps[app].service.policy(name);
+    const sizes = policy.limits.map((limit) => [limit.name ?? limit.algorithm, limit.sizes[1]]);
+    this.isOverridden[name] = !this.isOverridden[name];
+    if (!this.isOverridden[name]) return limiter.clearOverride();
+    await limiter.override({ counts: Object.fromEntries(sizes), for: '1y' });
   }
 
   async perform(actions) {
-    const ofLiving = actions.filter(({ app }) => this.isAlive(app));
     // A client that leaves just as it is granted may be charged or not, so these go by themselves.
-    for (const action of ofLiving.filter((each) => ['leave', 'reset'].includes(each.do))) {
-      await this[action.do](action);
+    for (const action of actions.filter((each) =>
+      ['leave', 'reset', 'unblock'].includes(each.do),
+    )) {
+      await (action.do === 'leave' ? this.leave(action) : this.lift(action));
       await this.rest();
     }
-    const made = ofLiving.map((action) => CALLS[action.do] && this.callFor(action));
+    const made = actions.map((action) => CALLS[action.do] && this.callFor(action));
     await Promise.all(made.map((call) => call?.connect?.()));
-    ofLiving.forEach((action, at) => {
-      if (['end', 'settle', 'block'].includes(action.do)) this[action.do](action);
-      made[at]?.start(action.policy && keyOf(this.policyOf(action), action));
+    actions.forEach((action, at) => {
+      if (['end', 'settle', 'block', 'pause', 'record'].includes(action.do))
+        this[action.do](action);
+      if (!made[at]) return;
+      const [{ account, cost }] = this.books.accountsOf(action);
+      made[at].start(account.key, priced(account.policy, cost));
     });
   }
 
   callFor(action) {
     const report = (event) => {
       this.story.push(`  ${JSON.stringify(event)}`);
-      if (event.is === 'started' && this.isAlive(action.app)) this.books.start(call);
+      if (!this.apps.includes(call.app)) return;
+      if (event.is === 'started') this.books.start(call);
+      else this.books.reject(call, event);
     };
     const call = new CALLS[action.do](this.calls.length, action, this.apps[action.app], report);
-    this.calls.push(Object.assign(call, { startedAt: this.clock.now() }));
+    this.calls.push(call);
+    this.books.arrive(call);
     return call;
   }
 
@@ -126,39 +181,47 @@ class Driver {
     const call = this.pick(nth, ({ state, isSettled }) => state === 'running' && !isSettled);
     if (!call) return;
     call.isSettled = true;
-    this.books.settle(call, nth, cost);
-    void call.leases[nth % call.leases.length].settle(cost);
+    const at = nth % call.leases.length;
+    this.books.settle(call.charges[at], cost);
+    void call.leases[at].settle(priced(call.charges[at].account.policy, cost));
+  }
+
+  record(action) {
+    const { account, app, limiter } = this.targetOf(action);
+    this.books.charge(account, app, action.cost);
+    void limiter.record(account.key, priced(account.policy, action.cost));
   }
 
   block(action) {
-    const { account, limiter } = this.targetOf(action);
-    void limiter.block(account.key, `${action.ms}ms`);
-    account.blockedUntil[action.app] = {
-      until: this.clock.now() + action.ms,
-      from: this.calls.length,
-    };
+    const { account, app, limiter } = this.targetOf(action);
+    void limiter[action.do](account.key, `${action.ms}ms`);
+    this.books.ban(account, app, action.ms, this.calls.length);
   }
 
-  /** A reset wipes whatever has reached Redis by then, which the books know only while all is calm. */
-  async reset(action) {
-    await this.audit();
-    const { account, limiter } = this.targetOf(action);
-    if (this.living.some(({ state, hasLeft }) => state === 'open' && !hasLeft)) return;
-    this.books.reset(account, action.app);
-    await limiter.reset(account.key);
+  pause(action) {
+    this.block(action);
+  }
+
+  /** The clock moves a millisecond on each side, so that every other act is earlier or later. */
+  async lift(action) {
+    const { account, app, limiter } = this.targetOf(action);
+    const step = () => this.clock.advance(1).then(() => this.rest());
+    await step();
+    this.books.lift(account, app, action.do === 'reset', this.network.isFrozen);
+    await limiter[action.do](account.key);
+    await this.rest().then(step);
   }
 
   /** Waits until each call is answered or in a queue, and no app is asking Redis for anything. */
   async rest() {
-    const { policies } = this.scenario;
-    const apps = this.apps.filter((_, app) => this.isAlive(app));
-    const limiters = apps.flatMap(({ service }) =>
-      policies.map(({ name }) => service.policy(name)),
+    const { apps, scenario } = this;
+    const limiters = apps.flatMap((app) =>
+      scenario.policies.map((policy) => limiterOf(app, { policy })),
     );
     const isCalm = () => {
-      const open = this.living.filter(({ state, hasLeft }) => state === 'open' && !hasLeft);
       const queued = limiters.reduce((sum, limiter) => sum + limiter.statistics().queued, 0);
-      return open.length === queued && !this.living.some((call) => call.isClosing);
+      const { living } = this;
+      return living.filter(isWaiting).length === queued && !living.some((call) => call.isClosing);
     };
     for (let round = 0; round < 3; round++) {
       await until(isCalm);
@@ -168,74 +231,90 @@ class Driver {
     await until(isCalm);
   }
 
-  /** Mends everything, and checks Redis's counts against the books. */
-  async audit() {
-    await this.network.mend();
-    const apps = this.apps.filter((_, app) => this.isAlive(app));
+  /**
+   * Mends everything, and checks Redis against the books. A new app does the reading, so that the
+   * others keep their stale memories, unless the audit `isSeen` by them too.
+   */
+  async audit(isSeen = false) {
+    const { apps, books, network } = this;
+    await network.mend();
     const isUp = async ({ app }) =>
       (await app.get(RateLimiterHealthIndicator).check('it')).it.store === 'up';
-    const areUp = async () => (await Promise.all([this.auditor, ...apps].map(isUp))).every(Boolean);
-    const accounts = this.scenario.policies.flatMap((policy) =>
-      keysOf(policy).map((key) => this.books.account(policy, key)),
-    );
-    const look = ({ service }) =>
-      Promise.all(accounts.map(({ policy, key }) => service.policy(policy.name).peek(key)));
-    const views = await until(async () => {
-      if (!(await areUp())) return false;
+    const areUp = async () => (await Promise.all(apps.map(isUp))).every(Boolean);
+    const look = (app) => Promise.all(books.accounts.map((it) => limiterOf(app, it).peek(it.key)));
+    await until(async () => (await areUp()) && this.rest().then(areUp));
+    const auditor = await this.startApp();
+    await this.checkOverrides([auditor, ...apps]);
+    const [stored, ...views] = await until(async () => {
       await this.rest();
-      const all = await Promise.all(apps.map(look));
-      return all.flat().every(({ degraded }) => !degraded) && (await areUp()) && all;
+      const all = await Promise.all([auditor, ...(isSeen ? apps : [])].map(look));
+      return (await areUp()) && all.flat().every(({ degraded }) => !degraded) && all;
     });
-    const stored = await look(this.auditor);
-    const hasSleepers =
-      this.isPaced && this.living.some(({ state, hasLeft }) => state === 'open' && !hasLeft);
-    accounts.forEach((account, at) => {
-      // A block shows every quota as spent.
-      if (stored[at].quotas.at(-1).remaining === 0) return;
-      this.books.audit(account, stored[at].quotas, this.isAlive, hasSleepers);
-      // What a sleeper has booked may yet come back.
-      if (hasSleepers) return;
-      apps.forEach((app, n) => {
-        const remaining = views[n][at].quotas.map((quota) => quota.remaining);
-        account.left[this.apps.indexOf(app)] = { remaining, from: this.calls.length };
+    await this.closeApp(auditor);
+
+    const sleepers = this.isPaced ? this.living.filter(isWaiting).length : 0;
+    books.accounts.forEach((account, at) => {
+      books.audit(account, stored[at], sleepers);
+      // What a sleeper has booked may yet come back, and a block shows every quota as spent.
+      if (sleepers > 0 || stored[at].blockedMs > 0) return;
+      views.forEach((view, n) => {
+        const remaining = view[at].quotas.map((quota) => quota.remaining);
+        account.seenLeft.set(apps[n], { remaining, nextCall: this.calls.length });
       });
     });
+    books.closeAudit();
+    network.hasUnanswered = false;
+  }
+
+  /** Old apps and a new one come to the same overrides. */
+  async checkOverrides(apps) {
+    for (const name of Object.keys(this.isOverridden)) {
+      const countsIn = async ({ service }) => (await service.policy(name).overrides()).length;
+      const agree = async () => new Set(await Promise.all(apps.map(countsIn))).size === 1;
+      await until(agree, 5000).catch(() =>
+        this.books.violations.push(`${name}'s overrides differ`),
+      );
+    }
+  }
+
+  async endCalls(isChosen) {
+    const last = (state) => this.pick(0, (it) => it.state === state && !it.hasLeft && isChosen(it));
+    for (let call; (call = last('open') ?? last('running')); await this.rest()) {
+      if (call.state === 'open') call.leave();
+      else (this.books.end(call, 200), call.end(200));
+    }
   }
 
   /** Ends every call, lets what the dead held expire, and looks for anything that is left. */
   async finish() {
-    const last = (state) => this.pick(0, (call) => call.state === state && !call.hasLeft);
-    while (last('open') || last('running')) {
-      await this.take({ actions: [{ do: last('open') ? 'leave' : 'end', nth: 0, status: 200 }] });
-    }
+    const { books, network, clock } = this;
+    if (network.replica) await this.take({ fault: 'replica' });
+    await this.endCalls(() => true);
     await this.audit();
-    const { server } = this.network;
-    const ledgers = this.dead.size > 0 ? '' : await server.cli('keys', '*~pending');
+    const ledgers = books.hasGhosts ? '' : await network.server.cli('keys', '*~pending');
     for (const key of ledgers.split('\n').filter(Boolean)) {
-      const pending = await server.cli('zrangebyscore', key, `(${this.clock.now()}`, '+inf');
-      if (pending) this.books.faults.push(`${pending} is still pending in ${key}`);
+      const pending = await network.server.cli('zrangebyscore', key, `(${clock.now()}`, '+inf');
+      if (pending) books.violations.push(`${pending} is still pending in ${key}`);
     }
-    await this.clock.advance(LEASE_TTL_MS);
-    this.books.hasGhosts = false;
-    await this.audit();
-    const { faults } = this.books;
-    faults.push(
-      ...(await Promise.all(this.living.map((call) => call.fault()))).filter(
-        (fault, at) => fault && !this.living[at].hasLeft,
-      ),
-    );
+    if (books.hasGhosts) {
+      await clock.advance(LEASE_TTL_MS);
+      books.hasGhosts = false;
+      await this.audit();
+    }
+    for (const call of this.living) {
+      const fault = !call.hasLeft && (await call.fault());
+      if (fault) books.violations.push(`call ${call.id} ${fault}`);
+    }
   }
 
   async stop() {
     for (const relay of this.network.relays) relay.fail('down');
-    const apps = [...this.apps, this.auditor].map(({ app }) => app);
-    for (const app of apps) app.getHttpServer().closeAllConnections();
-    await Promise.all(apps.map((app) => app.close()));
+    await Promise.all([...this.unclosed].map((app) => this.closeApp(app)));
     await this.network.stop();
   }
 
   get living() {
-    return this.calls.filter(({ action }) => this.isAlive(action.app));
+    return this.calls.filter(({ app }) => this.apps.includes(app));
   }
 
   pick(nth, isCandidate) {
@@ -243,13 +322,9 @@ class Driver {
     return candidates.at(-1 - (nth % (candidates.length || 1)));
   }
 
-  policyOf(action) {
-    return this.scenario.policies.find(({ name }) => name === action.policy);
-  }
-
   targetOf(action) {
-    const policy = this.policyOf(action);
-    const account = this.books.account(policy, keyOf(policy, action));
-    return { account, limiter: this.apps[action.app].service.policy(policy.name) };
+    const [{ account }] = this.books.accountsOf(action);
+    const app = this.apps[action.app];
+    return { account, app, limiter: limiterOf(app, account) };
   }
 }

@@ -1,40 +1,78 @@
 import { randomFrom } from '../../support/random.js';
 import { scenarioFrom } from '../scenario.js';
 
-/** It rejects nothing and outlasts the run, so it shows all that Redis was ever charged. */
-export const AUDIT = {
+/** This limit rejects nothing and outlasts the run, so it shows all that Redis was ever charged. */
+const METER = {
   algorithm: 'fixedWindow',
-  sizes: [1e6],
+  name: 'meter',
+  sizes: [1e6, 1e6],
   weighted: true,
   window: 86_400_000,
 };
 
-const LINK_FAULTS = ['cut', 'down', 'slow', 'deaf', 'lostReply'];
-const FAULTS = [
-  ...LINK_FAULTS,
-  ...LINK_FAULTS,
-  ...['full', 'frozen', 'restart', 'emptyRestart', 'emptyRestart', 'kill'],
+/** Longer than any run. */
+export const LONG_MS = 120_000;
+
+const LINK_FAULTS = ['cut', 'down', 'down', 'slow', 'deaf', 'lostReply'];
+const SERVER_FAULTS = ['full', 'frozen', 'restart', 'emptyRestart', 'emptyRestart'];
+const EVICTIONS = ['evictCounts', 'evictEpoch', 'evictReplies', 'evictOverrides'];
+const ANY_FAULT = [
+  ...[...LINK_FAULTS, ...LINK_FAULTS, ...SERVER_FAULTS, ...EVICTIONS],
+  ...['replica', 'replica', 'replica', 'kill', 'deploy'],
 ];
 
 /**
- * A scenario of the simulation, with faults between its steps. Its policies share one stage, so that
- * a call is charged if and only if it runs.
+ * Each loss of data widens what the books must allow, so most seeds keep to one family of faults.
+ * `replica` makes a replica lag, or fails over to the one that does.
+ */
+const FAMILIES = [
+  ANY_FAULT,
+  ANY_FAULT,
+  [...LINK_FAULTS, 'full', 'frozen', 'restart', 'deploy'],
+  ['replica', 'replica', 'replica', 'down', 'slow'],
+  ['emptyRestart', 'down'],
+  ['evictEpoch', 'evictEpoch', 'restart', 'replica', 'replica'],
+  ['evictReplies', 'slow', 'deaf', 'lostReply', 'lostReply'],
+];
+
+/**
+ * A scenario of the simulation, with faults between its steps. Its policies share one stage and none
+ * is in shadow, so that a call is charged if and only if it runs.
  */
 export function scenarioWithFaults(seed) {
-  const without = ['shadow', 'resize', 'override', 'units', 'record', 'unblock', 'pause'];
-  const scenario = scenarioFrom(seed, without);
+  const scenario = scenarioFrom(seed, ['shadow']);
   const { between, chance, pick } = randomFrom(~seed);
+  const faults = pick(FAMILIES);
+  // Lock-outs and quotas: what outlasts a fault is what a recovery can get wrong.
+  const isLasting = chance(0.5);
+  const lasting = (ms) => (isLasting && ms ? LONG_MS : ms);
+  const anyApp = () => between(0, scenario.apps - 1);
+
   const trouble = () => {
-    if (chance(0.1)) return [{ mend: true, isAwaited: chance(0.5) }];
-    return chance(0.2) ? [{ fault: pick(FAULTS), app: between(0, scenario.apps - 1) }] : [];
+    if (chance(0.12)) return [{ mend: true, isAudited: chance(0.6), isSeen: chance(0.4) }];
+    return chance(0.25) ? [{ fault: pick(faults), app: anyApp() }] : [];
   };
-  return {
-    ...scenario,
-    policies: scenario.policies.map((policy) => ({
-      ...policy,
-      stage: 'afterAuth',
-      limits: [...policy.limits, AUDIT],
-    })),
-    steps: scenario.steps.flatMap((step) => [...trouble(), step]),
+  const support = () => {
+    if (!isLasting || !chance(0.15)) return [];
+    const caller = { user: 'alice', address: '192.0.2.1', policy: pick(scenario.policies).name };
+    const tool = pick(['reset', 'reset', 'unblock', 'block']);
+    return [{ actions: [{ do: tool, ...caller, app: anyApp(), ms: LONG_MS }] }];
   };
+  const policies = scenario.policies.map((policy) => ({
+    ...policy,
+    stage: 'afterAuth',
+    blockFor: lasting(policy.blockFor),
+    limits: [
+      ...policy.limits.map((limit) =>
+        limit.count ? limit : { ...limit, window: lasting(limit.window) },
+      ),
+      { ...METER, unit: policy.byUnit ? 'single' : undefined },
+    ],
+  }));
+  const steps = scenario.steps.flatMap((step) => [
+    ...trouble(),
+    ...support(),
+    step.resize ? { ...step, app: anyApp() } : step,
+  ]);
+  return { ...scenario, policies, steps };
 }
