@@ -33,8 +33,7 @@ describeWithRedis('a fleet on a Redis that fails', () => {
           for (const type of events) seen.add(type);
           if (violations.length === 0) continue;
           const setting = JSON.stringify({ ...scenario, steps: undefined });
-          failures.push(`Seed ${seed}: ${violations.join('; ')}`);
-          if (SEED) failures.push(setting, ...story);
+          failures.push(`Seed ${seed}: ${violations.join('; ')}`, setting, ...story);
         }
       };
       await Promise.all(Array.from({ length: AT_ONCE }, playOn));

@@ -16,6 +16,9 @@ export const describeWithRedis = hasRedis ? describe : describe.skip;
 /** A killed server keeps all that it answered. Under `everysec`, a slow disk would put writes off. */
 export const PERSISTENT = ['appendonly yes', 'appendfsync no'];
 
+/** The ports of this process's servers, which stay theirs while they are down. */
+const ownPorts = new Set();
+
 /**
  * A port below those of outgoing connections, so that none takes it while its server is down.
  * The port 10,000 above is free too, as a Cluster node needs it.
@@ -23,6 +26,7 @@ export const PERSISTENT = ['appendonly yes', 'appendfsync no'];
 export async function freePort() {
   for (;;) {
     const port = randomInt(12_000, 22_000);
+    if (ownPorts.has(port)) continue;
     if ((await isFree(port)) && (await isFree(port + 10_000))) return port;
   }
 }
@@ -46,6 +50,7 @@ export class RedisServer {
   /** `config` holds lines of redis.conf; `flags` go on the command line. */
   static async start(config = [], flags = []) {
     const server = Object.assign(new RedisServer(), { port: await freePort(), flags });
+    ownPorts.add(server.port);
     const lines = ['bind 127.0.0.1', `port ${server.port}`, `dir ${server.folder}`, ...config];
     if (!flags.includes('--sentinel')) lines.push('save ""', 'repl-diskless-sync-delay 0');
     writeFileSync(join(server.folder, 'redis.conf'), lines.join('\n'));
@@ -77,8 +82,9 @@ export class RedisServer {
   }
 
   /** A server with all that this one has now, and nothing later: a replica that has begun to lag. */
-  async laggingReplica() {
-    const replica = await RedisServer.start([`replicaof 127.0.0.1 ${this.port}`]);
+  async laggingReplica(config = []) {
+    const replica = await RedisServer.start(config);
+    await replica.cli('replicaof', '127.0.0.1', this.port);
     await replica.inSync();
     await replica.cli('replicaof', 'no', 'one');
     return replica;
@@ -113,6 +119,7 @@ export class RedisServer {
 
   async stop() {
     await this.kill();
+    ownPorts.delete(this.port);
     rmSync(this.folder, { recursive: true, force: true });
   }
 }

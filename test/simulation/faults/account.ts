@@ -9,7 +9,7 @@ const sum = (list, value) => list.reduce((total, each) => total + value(each), 0
 export class Account {
   /** Each has its `amount` now, its `peak`, and the ticks of its call's `first` and `last` act. */
   charges = [];
-  /** Calls that met a fault and never ran. Redis may have charged them for a moment. */
+  /** Calls that have not run. Redis may have charged them for a while all the same. */
   attempts = [];
   /** Each reason for a block: a ban by hand, or a call that found a limit spent. */
   bans = [];
@@ -19,6 +19,8 @@ export class Account {
   losses = [];
   /** What Redis may hold above or below the truth, because an app has gone. */
   slack = 0;
+  /** What a failover may have lost of calls that never ran, whose refunds then come off other usage. */
+  shortfall = 0;
   /** For each app, what it saw to be left of each limit, less what it has admitted since. */
   seenLeft = new Map();
 
@@ -35,7 +37,7 @@ export class Account {
   /** What no fault can have lost. The refund of a lost charge may come off the others. */
   get least() {
     const kept = (charge) => (this.mayBeLost(charge) ? -charge.refunded : charge.amount);
-    return sum(this.charges, kept) - this.slack;
+    return sum(this.charges, kept) - this.slack - this.shortfall;
   }
 
   mayBeLost({ first, last }) {
@@ -65,6 +67,8 @@ export class Account {
     );
     return this.policy.limits.some((limit) => {
       const used = sum([...others, { peak: cost }], ({ peak }) => amountOf(limit, peak));
+      // A leaky bucket refuses a call that won't wait as soon as any turn is booked.
+      if (limit.algorithm === 'leakyBucket') return others.length > 0;
       return limit.algorithm !== 'concurrency' && used > Math.min(...limit.sizes);
     });
   }

@@ -55,10 +55,7 @@ export class Books {
   arrive(call) {
     Object.assign(call, { tick: ++this.tick, arrivedAt: this.clock.now() });
     for (const { account, cost } of this.accountsOf(call.action)) {
-      // A sleeper is charged long before it runs, and any call may be in a fault.
-      if (this.isTroubled || this.policies.some(isPaced)) {
-        account.attempts.push({ call, peak: cost, last: Infinity });
-      }
+      account.attempts.push({ call, peak: cost, last: Infinity });
     }
   }
 
@@ -97,6 +94,7 @@ export class Books {
       if (blockFor && this.mayRefuse(account, call, cost)) {
         account.bans.push({ tick: ++this.tick, until: this.clock.now() + blockFor });
       }
+      account.changedAt = this.clock.now();
       for (const attempt of account.attempts) if (attempt.call === call) attempt.last = this.tick;
     }
   }
@@ -119,6 +117,7 @@ export class Books {
     const charge = { account, app, call, cost, amount: cost, total: cost, peak: cost };
     Object.assign(charge, { moved: cost, refunded: 0, first: call?.tick ?? tick, last: tick });
     account.charges.push(charge);
+    account.changedAt = this.clock.now();
     return charge;
   }
 
@@ -145,6 +144,8 @@ export class Books {
     const wiped = isReset ? account.charges.reduce((sum, { amount }) => sum + amount, 0) : 0;
     // An app's own later acts follow its own lift, whatever another app has lifted meanwhile.
     const isContested = account.lifts.some((other) => !other.auditedAt && other.app !== app);
+    // Of two acts in one millisecond, either may win.
+    const isTied = this.isTroubled && account.changedAt === this.clock.now();
     const auditedAt = this.isTroubled ? undefined : tick;
     account.lifts.push({
       tick,
@@ -152,7 +153,7 @@ export class Books {
       isReset,
       wiped,
       auditedAt,
-      isInDoubt: isFrozen || isContested,
+      isInDoubt: isFrozen || isContested || isTied,
     });
     if (!isReset) return;
     for (const charge of account.charges) charge.amount = 0;
@@ -178,6 +179,11 @@ export class Books {
 
   failOver() {
     this.lose(this.lagSince);
+    for (const account of this.accounts) {
+      for (const { last, peak } of account.attempts) {
+        if (last >= this.lagSince) account.shortfall += peak;
+      }
+    }
     this.lagSince = undefined;
   }
 
@@ -195,6 +201,7 @@ export class Books {
   /** The living apps put back what they remember, which lacks the last acts of those that have gone. */
   restartEmpty() {
     this.hasLostData = this.hasRestartedEmpty = true;
+    this.lagSince = undefined;
     if (this.hasEvicted) {
       this.lose(0);
       for (const account of this.accounts) {
@@ -245,8 +252,9 @@ export class Books {
       const [amount, size] = [amountOf(limit, cost), Math.max(...limit.sizes)];
       if (limit.algorithm === 'concurrency') {
         const held = account.permitsOf(limit, (other) => other === app);
-        if (held + amount > (account.policy.resizable ? size : limit.sizes[0]))
+        if (held + amount > (account.policy.resizable ? size : limit.sizes[0])) {
           fail('had no permit');
+        }
       }
       if (!isLongWindow(limit)) return;
       const isWhole = account.losses.length === 0 && this.departed.size === 0;
@@ -256,13 +264,11 @@ export class Books {
     });
   }
 
-  checkDeadline(call) {
+  isOverdue(call) {
     const waits = this.accountsOf(call.action).map(({ account: { policy } }) =>
       isPaced(policy) ? LONGEST_TURN_MS : (policy.queue?.maxWait ?? 0),
     );
-    if (this.clock.now() - call.arrivedAt > waits.reduce((a, b) => a + b)) {
-      this.violations.push(`call ${call.id} still waits past its deadline`);
-    }
+    return this.clock.now() - call.arrivedAt > waits.reduce((a, b) => a + b);
   }
 
   /** Compares an account with what Redis has, once all is mended. A sleeper has paid, but not run. */
@@ -270,8 +276,9 @@ export class Books {
     const { name, policy, least, most } = account;
     const fail = (what) => this.violations.push(`${name} ${what}`);
     const charged = quotas.at(-1).used;
-    if (charged > most + HIGHEST_COST * sleepers)
+    if (charged > most + HIGHEST_COST * sleepers) {
       fail(`has used ${most}, but is charged ${charged}`);
+    }
     if (charged < least) fail(`has used ${least}, but is charged only ${charged}`);
 
     const now = this.clock.now();

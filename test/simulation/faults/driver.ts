@@ -83,7 +83,17 @@ class Driver {
     else if (step.mend) await (step.isAudited ? this.audit(step.isSeen) : this.network.mend());
     else await this.perform(step.actions);
     await this.rest();
-    for (const call of this.living.filter(isWaiting)) this.books.checkDeadline(call);
+    await this.checkDeadlines();
+  }
+
+  /** A waiter asks once more at its deadline, so several that are due together take some round trips. */
+  async checkDeadlines() {
+    const overdue = () =>
+      this.living.filter((call) => isWaiting(call) && this.books.isOverdue(call));
+    for (let round = 0; round < 10 && overdue().length > 0; round++) await this.rest();
+    for (const { id } of overdue()) {
+      this.books.violations.push(`call ${id} waits past its deadline`);
+    }
   }
 
   async beginFault({ fault, app }) {
@@ -95,12 +105,18 @@ class Driver {
       return network.beginLag();
     }
     // An empty server can't tell what became of a batch, or what an earlier failover lost.
-    if (fault === 'emptyRestart' && (network.hasUnanswered || books.hasLostData))
+    if (fault === 'emptyRestart' && (network.hasUnanswered || books.hasLostData)) {
       await this.audit();
+    }
     books.isTroubled = true;
     if (LINK_FAULTS.includes(fault)) return network.failLink(fault, this.apps[app].relay);
     if (fault === 'replica') return network.failOver().then(() => books.failOver());
-    if (fault === 'emptyRestart') books.restartEmpty();
+    if (fault === 'emptyRestart') {
+      // A restart takes time, and a replica follows its master into it.
+      await this.clock.advance(1).then(() => this.rest());
+      await network.endLag();
+      books.restartEmpty();
+    }
     if (!fault.startsWith('evict')) return network.failServer(fault);
 
     if (fault === 'evictReplies' && books.hasLostData) await this.audit();
@@ -128,6 +144,8 @@ class Driver {
     const policy = this.scenario.policies.find((each) => each.name === name);
     this.books.resize(name);
     if (!policy.isOverridden) return (this.levels[name] = 1 - this.levels[name]);
+    // Of two changes in one millisecond, either may win.
+    await this.clock.advance(1);
     const limiter = this.apps[app].service.policy(name);
     const sizes = policy.limits.map((limit) => [limit.name ?? limit.algorithm, limit.sizes[1]]);
     this.isOverridden[name] = !this.isOverridden[name];
@@ -146,8 +164,9 @@ class Driver {
     const made = actions.map((action) => CALLS[action.do] && this.callFor(action));
     await Promise.all(made.map((call) => call?.connect?.()));
     actions.forEach((action, at) => {
-      if (['end', 'settle', 'block', 'pause', 'record'].includes(action.do))
+      if (['end', 'settle', 'block', 'pause', 'record'].includes(action.do)) {
         this[action.do](action);
+      }
       if (!made[at]) return;
       const [{ account, cost }] = this.books.accountsOf(action);
       made[at].start(account.key, priced(account.policy, cost));
@@ -173,8 +192,12 @@ class Driver {
 
   end({ nth, status }) {
     const call = this.pick(nth, ({ state }) => state === 'running');
-    if (call) this.books.end(call, status);
-    call?.end(status);
+    if (call) this.endCall(call, status);
+  }
+
+  endCall(call, status) {
+    this.books.end(call, status);
+    call.end(status);
   }
 
   settle({ nth, cost }) {
@@ -182,8 +205,12 @@ class Driver {
     if (!call) return;
     call.isSettled = true;
     const at = nth % call.leases.length;
-    this.books.settle(call.charges[at], cost);
-    void call.leases[at].settle(priced(call.charges[at].account.policy, cost));
+    const { policy } = call.charges[at].account;
+    // Units are settled in every policy of the call that has them.
+    const isSettled = ({ account }) =>
+      policy.byUnit ? account.policy.byUnit : account.policy === policy;
+    for (const charge of call.charges.filter(isSettled)) this.books.settle(charge, cost);
+    void call.leases[at].settle(priced(policy, cost));
   }
 
   record(action) {
@@ -281,7 +308,7 @@ class Driver {
     const last = (state) => this.pick(0, (it) => it.state === state && !it.hasLeft && isChosen(it));
     for (let call; (call = last('open') ?? last('running')); await this.rest()) {
       if (call.state === 'open') call.leave();
-      else (this.books.end(call, 200), call.end(200));
+      else this.endCall(call, 200);
     }
   }
 

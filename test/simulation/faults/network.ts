@@ -17,6 +17,7 @@ const EVICTED_KEYS = {
 /** A server, and a relay to it for each app. A deadline that is missed by chance is one more fault. */
 export class Network {
   relays = new Set();
+  unplugged = [];
   /** A replica that has stopped following the server. */
   replica = undefined;
   /** Undoes the fault that the server has, if any. */
@@ -83,7 +84,12 @@ export class Network {
   }
 
   async beginLag() {
-    this.replica = await this.server.laggingReplica();
+    this.replica = await this.server.laggingReplica(CONFIG);
+  }
+
+  async endLag() {
+    await this.replica?.stop();
+    this.replica = undefined;
   }
 
   async failOver() {
@@ -91,15 +97,16 @@ export class Network {
     this.server = this.replica;
     this.replica = this.mendServer = undefined;
     this.isFrozen = false;
-    await this.server.cli('config', 'set', 'hz', 200);
     for (const relay of this.relays) relay.switchTo(this.server);
     await old.stop();
   }
 
   /** To Redis, a process that has gone is one that it never hears from again. */
   unplug(relay) {
-    relay.stop();
+    // The relay keeps its port, or the process could reach another run's relay there.
+    relay.fail('down');
     this.relays.delete(relay);
+    this.unplugged.push(relay);
   }
 
   async mend() {
@@ -114,7 +121,7 @@ export class Network {
   }
 
   async stop() {
-    for (const relay of this.relays) relay.stop();
+    for (const relay of [...this.relays, ...this.unplugged]) relay.stop();
     await Promise.all([this.server.stop(), this.replica?.stop()]);
   }
 }
