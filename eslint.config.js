@@ -12,7 +12,7 @@ const layers = {
   ],
   stores: [
     ['options', 'limits', 'engine'],
-    ['node:', 'ioredis', 'cluster-key-slot'],
+    ['node:', 'ioredis', 'cluster-key-slot', '@msgpack/msgpack'],
   ],
   transports: [
     ['options', 'limits', 'engine'],

@@ -1,6 +1,6 @@
 import { fixedWindow, slidingLog, slidingWindow } from 'nestjs-sluice';
 import { ManualClock } from 'nestjs-sluice/testing';
-import { patientStore, startFleet, startOn, startRedis, startRelay } from '../redis/support.js';
+import { patientStore, startFleet, startOn, startRedis } from '../redis/support.js';
 import { describeWithRedis } from '../support/redis-server.js';
 import { gate } from '../support/until.js';
 import { usedBy } from './support.js';
@@ -27,26 +27,6 @@ describeWithRedis("a month's total", () => {
       expect(await usedBy(await stranger())).toEqual(all(used));
     },
   );
-
-  it('has what was used in the outage on top of what a snapshot lacks', async () => {
-    const server = await startRedis();
-    const relay = await startRelay(server);
-    const [early, late] = [
-      await startOn(patientStore({ url: server.url }), { test: limits }),
-      await startOn(patientStore({ url: relay.url }), { test: limits }),
-    ];
-    await early.limiter().record('key', 100);
-    await server.cli('save');
-    await late.limiter().record('key', 300);
-    relay.fail('down');
-    await server.cli('acl', 'setuser', 'default', '-@scripting');
-    await early.limiter().record('key', 200);
-    await server.restart();
-    await early.recovered();
-    relay.mend();
-    await late.recovered();
-    expect(await usedBy(late.limiter())).toEqual(all(600));
-  });
 
   it("leaves a living process's reservation pending through an outage that outlasts its lease", async () => {
     const server = await startRedis();

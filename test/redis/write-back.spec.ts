@@ -281,11 +281,22 @@ describeWithRedis('after an outage', () => {
         await until(async () => (await remaining(other, '127.0.0.1')) === 5);
       });
 
-      it('that are wrong add up across its start, and the lock-out outlasts it', async () => {
+      it('that are wrong add up across its start, and lock out once Redis has them all', async () => {
         const { relay, app, other } = await start(policy, [Login]);
         expect(await app.statuses(3, '/?password=wrong')).toEqual([401, 401, 401]);
         relay.fail('down');
         expect(await app.statuses(3, '/?password=wrong')).toEqual([401, 401, 429]);
+        relay.mend();
+        await app.recovered();
+        expect((await other.peek('127.0.0.1')).blockedMs).toBe(0);
+        expect(await app.statuses(1, '/?password=wrong')).toEqual([429]);
+        expect((await other.tryAcquire('127.0.0.1')).reason).toBe('blocked');
+      });
+
+      it('that are all wrong within it lock out at once, and the lock-out outlasts it', async () => {
+        const { relay, app, other } = await start(policy, [Login]);
+        relay.fail('down');
+        expect(await app.statuses(6, '/?password=wrong')).toEqual([401, 401, 401, 401, 401, 429]);
         relay.mend();
         await app.recovered();
         expect((await other.tryAcquire('127.0.0.1')).reason).toBe('blocked');
@@ -369,39 +380,6 @@ describeWithRedis('a Redis that comes back empty', () => {
     for (const limiter of limiters) await limiter.tryAcquire('key');
     await restart(() => limiters[1].reset('key'));
     expect(await remaining(await stranger())).toBe(3);
-  });
-
-  it('gets what it lacks if it comes back with older data', async () => {
-    const { server, clock, apps, limiters, restart, stranger } = await startFleet(2, EVERY_KIND);
-    await limiters[0].reset('key');
-    for (const limiter of limiters) await limiter.tryAcquire('key', { cost: 5 });
-    await server.cli('save');
-    await clock.advance('1ms');
-    for (const limiter of limiters) await limiter.tryAcquire('key', { cost: 10 });
-    await limiters[0].tryAcquire('new');
-    await limiters[1].block('banned', '7d');
-    await clock.advance('1ms');
-    await restart(() => Promise.all(limiters.map((limiter) => limiter.tryAcquire('key'))));
-
-    const other = await stranger();
-    expect(await leftOf(other)).toEqual(EVERY_KIND.map(() => 68));
-    expect(await remaining(other, 'new')).toBe(99);
-    expect((await other.tryAcquire('banned')).reason).toBe('blocked');
-    for (const app of apps) expect(types(app)).toEqual(['storeDown', 'storeReset', 'storeUp']);
-  });
-
-  it('does not get an old memory of a key that the older data has whole', async () => {
-    const { server, clock, limiters, restart, stranger } = await startFleet(2, '9/day');
-    const lease = await limiters[1].tryAcquire('key', { cost: 5 });
-    await limiters[0].tryAcquire('key');
-    await lease.settle(1);
-    await clock.advance('1m');
-    await limiters[0].tryAcquire('other');
-    await server.cli('save');
-    await limiters[0].tryAcquire('other');
-    await restart();
-    const other = await stranger();
-    expect([await remaining(other), await remaining(other, 'other')]).toEqual([7, 7]);
   });
 
   it('is not what a restart with its data is taken for', async () => {

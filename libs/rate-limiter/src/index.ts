@@ -21,16 +21,12 @@ export type {
   Answer,
   Charged,
   Claim,
-  DataLoss,
   Fits,
   Owner,
-  PastUse,
   Place,
   RateLimitStore,
   Reading,
   Refused,
-  Remembered,
-  Restart,
   Stay,
 } from './engine/store.js';
 export { StoreFault } from './engine/store.js';

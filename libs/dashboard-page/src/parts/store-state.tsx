@@ -27,7 +27,8 @@ export function StoreState({ status, isStale }: { status: StatusView; isStale: b
   );
 }
 
-export function StoreBanner({ status: { store, isStoreUp } }: { status: StatusView }) {
+export function StoreBanner({ status }: { status: StatusView }) {
+  const { store, isStoreUp, evictionPolicy } = status;
   if (!isStoreUp) {
     return (
       <p class="banner bad" role="alert">
@@ -38,6 +39,14 @@ export function StoreBanner({ status: { store, isStoreUp } }: { status: StatusVi
     );
   }
   if (store === 'off') return <p class="banner">Limiting is turned off, so nothing is counted.</p>;
+  if (evictionPolicy) {
+    return (
+      <p class="banner">
+        Redis's maxmemory-policy is {evictionPolicy}. When Redis is full it drops keys, which resets
+        quotas and lifts bans. With noeviction it keeps them.
+      </p>
+    );
+  }
   if (store !== 'custom') return null;
   return (
     <p class="banner">

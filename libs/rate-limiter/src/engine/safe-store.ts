@@ -20,6 +20,10 @@ export type Decision = (Answer | Unanswered) & { readonly isDegraded?: true };
 export interface SafeStore {
   readonly clock: Clock;
   readonly isShared?: true;
+  /** Whether a shared store works now. */
+  isUp?(): Promise<boolean>;
+  open(): MaybePromise<void>;
+  close(): MaybePromise<void>;
   acquire(claims: readonly PolicyClaim[]): MaybePromise<Decision[]>;
   peek(claims: readonly PolicyClaim[]): MaybePromise<Decision[]>;
   /** The amounts all add, or all refund. Undefined if that has to wait for the store to come back. */

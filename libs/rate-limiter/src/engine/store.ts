@@ -73,21 +73,13 @@ export interface Reading {
   readonly waitMs: number;
   /** Whether the amount would fit but for pending charges. */
   readonly isPending: boolean;
-  /** Time until all that was in use before the call is back. It sharpens what an outage goes by. */
-  readonly emptyInMs?: number;
-}
-
-/** What any answer may have. */
-interface Stamped {
-  /** Greater for a later answer, to whichever process. `restore` gets it back. */
-  readonly stamp?: number;
 }
 
 /** A store's answer to one claim. `readings` has one for each of its limits. */
 export type Answer<Receipt = unknown> = Charged<Receipt> | Fits | Refused;
 
 /** The claim's amounts were taken. */
-export interface Charged<Receipt = unknown> extends Stamped {
+export interface Charged<Receipt = unknown> {
   readonly status: 'charged';
   readonly readings: readonly Reading[];
   /** Time until the turn that a leaky bucket booked. */
@@ -97,13 +89,13 @@ export interface Charged<Receipt = unknown> extends Stamped {
 }
 
 /** The claim could have been charged, but it was a peek or another claim was refused. */
-export interface Fits extends Stamped {
+export interface Fits {
   readonly status: 'fits';
   readonly readings: readonly Reading[];
 }
 
 /** A limit, a block or a waiter stands in the claim's way. */
-export interface Refused extends Stamped {
+export interface Refused {
   readonly status: 'refused';
   readonly readings: readonly Reading[];
   /** What is left of the key's block. */
@@ -119,7 +111,7 @@ export interface Refused extends Stamped {
 }
 
 /** A store's answer to a correction. */
-export interface Adjusted<Receipt = unknown> extends Stamped {
+export interface Adjusted<Receipt = unknown> {
   readonly readings: readonly Reading[];
   readonly blockedMs: number;
   readonly isPaused?: boolean;
@@ -136,40 +128,6 @@ export interface Alerted {
   /** For each limit, the mark that its window had before, or 0. */
   readonly marks: readonly number[];
 }
-
-/** Use of one window or bucket, which was made some time ago. */
-export interface PastUse {
-  /** It has an amount for that limit alone, which is 0 if all had been refunded. */
-  readonly claim: Claim;
-  /** Time until all of it has come back. */
-  readonly lapsesInMs: number;
-  /** The mark that `alert` had left on its window, or 0. */
-  readonly mark: number;
-  /** That of the answer which showed it, or 0. */
-  readonly stamp: number;
-}
-
-/** What a process remembers of an owner. */
-export interface Remembered {
-  readonly blockedMs: number;
-  readonly quietMs: number;
-  readonly isPaused: boolean;
-  /** Each limit's oldest first. */
-  readonly uses: readonly PastUse[];
-  /** How old the memory is, if the store has kept older data: what it has is then part of `uses`. */
-  readonly ageMs?: number | undefined;
-}
-
-/** A store has come back without the data of some owners. */
-export interface Restart {
-  readonly kind: 'restarted';
-  readonly covers: (owner: Owner) => boolean;
-  /** If it has gone back to older data: a time on its clock up to which it has lost nothing. */
-  readonly since?: number | undefined;
-}
-
-/** Counts that a store has lost: in a restart, or `flushed` on somebody's wish at a time on its clock. */
-export type DataLoss = Restart | { readonly kind: 'flushed'; readonly at: number };
 
 /**
  * Where counts live. A rejection is a value: a method throws only on a fault, and then the
@@ -194,8 +152,9 @@ export interface RateLimitStore<Receipt = unknown> {
     amounts: readonly number[],
   ): MaybePromise<Adjusted<Receipt>>;
   /**
-   * Charges a claim whatever its limits and its key's block say: as of now, or as a `PastUse` if
-   * `lapsesInMs` is given. Without it, what is admitted in an outage is never charged.
+   * Charges a claim whatever its limits and its key's block say. With `lapsesInMs`, the claim is for
+   * earlier use of one limit, all of which comes back after that time. Without this method, what is
+   * admitted in an outage is never charged.
    */
   record?(claim: Claim, lapsesInMs?: number): MaybePromise<Adjusted<Receipt>>;
   /** Frees the concurrency permits of a charge. Called again only if it throws. */
@@ -211,23 +170,21 @@ export interface RateLimitStore<Receipt = unknown> {
    * Refuses the owner's claims until `durationMs` have passed, and lets none start another block for
    * `quietMs`. It shortens neither. While a pause lasts, the key's block counts as one.
    */
-  block(owner: Owner, durationMs: number, quietMs?: number, isPause?: boolean): MaybePromise<void>;
+  block(
+    owner: Owner,
+    durationMs: number,
+    quietMs?: number,
+    isPause?: boolean,
+  ): MaybePromise<unknown>;
   /** Ends the owner's block. Until it would have ended, or a window or bucket is charged, none starts. */
-  unblock(owner: Owner): MaybePromise<void>;
+  unblock(owner: Owner): MaybePromise<unknown>;
   /**
    * Raises the mark of each open window to that of the highest of its `alerts` that final usage has
    * reached. A mark ends with its window, or a reset. Without it, no `onAlert` runs.
    */
   alert?(claim: Claim): MaybePromise<Alerted>;
   /** Forgets the owner's block, windows and buckets. Held permits stay held. */
-  reset(owner: Owner): MaybePromise<void>;
-  /** Tells of each loss, before any later call takes effect. Returns a function that stops it. */
-  watch?(listener: (loss: DataLoss) => void): () => void;
-  /**
-   * Puts back one process's memory of an owner after a restart. Of several memories the one with
-   * the latest stamp counts, and none does if the owner has been reset since.
-   */
-  restore?(owner: Owner, memory: Remembered): MaybePromise<void>;
+  reset(owner: Owner): MaybePromise<unknown>;
   /** Proves with a write that the store works, or throws. */
   probe?(): MaybePromise<void>;
   /** Called as each app that uses the store starts. */

@@ -1,5 +1,4 @@
 import { Injectable } from '@nestjs/common';
-import { FailoverStore } from '../stores/failover/failover-store.js';
 import { AppState } from './module/app-state.js';
 
 /** The limiter's health. `store` may be down while `status` is up: the app then still serves. */
@@ -13,7 +12,7 @@ export class RateLimiterHealthIndicator {
   /** Probes the store with a write. Down only if it fails and every policy then rejects. */
   async check<const Key extends string>(key: Key): Promise<Record<Key, RateLimiterHealth>> {
     const { store, settings, registry } = this.state;
-    const isUp = !settings.enabled || !(store instanceof FailoverStore) || (await store.isUp());
+    const isUp = !settings.enabled || !store.isUp || (await store.isUp());
     const enforced = registry.policies.filter((policy) => policy.shadow !== true);
     const serves =
       enforced.length === 0 || enforced.some((policy) => policy.onStoreFailure !== 'reject');

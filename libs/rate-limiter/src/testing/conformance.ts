@@ -123,9 +123,9 @@ async function perform(
   const grant = grants.get(step.grant)!;
   switch (step.do) {
     case 'block':
-      return store.block(claim, step.by!);
+      return void (await store.block(claim, step.by!));
     case 'reset':
-      return store.reset(claim);
+      return void (await store.reset(claim));
     case 'release':
       return store.release(...grant);
     case 'confirm':

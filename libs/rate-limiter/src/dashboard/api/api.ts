@@ -3,7 +3,6 @@ import type { Stored } from '../../engine/admission/rate-limiter.js';
 import type { AppState } from '../../nest/module/app-state.js';
 import type { Installer } from '../../nest/module/installer.js';
 import { oneOf, within } from '../../options/setting.js';
-import { FailoverStore } from '../../stores/failover/failover-store.js';
 import { LastHour } from '../traffic/last-hour.js';
 import type { Recorder } from '../traffic/recorder.js';
 import { ChangeLog } from './change-log.js';
@@ -43,9 +42,11 @@ export class Api {
 
   async status(): Promise<Omit<StatusView, 'operator' | 'readOnly'>> {
     const { store, settings } = this.state;
-    const isWatched = settings.enabled && store instanceof FailoverStore;
-    const [scene, isStoreUp] = await Promise.all([this.look(), !isWatched || store.isUp()]);
-    return { store: scene.store, isStoreUp, processes: Math.max(1, scene.hour.processes.length) };
+    const isUp = !settings.enabled || !store.isUp || store.isUp();
+    const [scene, isStoreUp] = await Promise.all([this.look(), isUp]);
+    const processes = Math.max(1, scene.hour.processes.length);
+    const { evictionPolicy } = (settings.store ?? {}) as { evictionPolicy?: string };
+    return { store: scene.store, isStoreUp, processes, evictionPolicy };
   }
 
   async policies(): Promise<PolicySummary[]> {

@@ -24,6 +24,8 @@ export interface StatusView {
   store: 'memory' | 'redis' | 'custom' | 'off';
   isStoreUp: boolean;
   processes: number;
+  /** Redis's `maxmemory-policy`, if it says that it evicts keys. */
+  evictionPolicy: string | undefined;
 }
 
 export interface OverrideView {

@@ -11,22 +11,36 @@ import { Admission } from '../../engine/admission/admission.js';
 import { Board, type BoardTerms } from '../../engine/board.js';
 import { Overrides, OVERRIDES_BOARD } from '../../engine/overrides/overrides.js';
 import { Reporter } from '../../engine/report/reporter.js';
-import { FailoverStore } from '../../stores/failover/failover-store.js';
+import type { SafeStore } from '../../engine/safe-store.js';
+import type { FailoverStore } from '../../stores/failover/failover-store.js';
 import { MemoryStore } from '../../stores/memory/memory-store.js';
 import { ClientAddresses } from '../../transports/http/client-addresses.js';
 import type { DeliveryHost } from '../../transports/rpc/delivery.js';
 import { Adapter } from '../adapter.js';
 import { watchRabbitServers } from '../internals.js';
-import type { RateLimiterOverrides } from './options.js';
+import type { RateLimiterOptions, RateLimiterOverrides } from './options.js';
 import { PolicyRegistry } from './policy-registry.js';
 import { readSettings, type Settings } from './settings.js';
-import { OPTIONS, OVERRIDES } from './tokens.js';
+import { FAILOVER, OPTIONS, OVERRIDES } from './tokens.js';
+
+/** Loads the fail-over, but only for an app whose store can fail. */
+export const failoverProvider = {
+  provide: FAILOVER,
+  inject: [OPTIONS, OVERRIDES],
+  useFactory: (options: RateLimiterOptions | undefined, overrides: RateLimiterOverrides) =>
+    canFail(overrides.store ?? options?.store) && import('../../stores/failover/failover-store.js'),
+};
+
+/** A subclass of the memory store may fail as any store of the app's own may. */
+function canFail(store: object | undefined): boolean {
+  return store != null && store.constructor !== MemoryStore;
+}
 
 /** Puts one app's limiter together, and starts and stops it with the app. */
 @Injectable()
 export class AppState implements OnModuleInit, OnApplicationShutdown {
   readonly settings: Settings;
-  readonly store: MemoryStore | FailoverStore;
+  readonly store: SafeStore;
   readonly reporter: Reporter;
   readonly registry: PolicyRegistry;
   readonly admission: Admission;
@@ -38,20 +52,20 @@ export class AppState implements OnModuleInit, OnApplicationShutdown {
   reservesBeforeRouting = false;
   /** Tell the dashboard's URLs, which an operator needs most when the middleware's limit is spent. */
   readonly unlimitedUrls: ((url: string) => boolean)[] = [];
-  private readonly stopCountingEvictions: () => void;
+  private readonly stopCountingEvictions: (() => void) | undefined;
 
   constructor(
     @Inject(OPTIONS) options: unknown,
     @Inject(OVERRIDES) overrides: RateLimiterOverrides,
     adapterHost: HttpAdapterHost,
     container: ModulesContainer,
+    @Inject(FAILOVER) failover?: { FailoverStore: typeof FailoverStore },
   ) {
     const settings = (this.settings = readSettings(options, overrides));
     const store = settings.store ?? new MemoryStore();
     const reporter = (this.reporter = new Reporter(new Logger('RateLimiter'), store.clock));
-    // A subclass may fail as any store of the app's own may.
-    const isSafe = store.constructor === MemoryStore;
-    this.store = isSafe ? store : new FailoverStore(store, reporter, settings.rememberedKeys);
+    const memory = canFail(store) ? undefined : (store as MemoryStore);
+    this.store = memory ?? new failover!.FailoverStore(store, reporter, settings.rememberedKeys);
     this.admission = new Admission(this.store, reporter, randomBytes(6).toString('base64url'));
     this.overrides = new Overrides(this.board(OVERRIDES_BOARD), store.clock);
     this.overrides.changes.listen(() => this.admission.followOverrides());
@@ -60,8 +74,7 @@ export class AppState implements OnModuleInit, OnApplicationShutdown {
     this.deliveryHost = { clock: store.clock, acksByHand: watchRabbitServers(container) };
     this.addresses = new ClientAddresses(settings, reporter, this.adapter);
 
-    const memory = this.store instanceof MemoryStore ? this.store : this.store.local;
-    this.stopCountingEvictions = memory.space.evictions.listen((keys) => {
+    this.stopCountingEvictions = memory?.space.evictions.listen((keys) => {
       reporter.measurements.emit({ type: 'evicted', keys });
       reporter.advise(
         'The memory store is full, and forgets counts to make room. Consider raising its maxKeys.',
@@ -84,7 +97,7 @@ export class AppState implements OnModuleInit, OnApplicationShutdown {
     this.admission.close();
     this.overrides.close();
     this.reporter.summarise();
-    this.stopCountingEvictions();
+    this.stopCountingEvictions?.();
     if (this.settings.enabled) await this.store.close();
   }
 }

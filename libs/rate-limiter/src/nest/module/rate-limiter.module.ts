@@ -12,7 +12,7 @@ import type {
   RateLimiterOptionsFactory,
 } from './options.js';
 import { RateLimiterService } from '../rate-limiter.service.js';
-import { AppState } from './app-state.js';
+import { AppState, failoverProvider } from './app-state.js';
 import { readPolicies } from './settings.js';
 import { definitionToken, getRateLimiterToken, OPTIONS, OVERRIDES, SWAGGER } from './tokens.js';
 import { isRequestScoped } from '../internals.js';
@@ -99,6 +99,7 @@ function rootModule(
     providers: [
       ...options,
       { provide: OVERRIDES, useValue: {} },
+      failoverProvider,
       swaggerProvider,
       ...SERVICES,
       ...providers,

@@ -7,7 +7,7 @@ import { StoreFault } from '../../engine/store.js';
 const PROBE_MS = 250;
 
 /** What has to be done before an outage is over. */
-export interface Recovery {
+interface CatchUp {
   probe(): MaybePromise<unknown>;
   /** Whether the store has yet to be told of something. */
   readonly isBehind: boolean;
@@ -27,7 +27,7 @@ export class Breaker {
   private isStopped = false;
 
   constructor(
-    private readonly recovery: Recovery,
+    private readonly recovery: CatchUp,
     private readonly reporter: Reporter,
   ) {}
 

@@ -1,12 +1,20 @@
-import type { Answer, Claim } from '../../engine/store.js';
+import { andThen, type MaybePromise } from '../../engine/maybe-promise.js';
+import { scopesOf } from '../../engine/policy/identity.js';
+import type { Answer, Claim, RateLimitStore } from '../../engine/store.js';
+import { compileLimits } from '../../limits/compile-limits.js';
 import { isObject } from '../../options/setting.js';
+import { claimOn } from './snapshot.js';
+
+/** A store with no probe of its own has to answer a peek. */
+export function probe(store: RateLimitStore): MaybePromise<unknown> {
+  if (store.probe) return store.probe();
+  const limits = compileLimits('1/second', 'probe').all;
+  const claim = claimOn({ scope: scopesOf('probe').shared, key: '', limits }, -1, 0, 'none');
+  return andThen(store.peek([claim]), (answers) => checkAnswers(answers, [claim], true));
+}
 
 /** Throws unless a store's answers keep the contract, so that no mistake of its admits a call. */
-export function checkAnswers(
-  answers: unknown,
-  claims: readonly Claim[],
-  isPeek: boolean,
-): Answer[] {
+export function checkAnswers(answers: unknown, claims: readonly Claim[], isPeek: boolean): void {
   if (!Array.isArray(answers) || answers.length !== claims.length) {
     throw fault('one answer for each claim');
   }
@@ -20,7 +28,6 @@ export function checkAnswers(
     else if (!claims[at]!.shadow) isRefused = true;
   }
   if (isPeek || isRefused ? isCharged : isLeft) throw fault('all claims charged, or none');
-  return answers as Answer[];
 }
 
 function checkAnswer(answer: unknown, { limits }: Claim): Answer {

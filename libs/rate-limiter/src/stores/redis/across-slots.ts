@@ -15,15 +15,19 @@ export async function acquireAcrossSlots(
   store: RateLimitStore,
   claims: readonly Claim[],
 ): Promise<Answer[]> {
-  const results = await Promise.allSettled(claims.map(async (claim) => store.acquire([claim])));
-  if (results.some(({ status }) => status === 'rejected')) throw faultOf(results);
-  const answers = results.map((result) => (result as PromiseFulfilledResult<Answer[]>).value[0]!);
+  const answers = await allOf(claims.map(async (claim) => store.acquire([claim])));
   if (answers.every(({ status }, at) => status === 'charged' || claims[at]!.shadow)) return answers;
-  return Promise.all(
+  return allOf(
     answers.map(async (answer, at) =>
-      answer.status === 'charged' ? undo(store, claims[at]!, answer) : answer,
+      answer.status === 'charged' ? undo(store, claims[at]!, answer) : [answer],
     ),
   );
+}
+
+async function allOf(calls: Promise<Answer[]>[]): Promise<Answer[]> {
+  const results = await Promise.allSettled(calls);
+  if (results.some(({ status }) => status === 'rejected')) throw faultOf(results);
+  return results.map((result) => (result as PromiseFulfilledResult<Answer[]>).value[0]!);
 }
 
 /** Its late result has whatever was charged all the same, which its caller then gives back. */
@@ -40,16 +44,20 @@ function faultOf(results: PromiseSettledResult<Answer[]>[]): StoreFault {
   return new StoreFault((grave ?? errors[0]!).message, { late, isOfKey: !grave });
 }
 
-async function undo(store: RateLimitStore, claim: Claim, answer: Charged): Promise<Answer> {
-  const { receipt, readings } = answer;
+/** If the node has just failed, the charge is the fault's late result, and so is given back afterwards. */
+async function undo(store: RateLimitStore, claim: Claim, answer: Charged): Promise<Answer[]> {
+  const { receipt } = answer;
   const [, undone] = await Promise.allSettled([
     store.release(claim, receipt),
     store.adjust(claim, receipt, refundOf(claim)),
     store.confirm?.(claim, receipt),
   ]);
-  // The refusal stands even if this node has just failed.
-  return {
-    status: 'fits',
-    readings: undone.status === 'fulfilled' ? undone.value.readings : readings,
-  };
+  if (undone.status === 'fulfilled') return [{ status: 'fits', readings: undone.value.readings }];
+  const error = undone.reason as StoreFault;
+  const refunded = lateResultOf(error) ?? Promise.reject(error);
+  const late = refunded.then(
+    () => [NOT_CHARGED],
+    () => [answer],
+  );
+  throw new StoreFault(error.message, { late, isOfKey: error.isOfKey });
 }

@@ -7,7 +7,8 @@ import { ANY_SLOT, type Slots } from './slots.js';
 export class Batcher {
   /** Whether a batch keeps to one slot. That is always safe, so it holds until the server has said. */
   private isBySlot = true;
-  private readonly open = new Map<number, Batch>();
+  /** Replaced at each flush, for the reason that `ShortList` gives. */
+  private open = new Map<number, Batch>();
   private isScheduled = false;
   private readonly flushSoon = () => setImmediate(() => this.flush());
 
@@ -28,12 +29,12 @@ export class Batcher {
   add(name: OperationName, operands: readonly Operand[]): Promise<RedisAnswer[]> {
     const slot = this.isBySlot ? this.slots.of(operands[0]!.key) : ANY_SLOT;
     let batch = this.open.get(slot);
-    if (!batch) this.open.set(slot, (batch = new Batch(slot)));
+    if (!batch || batch.isFull) this.open.set(slot, (batch = new Batch(slot)));
     const answers = batch.add(name, operands);
     if (batch.isFull) {
-      this.open.delete(slot);
       this.send([batch]);
-    } else if (!this.isScheduled) {
+    }
+    if (!this.isScheduled) {
       this.isScheduled = true;
       detached(this.flushSoon);
     }
@@ -43,12 +44,8 @@ export class Batcher {
   /** Sends what is open. */
   flush(): void {
     this.isScheduled = false;
-    const batches: Batch[] = [];
-    // Not `clear`, whose old tables would keep each batch alive through a minor collection.
-    for (const [slot, batch] of this.open) {
-      this.open.delete(slot);
-      if (batch.size > 0) batches.push(batch);
-    }
+    const batches = [...this.open.values()].filter((batch) => batch.size > 0 && !batch.isFull);
+    this.open = new Map();
     if (batches.length > 0) this.send(batches);
   }
 }

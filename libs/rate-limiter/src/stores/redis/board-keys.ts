@@ -13,12 +13,13 @@ const CLOCK_READING_MS = 60_000;
 /** Commands that are safe to repeat, and so need no batch. They throw unless Redis can be reached. */
 export interface SideLink {
   /** Grows each time that the connection is lost. */
-  readonly cuts: number;
+  readonly disconnects: number;
   aside<T>(send: (commands: SideCommands) => Promise<T>): Promise<T>;
 }
 
 export interface SideCommands {
-  get(key: string): Promise<string | null>;
+  get(key: string, ...others: string[]): Promise<string | null>;
+  sizeOfSet(key: string): Promise<number>;
   evaluate(script: Script, keys: string[], args: (string | number)[]): Promise<unknown>;
 }
 
@@ -40,8 +41,10 @@ export interface Write extends BoardEntry {
 /** The keys that hold one board in Redis. It turns Redis's times into this process's, and back. */
 export class BoardKeys {
   private readonly names: string[];
+  /** Not the board's, but nothing else would touch it between two connections. */
+  private readonly epochKey: string;
   /** How far Redis's clock is ahead, and when and on which connection that was seen. */
-  private reading = { lead: 0, at: -Infinity, cuts: 0 };
+  private reading = { lead: 0, at: -Infinity, disconnects: 0 };
 
   constructor(
     private readonly link: () => SideLink,
@@ -49,23 +52,32 @@ export class BoardKeys {
     private readonly clock: Clock,
     private readonly terms: BoardTerms,
   ) {
+    this.epochKey = ownKey(prefix, '0', 'marker');
     const suffixes = ['', ':entries', ':serials', ':ends'];
     this.names = suffixes.map((suffix) => ownKey(prefix, '0', `board:${terms.name}${suffix}`));
   }
 
-  get cuts(): number {
-    return this.link().cuts;
+  get disconnects(): number {
+    return this.link().disconnects;
   }
 
-  /** A plain read, as every process makes it twice a second. */
+  /** A plain read, as every process makes it twice a second. It keeps the other keys from looking idle to LRU. */
   async head() {
-    return readHead(await this.link().aside((redis) => redis.get(this.names[0]!)));
+    const [head, ...sets] = this.names;
+    return readHead(await this.link().aside((redis) => redis.get(head!, ...sets, this.epochKey)));
+  }
+
+  /** A board that has a head always has entries too, unless a full Redis has evicted them. */
+  async hasEntries(): Promise<boolean> {
+    return (await this.link().aside((redis) => redis.sizeOfSet(this.names[1]!))) > 0;
   }
 
   /** How far Redis's clock is ahead. A write brings its own times, as it may be held up on its way. */
   async lead(): Promise<number> {
-    const { at, cuts } = this.reading;
-    if (cuts !== this.cuts || systemClock.now() - at > CLOCK_READING_MS) await this.read(0, 0);
+    const { at, disconnects } = this.reading;
+    if (disconnects !== this.disconnects || systemClock.now() - at > CLOCK_READING_MS) {
+      await this.read(0, 0);
+    }
     return this.reading.lead;
   }
 
@@ -98,14 +110,14 @@ export class BoardKeys {
   }
 
   private async run(script: Script, ...args: (string | number)[]) {
-    const { clock, cuts } = this;
+    const { clock, disconnects } = this;
     const askedAt = clock.now();
     const time = clock === systemClock ? -1 : askedAt;
     const reply = await this.link().aside((redis) =>
       redis.evaluate(script, this.names, [time, ...args]),
     );
     const [now, head, list] = reply as [string, string, string[]];
-    this.reading = { lead: Number(now) - askedAt, at: systemClock.now(), cuts };
+    this.reading = { lead: Number(now) - askedAt, at: systemClock.now(), disconnects };
     return { head: readHead(head), list };
   }
 

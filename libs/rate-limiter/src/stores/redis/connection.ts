@@ -3,8 +3,8 @@ import type { Cluster, Redis, RedisOptions } from 'ioredis';
 import type { SideCommands } from './board-keys.js';
 import { createClient, isCluster, type Source } from './clients.js';
 import { causeOf, LOST } from './errors.js';
-import { DRILL_SCRIPT } from './lua/drill.js';
-import { markerScript } from './lua/marker.js';
+import { ACL_CHECK_SCRIPT } from './lua/acl-check.js';
+import { epochScript } from './lua/data-epoch.js';
 import type { Script } from './scripts.js';
 
 const SILENCE_MS = 5000;
@@ -83,8 +83,13 @@ export class Connection implements SideCommands {
     return client.callBuffer(isLoaded ? 'evalsha' : 'eval', all) as Promise<Buffer | number>;
   }
 
-  async get(key: string): Promise<string | null> {
-    return (await this.client.mget(key))[0]!;
+  /** Gives the first key's value. The `others` only count as used, which keeps LRU from evicting them. */
+  async get(key: string, ...others: string[]): Promise<string | null> {
+    return (await this.client.mget(key, ...others))[0]!;
+  }
+
+  sizeOfSet(key: string): Promise<number> {
+    return this.client.zcard(key);
   }
 
   async evaluate(
@@ -111,40 +116,32 @@ export class Connection implements SideCommands {
     }
   }
 
-  /** Reads and renews a marker. One that begins with `cold` was made on a new server. */
-  async mark(key: string): Promise<string> {
+  /** Reads and renews a data epoch. One that begins with `cold` was made on a new server. */
+  async renewEpoch(key: string): Promise<string> {
     const { client } = this;
     const { db = 0, keyPrefix } = client.options as RedisOptions;
-    const warm = markerScript('warm', hash('sha1', `${db} ${keyPrefix ?? ''}${key}`));
+    const warm = epochScript('warm', hash('sha1', `${db} ${keyPrefix ?? ''}${key}`));
     try {
       return (await client.evalsha(hash('sha1', warm), 1, key)) as string;
     } catch (error) {
       if (!(error as Error).message.includes('NOSCRIPT')) throw error;
-      await client.eval(markerScript('cold'), 1, key);
+      await client.eval(epochScript('cold'), 1, key);
       return (await client.eval(warm, 1, key)) as string;
     }
   }
 
   /** Throws if the server refuses a command that ledgers need. */
-  async drill(key: string): Promise<void> {
-    await this.client.eval(DRILL_SCRIPT, 1, key);
+  async checkRights(key: string): Promise<void> {
+    await this.client.eval(ACL_CHECK_SCRIPT, 1, key);
   }
 
-  /** Asks a Cluster where its slots are now. */
-  async refreshMasters(): Promise<void> {
-    const { client } = this;
-    if (isCluster(client)) await new Promise((resolve) => client.refreshSlotsCache(resolve));
-  }
-
-  /** Whether the server refuses a script with these keys, for their slots. */
-  async refusesToSpan(keys: string[]): Promise<boolean> {
-    try {
-      await this.client.eval('return 0', keys.length, ...keys);
-      return false;
-    } catch (error) {
-      if (/CROSSSLOT|same (hash ?)?slot/i.test((error as Error).message)) return true;
-      throw error;
-    }
+  /** `twoApart` are two keys in different slots. */
+  async describeServer(twoApart: string[]) {
+    const [enforcesSlots, evictionPolicy] = await Promise.all([
+      this.isCluster || this.refusesToSpan(twoApart),
+      this.evictionPolicy(),
+    ]);
+    return { enforcesSlots, evictionPolicy };
   }
 
   /** Throws if the database can't be chosen. ioredis would go on in database 0. */
@@ -174,13 +171,27 @@ export class Connection implements SideCommands {
     else if (this.isOpen && isCluster(client)) client.refreshSlotsCache();
   }
 
-  /** Whether the process stays alive for it. */
-  keepAlive(isKept: boolean): void {
-    for (const stream of this.streams) stream[isKept ? 'ref' : 'unref']();
-  }
-
   close(): void {
     this.client.disconnect();
+  }
+
+  /** Some hosts hide a Cluster behind one address, which then refuses a script with keys of two slots. */
+  private async refusesToSpan(keys: string[]): Promise<boolean> {
+    try {
+      await this.client.eval('return 0', keys.length, ...keys);
+      return false;
+    } catch (error) {
+      if (/CROSSSLOT|same (hash ?)?slot/i.test((error as Error).message)) return true;
+      throw error;
+    }
+  }
+
+  /** Undefined if no master evicts keys, or none says so: some hosts and ACL users lack `INFO`. */
+  private async evictionPolicy(): Promise<string | undefined> {
+    const { client } = this;
+    const masters = isCluster(client) ? client.nodes('master') : [client];
+    const infos = await Promise.all(masters.map((node) => node.info('memory').catch(() => '')));
+    return /^maxmemory_policy:(?!noeviction)([\w-]+)/m.exec(infos.join('\n'))?.[1];
   }
 
   private get streams(): Redis['stream'][] {

@@ -1,6 +1,7 @@
 import { lateResultOf, StoreFault } from '../../engine/store.js';
 
 export const LOST = 'connection lost';
+export const NEVER_RAN = 'the call never reached Redis';
 export const CLOSED = 'the store is closed';
 
 /** What Redis says of its own state, before a script's first write. */

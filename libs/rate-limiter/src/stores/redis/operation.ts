@@ -1,6 +1,10 @@
 import { StoreFault, type Answer, type Claim, type Reading } from '../../engine/store.js';
 import { algorithms } from '../../limits/algorithms/index.js';
+import type { StoredRecord } from '../failover/recoverable-store.js';
+import { NEVER_RAN } from './errors.js';
 import type { Receipt } from './receipt.js';
+import type { BatchId } from './reply-cache.js';
+import type { Reply } from './reply.js';
 
 export type OperationName =
   | 'acquire'
@@ -25,26 +29,32 @@ export interface Operand {
   readonly holder?: string | undefined;
   /** What else the operation needs: its piece of Lua says what. */
   readonly detail?: unknown;
+  /** Whether it adds usage, and so must not be repeated in doubt. An `acquire` always does. */
+  readonly adds?: boolean;
   /** The ledgers that it touches, beyond its claim's. */
   readonly suffixes?: readonly string[];
 }
 
-/** The script's flat reply, and how far it has been read. `lua/decisions.ts` has its layout. */
-export interface Reply {
-  readonly numbers: readonly number[];
-  at: number;
-}
-
-/** An answer as the script gives it. A correction is `charged`, with these two as well. */
-export type RedisAnswer = Answer<Receipt> & { blockedMs?: number; tookTurn?: boolean };
+/**
+ * An answer as the script gives it. A correction is `charged`, with `blockedMs` and `tookTurn` as well.
+ * An operation that has nothing to tell `fits`, with no readings.
+ */
+export type RedisAnswer = Answer<Receipt> & {
+  blockedMs?: number;
+  tookTurn?: boolean;
+  record?: StoredRecord | undefined;
+  batch?: BatchId;
+};
 
 /** A shaped script takes their number as one character of ASCII. */
 const MAX_REPEATS = 127;
 const HEAD = 3;
-const PER_LIMIT = 4;
+const PER_LIMIT = 3;
 const FITS = 0;
 const STARTED_BLOCK = -2;
 const TOO_MANY_SHAPES = -3;
+/** As a receipt's times, this lets a refund pass every check of when its charge was made. */
+const FAR_FUTURE = 2 ** 48;
 
 /** One step of a batch, with all who wait for it: several, if they made the very same claim. */
 export class Operation {
@@ -84,21 +94,24 @@ export class Operation {
     return new Promise((resolve) => this.resolvers.push(resolve));
   }
 
-  resolve(reply: Reply): void {
+  resolve(reply: Reply, keyIndexes: ReadonlyMap<string, number>): void {
     const { name, operands, resolvers } = this;
-    const isCorrection = name === 'adjust' || name === 'record' || name === 'alert';
-    if (name !== 'acquire' && name !== 'peek' && !isCorrection) return resolvers[0]!([]);
-    if (!this.isLoneClaim) {
-      const read = isCorrection ? correctionAt : answerAt;
-      return resolvers[0]!(operands.map((each) => read(reply.numbers, skip(reply, each), each)));
+    if (this.isLoneClaim) return this.resolveRepeats(reply);
+    const read = READERS[name] ?? acknowledgementOf;
+    resolvers[0]!(
+      operands.map((each) => read(reply, each, reply.records[keyIndexes.get(each.key)! - 1])),
+    );
+  }
+
+  /**
+   * Doubt favours the caller. A charge counts as made, with a receipt by which it can be refunded.
+   * Any other operation counts as not made, so that it is sent again.
+   */
+  assumeRan(): void {
+    if (this.name !== 'acquire' && !this.operands[0]!.adds) {
+      return this.reject(Promise.reject(new StoreFault(NEVER_RAN)));
     }
-    const operand = operands[0]!;
-    let start = skip(reply, operand);
-    const grants = reply.numbers[start]!;
-    for (let turn = 0; turn < resolvers.length; turn++) {
-      if (turn === grants && grants > 0) start = skip(reply, operand);
-      resolvers[turn]!([answerAt(reply.numbers, start, operand, Math.max(0, grants - turn - 1))]);
-    }
+    for (const resolve of this.resolvers) resolve(this.operands.map(assumedChargeOf));
   }
 
   reject(failure: Promise<never>): void {
@@ -108,6 +121,19 @@ export class Operation {
   abandon(cause: string): void {
     for (const resolve of this.resolvers.splice(0)) {
       resolve(Promise.reject(new StoreFault(cause, { late: this.join() })));
+    }
+  }
+
+  /** The reply has one answer for all repeats that were charged, and one for all that were not. */
+  private resolveRepeats(reply: Reply): void {
+    const { resolvers } = this;
+    const operand = this.operands[0]!;
+    const record = reply.records[this.keyIndex - 1];
+    let start = skip(reply, operand);
+    const grants = reply.numbers[start]!;
+    for (let turn = 0; turn < resolvers.length; turn++) {
+      if (turn === grants && grants > 0) start = skip(reply, operand);
+      resolvers[turn]!([answerAt(reply, start, operand, record, Math.max(0, grants - turn - 1))]);
     }
   }
 }
@@ -140,26 +166,22 @@ function skip(reply: Reply, { claim }: Operand): number {
 
 /** `later` is the number of repeats that the reply counts, but that came after this one. */
 function answerAt(
-  numbers: readonly number[],
+  reply: Reply,
   start: number,
   operand: Operand,
+  record: StoredRecord | undefined,
   later = 0,
 ): RedisAnswer {
+  const { numbers } = reply;
   const status = numbers[start]!;
-  if (status > FITS) return chargeAt(numbers, start, operand, later);
+  if (status > FITS) return chargeAt(reply, start, operand, record, later);
   const readings = operand.claim!.limits.map((_, index): Reading => {
     const at = start + HEAD + PER_LIMIT * index;
     const wait = numbers[at + 2]!;
     const waitMs = wait === -1 ? Infinity : wait < 0 ? -wait - 1 : wait;
-    return {
-      used: numbers[at]!,
-      resetMs: numbers[at + 1]!,
-      waitMs,
-      isPending: wait < -1,
-      emptyInMs: numbers[at + 3]!,
-    };
+    return { used: numbers[at]!, resetMs: numbers[at + 1]!, waitMs, isPending: wait < -1 };
   });
-  if (status === FITS) return { status: 'fits', readings, stamp: stampOf(numbers) };
+  if (status === FITS) return { status: 'fits', readings, record };
   return {
     status: 'refused',
     readings,
@@ -167,14 +189,15 @@ function answerAt(
     startedBlock: status === STARTED_BLOCK,
     ahead: numbers[start + 2]!,
     hasTooManyShapes: status === TOO_MANY_SHAPES,
-    stamp: stampOf(numbers),
+    record,
   };
 }
 
 function chargeAt(
-  numbers: readonly number[],
+  { numbers, time, batch }: Reply,
   start: number,
   operand: Operand,
+  record: StoredRecord | undefined,
   later: number,
 ): RedisAnswer {
   const { key, claim, holder = '' } = operand;
@@ -184,32 +207,53 @@ function chargeAt(
   for (let index = 0; index < length; index++) {
     const at = start + HEAD + PER_LIMIT * index;
     const used = numbers[at]! - later * (claim!.amounts[index] ?? 0);
-    readings[index] = {
-      used,
-      resetMs: numbers[at + 1]!,
-      waitMs: 0,
-      isPending: false,
-      emptyInMs: numbers[at + 3]!,
-    };
+    readings[index] = { used, resetMs: numbers[at + 1]!, waitMs: 0, isPending: false };
     lapses[index] = numbers[at + 2]!;
   }
-  const receipt = { key, holder, chargedAt: numbers[0]!, generation: numbers[start + 2]!, lapses };
+  const receipt = { key, holder, chargedAt: time, generation: numbers[start + 2]!, lapses, batch };
+  return { status: 'charged', readings, delayMs: numbers[start + 1]!, receipt, record };
+}
+
+function decisionOf(reply: Reply, operand: Operand, record: StoredRecord | undefined): RedisAnswer {
+  return answerAt(reply, skip(reply, operand), operand, record);
+}
+
+function correctionOf(
+  reply: Reply,
+  operand: Operand,
+  record: StoredRecord | undefined,
+): RedisAnswer {
+  const start = skip(reply, operand);
+  const tookTurn = reply.numbers[start] === 1;
   return {
-    status: 'charged',
-    readings,
-    delayMs: numbers[start + 1]!,
-    receipt,
-    stamp: stampOf(numbers),
+    ...chargeAt(reply, start, operand, record, 0),
+    ...blockAt(reply.numbers, start),
+    tookTurn,
   };
 }
 
-function correctionAt(numbers: readonly number[], start: number, operand: Operand): RedisAnswer {
-  const tookTurn = numbers[start] === 1;
-  return { ...chargeAt(numbers, start, operand, 0), ...blockAt(numbers, start), tookTurn };
+function acknowledgementOf(
+  { batch }: Reply,
+  _: Operand,
+  record: StoredRecord | undefined,
+): RedisAnswer {
+  return { status: 'fits', readings: [], record, batch };
 }
 
-function stampOf(numbers: readonly number[]): number {
-  return Math.abs(numbers[numbers.length - 1]!);
+/** How each operation's part of the reply is read, if it has one. */
+const READERS: Partial<Record<OperationName, typeof decisionOf>> = {
+  acquire: decisionOf,
+  peek: decisionOf,
+  adjust: correctionOf,
+  record: correctionOf,
+  alert: correctionOf,
+  restore: correctionOf,
+};
+
+function assumedChargeOf({ key, claim, holder = '' }: Operand): RedisAnswer {
+  const lapses = claim!.limits.map(() => FAR_FUTURE);
+  const receipt = { key, holder, chargedAt: FAR_FUTURE, generation: 0, lapses, batch: undefined };
+  return { status: 'charged', readings: [], delayMs: 0, receipt };
 }
 
 function blockAt(numbers: readonly number[], start: number) {

@@ -1,63 +1,72 @@
-import { randomBytes } from 'node:crypto';
+// Batches go to Redis in order, on one connection, without waiting for each other. When the connection
+// is lost, the pipeline pauses. The session then checks the server, and calls `reconcile` and `resume`.
+// A batch whose callers still wait is simply sent again, as its reply key makes it run only once. A batch
+// that has missed its deadline is `abandoned`: its calls were decided without Redis, so all that matters
+// is whether it ran, which their late results then say.
+import { systemClock } from '../../engine/clock.js';
 import { StoreFault } from '../../engine/store.js';
 import type { Batch, Command } from './batch.js';
 import type { Connection } from './connection.js';
-import { explain, isAnswer, isForbidden } from './errors.js';
-import { Flight, type Lanes } from './flight.js';
-import type { LastAnswers } from './last-answers.js';
-import { SERIAL_DIGITS, TOO_EARLY } from './lua/replies.js';
+import { explain, isAnswer, isForbidden, NEVER_RAN } from './errors.js';
+import { isRecent, ReplyCache, type BatchId } from './reply-cache.js';
+import { Reply } from './reply.js';
 import { askingScript } from './scripts.js';
+import { ShortList } from './short-list.js';
 import type { Slots } from './slots.js';
-import type { Watchdog } from './watchdog.js';
+import type { Deadline, Watchdog } from './watchdog.js';
 
-/** Operations in flight: about 20 ms of Redis's time, so that our own line misses no deadline. */
+/** Operations in flight: about 20 ms of Redis's time, so that our own queue misses no deadline. */
 const MAX_LOAD = 1024;
+
+/** What has to be checked again. Only a `connection` that may lead to another server holds batches back. */
+export type Recheck = 'connection' | 'data' | 'rights' | 'health';
 
 export interface PipelineHost {
   readonly connection: Connection;
   readonly watchdog: Watchdog;
-  readonly lastAnswers: LastAnswers;
   commandOf(batch: Batch): Command;
-  /** Something is amiss, so the server has to be checked. */
-  doubt(what: 'connection' | 'data' | 'rights'): void;
+  recheck(what: Recheck): void;
   /** A batch has missed its deadline, or Redis won't say what became of it. */
   giveUp(error?: Error): void;
 }
 
-/** Sends batches in order, a bounded number at a time, so that each runs once at most, and in its turn. */
+/** A batch, from its first sending until it is known what became of it. */
+interface InFlightBatch {
+  readonly batch: Batch;
+  readonly id: BatchId;
+  readonly command: Command;
+  readonly deadline: Deadline;
+  /** `resent` follows `disconnected`. In any state but `sent`, the batch may have run already. */
+  state: 'sent' | 'disconnected' | 'resent' | 'abandoned';
+}
+
+/** Sends batches in order, a bounded number at a time, so that each runs once at most. */
 export class Pipeline {
-  private first: Flight | undefined;
-  private last: Flight | undefined;
-  private readonly flights = new Set<Flight>();
-  private load = 0;
   private isPaused = true;
-  private readonly name = randomBytes(9).toString('base64url');
-  private serials = 0;
-  private readonly lanes = new Map<number, Lanes>();
+  private readonly waiting: Batch[] = [];
+  /** Runs while the pipeline is paused and a batch waits. */
+  private waitingDeadline: Deadline | undefined;
+  private readonly inFlight = new ShortList<InFlightBatch>();
+  private load = 0;
+  private readonly replies: ReplyCache;
+  private dataCheckedAt = systemClock.now();
   private readonly drains: (() => void)[] = [];
   private readonly onMiss = () => this.host.giveUp();
 
   constructor(
     private readonly host: PipelineHost,
-    private readonly slots: Slots,
-  ) {}
-
-  get hasAbandoned(): boolean {
-    return [...this.flights].some(({ isAbandoned }) => isAbandoned);
+    slots: Slots,
+  ) {
+    this.replies = new ReplyCache(slots);
   }
 
   /** Whether any call waits for an answer. */
   get isBusy(): boolean {
-    return this.first !== undefined || [...this.flights].some(({ isAbandoned }) => !isAbandoned);
+    return this.waiting.length > 0 || this.inFlight.all.some(({ state }) => state !== 'abandoned');
   }
 
   add(batches: readonly Batch[]): void {
-    for (const batch of batches) {
-      const flight = new Flight(batch);
-      if (this.last) this.last.next = flight;
-      else this.first = flight;
-      this.last = flight;
-    }
+    for (const batch of batches) this.waiting.push(batch);
     if (batches.length === 1) this.advance();
     else this.host.connection.together(() => this.advance());
   }
@@ -66,7 +75,7 @@ export class Pipeline {
   drain(): Promise<void> {
     return new Promise((resolve) => {
       this.drains.push(resolve);
-      this.endDrains();
+      this.advance();
     });
   }
 
@@ -75,176 +84,151 @@ export class Pipeline {
     this.advance();
   }
 
+  /** Learns from the reply keys what the server has lost, and what became of the unanswered batches. */
+  async reconcile(isEmptied: boolean): Promise<void> {
+    const { connection, watchdog } = this.host;
+    const unanswered = this.inFlight.all.filter(({ state }) => state !== 'sent');
+    const unknown = await this.replies.compare(
+      unanswered.map(({ id }) => id),
+      isEmptied,
+      (names) => watchdog.watch(Promise.all(names.map((name) => connection.get(name)))),
+    );
+    for (const each of unanswered) {
+      if (!unknown.includes(each.id) || !this.remove(each)) continue;
+      if (each.state !== 'abandoned') each.batch.abandon('the reply of a call is gone');
+      each.batch.assumeRan();
+    }
+  }
+
+  /** Asks Redis what became of the abandoned batches. One that has not run never will. */
+  async settleAbandoned(): Promise<void> {
+    const { connection, watchdog } = this.host;
+    const ask = async (each: InFlightBatch) => {
+      const { key, text } = each.id;
+      this.onReply(
+        each,
+        await connection.run(askingScript, key.slot, [key.name], ['', text], true),
+      );
+    };
+    for (;;) {
+      const abandoned = this.inFlight.all.filter(({ state }) => state === 'abandoned');
+      if (abandoned.length === 0) return;
+      await watchdog.watch(Promise.all(abandoned.map(ask)));
+    }
+  }
+
   resume(): void {
     this.isPaused = false;
-    for (const flight of this.flights) if (flight.isLost) this.send(flight);
+    this.stopWaitingDeadline();
+    for (const each of this.inFlight.all) {
+      if (each.state !== 'disconnected') continue;
+      each.state = 'resent';
+      this.send(each);
+    }
     this.advance();
   }
 
   /** Fails every call. Those that Redis may have run get a late result. */
   failAll(error: Error): void {
-    for (const flight of this.flights) {
-      if (flight.isAbandoned) continue;
-      flight.isAbandoned = flight.mayHaveRun = true;
-      this.host.watchdog.stop(flight.deadline);
-      flight.batch.abandon(error.message);
+    for (const each of this.inFlight.all) {
+      if (each.state === 'abandoned') continue;
+      each.state = 'abandoned';
+      each.deadline.stop();
+      each.batch.abandon(error.message);
     }
-    for (let flight = this.first; flight; flight = flight.next) {
-      this.host.watchdog.stop(flight.deadline);
-      flight.batch.reject(error);
-    }
-    this.first = this.last = undefined;
-    this.endDrains();
-  }
-
-  /** Asks Redis what became of the abandoned batches. One that has not run never will. */
-  async settleAbandoned(): Promise<void> {
-    const abandoned = [...this.flights].filter(({ isAbandoned }) => isAbandoned);
-    const ask = async (flight: Flight) => {
-      const { batch, lane, serial } = flight;
-      this.land(
-        flight,
-        await this.host.connection.run(askingScript, batch.slot, [lane.key], ['', serial], true),
-      );
-    };
-    await Promise.all(abandoned.map(ask));
+    for (const batch of this.waiting.splice(0)) batch.reject(error);
+    this.stopWaitingDeadline();
+    this.advance();
   }
 
   /** Ends the wait for late results. */
   close(error: Error): void {
     this.failAll(error);
-    for (const flight of this.flights) if (this.remove(flight)) flight.batch.reject(error);
+    for (const each of this.inFlight.all) if (this.remove(each)) each.batch.reject(error);
   }
 
-  /** A batch's deadline starts when it is sent, or when it is first in a line that stands still. */
   private advance(): void {
-    if (this.drains.length > 0) this.endDrains();
-    for (let flight = this.first; flight; flight = this.first) {
-      if (!this.isPaused && this.load >= MAX_LOAD) return;
-      flight.deadline ??= this.host.watchdog.start(this.onMiss);
-      if (this.isPaused) return;
-      this.first = flight.next;
-      flight.next = undefined;
-      if (!this.first) this.last = undefined;
-      this.takeLane(flight);
-      flight.serial = String(++this.serials).padStart(SERIAL_DIGITS, '0');
-      flight.command = this.host.commandOf(flight.batch);
-      this.flights.add(flight);
-      this.load += flight.batch.size;
-      if (this.lanesOf(flight).parked > 0) this.park(flight);
-      else this.send(flight);
+    const { waiting, host } = this;
+    if (this.drains.length > 0 && !this.isBusy) for (const end of this.drains.splice(0)) end();
+    if (this.isPaused && waiting.length > 0) {
+      this.waitingDeadline ??= host.watchdog.start(this.onMiss);
+    }
+    while (!this.isPaused && waiting.length > 0 && this.load < MAX_LOAD) {
+      const batch = waiting.shift()!;
+      const id = this.replies.take(batch.slot);
+      const deadline = host.watchdog.start(this.onMiss);
+      const each: InFlightBatch = {
+        batch,
+        id,
+        command: host.commandOf(batch),
+        deadline,
+        state: 'sent',
+      };
+      this.inFlight.add(each);
+      this.load += batch.size;
+      this.send(each);
     }
   }
 
-  private send(flight: Flight, lacksScript = false): void {
-    const { batch, lane, before, command } = flight;
-    const keys = before ? [...batch.keys, before.lane.key, lane.key] : [...batch.keys, lane.key];
-    const args = [command.input, before ? flight.serial + before.serial : flight.serial];
+  private stopWaitingDeadline(): void {
+    this.waitingDeadline?.stop();
+    this.waitingDeadline = undefined;
+  }
+
+  private send(each: InFlightBatch, lacksScript = false): void {
+    const { batch, id, command } = each;
+    const args = [command.input, id.text];
     if (command.claims) args.push(command.claims);
-    flight.isLost = false;
+    const keys = [...batch.keys, id.key.name];
     this.host.connection.run(command.script, batch.slot, keys, args, lacksScript).then(
-      (reply) => this.land(flight, reply),
-      (error: Error) => this.crash(flight, error),
+      (reply) => this.onReply(each, reply),
+      (error: Error) => this.onError(each, error),
     );
   }
 
-  /** Redis has answered meanwhile, so its deadline starts anew. */
-  private sendAgain(flight: Flight, lacksScript = false): void {
-    this.host.watchdog.stop(flight.deadline);
-    flight.deadline = this.host.watchdog.start(this.onMiss);
-    if (this.isPaused) flight.isLost = true;
-    else this.send(flight, lacksScript);
-  }
-
-  private park(flight: Flight): void {
-    this.host.watchdog.stop(flight.deadline);
-    flight.isParked = true;
-    this.lanesOf(flight).parked++;
-  }
-
-  /** Sends a batch that is now first in its slot, if it was parked, and those parked right behind it. */
-  private unpark(first: Flight | undefined): void {
-    for (let flight = first; flight?.isParked && !flight.isAbandoned; flight = flight.after) {
-      flight.isParked = false;
-      this.lanesOf(flight).parked--;
-      this.sendAgain(flight);
-    }
-  }
-
-  private land(flight: Flight, reply: Buffer | number): void {
-    if (reply === TOO_EARLY) {
-      if (!this.flights.has(flight) || flight.isAbandoned) return;
-      return flight.before ? this.park(flight) : this.sendAgain(flight);
-    }
-    if (!this.remove(flight)) return;
-    const { lane, batch } = flight;
-    if (typeof reply === 'number') batch.reject(new StoreFault('the call never reached Redis'));
+  private onReply(each: InFlightBatch, raw: Buffer | number): void {
+    if (!this.remove(each)) return;
+    const { id, batch } = each;
+    if (typeof raw === 'number') batch.reject(new StoreFault(NEVER_RAN));
     else {
-      const numbers = numbersIn(reply);
-      if (lane.isWritten && numbers.at(-1)! < 0) this.host.doubt('data');
-      this.host.lastAnswers.note(batch.slot, lane.key, flight.serial, numbers[0]!);
-      batch.resolve(numbers);
+      const reply = new Reply(raw, id, batch.keys.length);
+      if (!reply.foundReplyKey && id.key.serial > 0) this.suspectFlush(id);
+      id.key.serial = id.serial;
+      id.key.sentAt = id.sentAt;
+      if (!batch.isPlain) id.key.repeatableAt = id.sentAt;
+      batch.resolve(reply);
     }
-    lane.isWritten = true;
     this.advance();
   }
 
-  private crash(flight: Flight, error: Error): void {
-    if (!this.flights.has(flight) || flight.isAbandoned) return;
-    if (error.message.startsWith('NOSCRIPT')) return this.sendAgain(flight, true);
-    if (!isAnswer(error)) {
-      flight.mayHaveRun = flight.isLost = true;
-      return this.host.doubt('connection');
+  /** A reply key is gone after a flush. But one that was idle has just expired, which happens all the time. */
+  private suspectFlush({ key, sentAt }: BatchId): void {
+    if (!isRecent(key.sentAt) && isRecent(this.dataCheckedAt)) return;
+    this.dataCheckedAt = sentAt;
+    this.host.recheck('data');
+  }
+
+  private onError(each: InFlightBatch, error: Error): void {
+    if (!this.inFlight.has(each) || each.state === 'abandoned') return;
+    const lacksScript = error.message.startsWith('NOSCRIPT');
+    if (lacksScript && !this.isPaused) return this.send(each, true);
+    if (lacksScript || !isAnswer(error)) {
+      each.state = 'disconnected';
+      return this.host.recheck('connection');
     }
-    if (isForbidden(error)) this.host.doubt('rights');
+    if (isForbidden(error)) this.host.recheck('rights');
     // That a second try was refused says nothing of the first.
-    if (flight.mayHaveRun) return this.host.giveUp(error);
-    this.remove(flight);
-    flight.batch.reject(explain(error));
+    if (each.state === 'resent') return this.host.giveUp(error);
+    this.remove(each);
+    each.batch.reject(explain(error));
     this.advance();
   }
 
-  private remove(flight: Flight): boolean {
-    if (!this.flights.delete(flight)) return false;
-    this.host.watchdog.stop(flight.deadline);
-    this.load -= flight.batch.size;
-    const lanes = this.lanesOf(flight);
-    const { before, after } = flight;
-    lanes.free.push(flight.lane);
-    if (before) before.after = after;
-    if (after) after.before = before;
-    else lanes.newest = before;
-    flight.before = flight.after = undefined;
-    if (flight.isParked) lanes.parked--;
-    if (!before) this.unpark(after);
+  private remove(each: InFlightBatch): boolean {
+    if (!this.inFlight.delete(each)) return false;
+    each.deadline.stop();
+    this.load -= each.batch.size;
+    this.replies.release(each.id);
     return true;
   }
-
-  private endDrains(): void {
-    if (!this.isBusy) for (const resolve of this.drains.splice(0)) resolve();
-  }
-
-  private lanesOf({ batch: { slot } }: Flight): Lanes {
-    let lanes = this.lanes.get(slot);
-    if (!lanes) this.lanes.set(slot, (lanes = { free: [], made: 0, newest: undefined, parked: 0 }));
-    return lanes;
-  }
-
-  private takeLane(flight: Flight): void {
-    const lanes = this.lanesOf(flight);
-    flight.lane = lanes.free.pop() ?? {
-      key: this.slots.keyIn(flight.batch.slot, `reply:${this.name}.${lanes.made++}`),
-      isWritten: false,
-    };
-    flight.before = lanes.newest;
-    if (lanes.newest) lanes.newest.after = flight;
-    lanes.newest = flight;
-  }
-}
-
-function numbersIn(reply: Buffer): number[] {
-  const numbers = new Array<number>(reply.length / 8);
-  // Lua has a negative zero too.
-  for (let at = 0; at < numbers.length; at++) numbers[at] = reply.readDoubleLE(8 * at) + 0;
-  return numbers;
 }

@@ -1,5 +1,7 @@
 import { takesPermits, type Claim } from '../../engine/store.js';
+import type { Limit } from '../../limits/limit.js';
 import { ledgerSuffix, pendingSuffix } from './key-names.js';
+import type { BatchId } from './reply-cache.js';
 
 /** A member of a ledger that this process keeps alive: permits, or part of a pending charge. */
 export interface Holding {
@@ -12,7 +14,7 @@ export interface Holding {
 }
 
 /** Holdings under one record, which are renewed and given back together. */
-export interface Lease {
+export interface HeldLease {
   readonly key: string;
   readonly holdings: Holding[];
 }
@@ -26,9 +28,11 @@ export interface Receipt {
   /** The mark of the key's last reset, or 0. */
   readonly generation: number;
   readonly lapses: readonly number[];
-  permits?: Lease;
+  /** Undefined if the charge is only assumed to have been made. */
+  readonly batch: BatchId | undefined;
+  permits?: HeldLease;
   /** Shared by a charge and its additions. */
-  pending?: Lease | undefined;
+  pending?: HeldLease | undefined;
 }
 
 export function permitsOf({ limits, amounts }: Claim, holder: string): Holding[] {
@@ -48,9 +52,15 @@ export function pendingOf(
   const { holder, lapses } = receipt;
   return limits.flatMap((limit, at) => {
     const amount = amounts[at] ?? 0;
-    if (limit.held || amount <= 0) return [];
-    return [{ suffix: pendingSuffix(limit), holder, amount, lapsesAt: lapses[at]! }];
+    if (limit.held || amount <= 0 || !lapses[at]) return [];
+    return [{ suffix: pendingSuffix(limit), holder, amount, lapsesAt: lapses[at] }];
   });
+}
+
+/** What a charge itself, without its additions, has pending in one limit. */
+export function pendingIn({ pending, holder }: Receipt, limit: Limit): Holding | undefined {
+  const suffix = pendingSuffix(limit);
+  return pending?.holdings.findLast((each) => each.holder === holder && each.suffix === suffix);
 }
 
 /** Whether its charge goes into a ledger, where it needs a name. */

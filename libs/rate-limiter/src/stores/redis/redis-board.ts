@@ -28,7 +28,7 @@ export class RedisBoard extends Board<unknown> {
   private epoch: string | undefined;
   private serial = 0;
   /** The connection's losses when Redis was last known to have all of this copy. */
-  private cuts: number | undefined;
+  private disconnects: number | undefined;
   private running = Promise.resolve();
   private next: { done: Promise<void>; reads: boolean } | undefined;
 
@@ -55,7 +55,7 @@ export class RedisBoard extends Board<unknown> {
 
   /** What Redis lacks at the next read is not to be put back, as after a flush. */
   acceptLoss(): void {
-    this.cuts = undefined;
+    this.disconnects = undefined;
   }
 
   protected override async publish(
@@ -104,7 +104,7 @@ export class RedisBoard extends Board<unknown> {
         page.map((change) => this.writeOf(change, lead)),
       );
       this.epoch ??= epoch;
-      this.cuts ??= this.keys.cuts;
+      this.disconnects ??= this.keys.disconnects;
       page.forEach((change, at) => {
         const { id } = change;
         const entry = entries[at];
@@ -133,22 +133,27 @@ export class RedisBoard extends Board<unknown> {
     };
   }
 
-  /** Reads what is new. After a lost connection or a flush, it reads all and looks for what is missing. */
+  /** Reads what is new. After a lost connection, an eviction or a flush, it reads all and looks for what is missing. */
   private async read(): Promise<void> {
-    const { cuts } = this.keys;
+    const { disconnects } = this.keys;
     const head = await this.keys.head();
-    const wasCut = cuts !== (this.cuts ?? cuts);
-    const isWhole = cuts !== this.cuts || head.epoch !== this.epoch || head.serial < this.serial;
+    const isEvicted = head.epoch !== '' && this.known.size > 0 && !(await this.keys.hasEntries());
+    const putsBack = isEvicted || disconnects !== (this.disconnects ?? disconnects);
+    const isWhole =
+      putsBack ||
+      disconnects !== this.disconnects ||
+      head.epoch !== this.epoch ||
+      head.serial < this.serial;
     if (!isWhole && head.serial === this.serial) return;
 
     const missing = new Map(isWhole ? this.known : []);
     let page = { serial: isWhole ? 0 : this.serial, isLast: head.epoch === '' };
     while (!page.isLast) {
       const { epoch, entries } = (page = await this.keys.read(page.serial, PAGE));
-      if (epoch !== head.epoch || this.keys.cuts !== cuts) return;
+      if (epoch !== head.epoch || this.keys.disconnects !== disconnects) return;
       for (const entry of entries) {
         const knownAt = this.known.get(entry.id)?.madeAt ?? 0;
-        if (wasCut && entry.madeAt < knownAt) continue;
+        if (putsBack && entry.madeAt < knownAt) continue;
         missing.delete(entry.id);
         if (entry.madeAt === knownAt) continue;
         this.remember(entry);
@@ -156,8 +161,8 @@ export class RedisBoard extends Board<unknown> {
         if (!this.unsent.has(entry.id)) this.set(entry.id, entry.posting);
       }
     }
-    for (const entry of missing.values()) this.miss(entry, wasCut);
-    [this.epoch, this.serial, this.cuts] = [head.epoch, page.serial, cuts];
+    for (const entry of missing.values()) this.miss(entry, putsBack);
+    [this.epoch, this.serial, this.disconnects] = [head.epoch, page.serial, disconnects];
   }
 
   private miss(entry: BoardEntry, putsBack: boolean): void {

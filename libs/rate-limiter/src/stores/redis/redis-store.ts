@@ -11,40 +11,43 @@ import {
   type Answer,
   type Charged,
   type Claim,
-  type DataLoss,
   type Owner,
-  type PastUse,
   type RateLimitStore,
-  type Remembered,
   type Stay,
 } from '../../engine/store.js';
+import type { KeyState, Remembered, StoreNews } from '../failover/recoverable-store.js';
 import { acquireAcrossSlots } from './across-slots.js';
 import type { Batch } from './batch.js';
 import { Batcher } from './batcher.js';
+import type { EpochChange } from './data-epochs.js';
 import { CLOSED, whenever } from './errors.js';
 import { placeOf } from './input.js';
-import { pendingSuffix, recordKey } from './key-names.js';
+import { recordKey } from './key-names.js';
 import { LeaseKeeper } from './lease-keeper.js';
-import type { Change } from './markers.js';
 import type { Operand, RedisAnswer } from './operation.js';
 import { readRedisOptions, type RedisSettings, type RedisStoreOptions } from './options.js';
 import {
   needsHolder,
+  pendingIn,
   pendingOf,
   permitsOf,
-  type Holding,
-  type Lease,
+  type HeldLease,
   type Receipt,
 } from './receipt.js';
+import { RecentWrites } from './recent-writes.js';
 import { RedisBoards } from './redis-boards.js';
-import { Session } from './session.js';
+import { Session, type SessionListener } from './session.js';
 import { Slots } from './slots.js';
 
-type RedisAdjusted = Charged<Receipt> & Adjusted<Receipt>;
+type RedisAdjusted = Charged<Receipt> & Adjusted<Receipt> & KeyState;
 
 /** Counts in Redis or Valkey, shared by every process that uses the same server and prefix. */
 export class RedisStore implements RateLimitStore {
   readonly clock: Clock;
+  /** A subclass may answer in its own way. @internal */
+  readonly isTrusted = this.constructor === RedisStore;
+  /** The server's `maxmemory-policy`, if it says that it evicts keys. @internal */
+  evictionPolicy: string | undefined;
   // Private at run time, so that logging the module's options can't print a password.
   readonly #settings: RedisSettings;
   #session: Session | undefined;
@@ -54,8 +57,9 @@ export class RedisStore implements RateLimitStore {
   private readonly batcher: Batcher;
   private readonly leases: LeaseKeeper;
   private readonly boards: RedisBoards;
-  private readonly losses = new Channel<DataLoss>();
-  /** Whether Redis may have missed renewals or releases, or lost its leases. */
+  private readonly recent = new RecentWrites();
+  private readonly news = new Channel<StoreNews>();
+  /** Whether Redis may have missed renewals, or lost its leases. */
   private areLeasesBehind = false;
   private apps = 0;
   private isClosed = false;
@@ -94,49 +98,33 @@ export class RedisStore implements RateLimitStore {
 
   adjust(claim: Claim, given: unknown, amounts: readonly number[]): Promise<Adjusted> {
     const receipt = given as Receipt;
-    const pending = this.leases.has(receipt.pending) ? receipt.pending : undefined;
-    const operand = this.operand(claim, pending !== undefined);
-    const taken: Holding[] = [];
-    const changes = amounts.map((amount, at) => {
-      const suffix = pendingSuffix(claim.limits[at]!);
-      const holding = pending?.holdings.findLast(
-        (each) => each.holder === receipt.holder && each.suffix === suffix,
-      );
-      const before = holding?.amount ?? 0;
-      if (holding && amount < 0) {
-        holding.amount = Math.max(0, before + amount);
-        taken.push({ ...holding, amount: before });
-      }
-      return [amount, receipt.lapses[at], before];
-    });
-    const { chargedAt, generation, holder } = receipt;
-    const detail = [chargedAt, generation, operand.holder ?? false, holder, ...changes];
-    const answers = this.batcher.add('adjust', [{ ...operand, detail }]);
-    // If it is never made, the ledgers keep what they had.
-    const outcome = answers.catch((error) => lateResultOf(error) ?? Promise.reject(error as Error));
-    outcome.catch(() => pending && this.leases.join(pending, taken));
-    return whenever(answers, ([answer]) => {
-      const adjusted = answer as RedisAdjusted;
-      if (!pending) return adjusted;
-      adjusted.receipt.pending = pending;
-      this.leases.join(pending, pendingOf(claim, amounts, adjusted.receipt));
-      return adjusted;
-    });
+    const holdings = claim.limits.map((limit) => pendingIn(receipt, limit));
+    const before = holdings.map((holding) => holding?.amount ?? 0);
+    const taken = amounts.map((amount, at) => Math.min(before[at]!, Math.max(0, -amount)));
+    const move = (sign: number) =>
+      holdings.forEach((it, at) => it && (it.amount += sign * taken[at]!));
+    move(-1);
+    const adjusted = this.sendAdjustment(claim, receipt, amounts, before);
+    // If the adjustment is never made, the ledgers keep what they had.
+    adjusted
+      .catch((error) => lateResultOf(error) ?? Promise.reject(error as Error))
+      .catch(() => move(1));
+    return adjusted;
   }
 
-  record(claim: Claim, lapsesInMs?: number): Promise<Adjusted> {
+  record(claim: Claim, lapsesInMs?: number, ageMs?: number): Promise<Adjusted> {
     const operand = this.operand(claim, needsHolder(claim));
-    const detail = [operand.holder ?? false, lapsesInMs ?? false];
-    const answers = this.batcher.add('record', [{ ...operand, detail }]);
+    const detail = [operand.holder ?? false, lapsesInMs ?? false, ageMs ?? false];
+    const answers = this.batcher.add('record', [{ ...operand, detail, adds: true }]);
     return whenever(answers, ([answer]) => this.keepLeases(operand, answer as RedisAdjusted));
   }
 
-  release(_claim: Claim, receipt: unknown): Promise<void> {
-    return this.end((receipt as Receipt).permits);
+  release(claim: Claim, receipt: unknown): Promise<void> {
+    return this.end(claim, (receipt as Receipt).permits);
   }
 
-  confirm(_claim: Claim, receipt: unknown): Promise<void> {
-    return this.end((receipt as Receipt).pending);
+  confirm(claim: Claim, receipt: unknown): Promise<void> {
+    return this.end(claim, (receipt as Receipt).pending);
   }
 
   async stand(claim: Claim, stay?: Stay): Promise<void> {
@@ -144,57 +132,42 @@ export class RedisStore implements RateLimitStore {
     await this.batcher.add('stand', [{ key: this.nameOf(claim), detail }]);
   }
 
-  async block(owner: Owner, durationMs: number, quietMs = 0, isPause = false): Promise<void> {
-    await this.batcher.add('block', [
-      { key: this.nameOf(owner), detail: [durationMs, quietMs, false, isPause] },
-    ]);
+  block(
+    owner: Owner,
+    durationMs: number,
+    quietMs = 0,
+    isPause = false,
+    ageMs?: number,
+  ): Promise<unknown> {
+    return this.change('block', owner, [durationMs, quietMs, ageMs ?? false, isPause]);
   }
 
-  async unblock(owner: Owner): Promise<void> {
-    await this.batcher.add('unblock', [{ key: this.nameOf(owner) }]);
+  unblock(owner: Owner, ageMs = 0): Promise<unknown> {
+    return this.change('unblock', owner, ageMs);
+  }
+
+  reset(owner: Owner, ageMs = 0): Promise<unknown> {
+    return this.change('reset', owner, ageMs);
   }
 
   alert(claim: Claim): Promise<Alerted> {
     const detail = claim.limits.map(({ alerts }) => alerts.map(({ mark, used }) => [mark, used]));
     const operand = this.operand({ ...claim, pending: 'others' }, false);
     return whenever(this.batcher.add('alert', [{ ...operand, detail }]), ([answer]) => {
-      const { readings, receipt } = answer as RedisAdjusted;
-      return { readings, marks: receipt.lapses };
+      const { readings, receipt, record } = answer as RedisAdjusted;
+      return { readings, marks: receipt.lapses, record };
     });
   }
 
-  async reset(owner: Owner): Promise<void> {
-    await this.batcher.add('reset', [{ key: this.nameOf(owner) }]);
+  /** @internal */
+  listen(listener: (news: StoreNews) => void): () => void {
+    return this.news.listen(listener);
   }
 
-  watch(listener: (loss: DataLoss) => void): () => void {
-    return this.losses.listen(listener);
-  }
-
-  async restore(
-    owner: Owner,
-    { blockedMs, quietMs, isPaused, uses, ageMs }: Remembered,
-  ): Promise<void> {
-    const key = this.nameOf(owner);
-    const totals = new Map<string, number>();
-    const lasts = new Map(uses.map((use) => [idOfLimit(use), use]));
-    const operands = uses.map((use): Operand => {
-      const { claim, lapsesInMs, mark, stamp } = use;
-      const id = idOfLimit(use);
-      const total = (totals.get(id) ?? 0) + claim.amounts.find((amount) => amount !== null)!;
-      totals.set(id, total);
-      const isLast = lasts.get(id) === use;
-      return { key, claim, detail: [lapsesInMs, total, ageMs ?? false, mark, stamp, isLast] };
-    });
-    if (blockedMs + quietMs > 0) {
-      operands.push({ key, detail: [blockedMs, quietMs, ageMs ?? false, isPaused] });
-    }
-    try {
-      await Promise.all(operands.map((operand) => this.batcher.add('restore', [operand])));
-    } catch (error) {
-      // One late result would not speak for all, and it is safe to repeat them.
-      throw lateResultOf(error) ? new StoreFault((error as Error).message) : error;
-    }
+  /** @internal */
+  putBack({ claim, stamp, entries, uses }: Remembered): Promise<KeyState> {
+    const operand = { ...this.operand(claim, false), detail: [stamp, entries, uses] };
+    return this.batcher.add('restore', [operand]).then(([answer]) => answer!);
   }
 
   /** @internal */
@@ -205,16 +178,12 @@ export class RedisStore implements RateLimitStore {
   /** Writes on every master. `PING` would pass on a full or read-only server. */
   async probe(): Promise<void> {
     await this.openSession().probe();
-    if (!this.areLeasesBehind) return;
-    this.areLeasesBehind = false;
-    await this.leases.catchUp('reinstate');
+    await this.reinstateLeases();
   }
 
   /** Connects, and throws if the first attempt fails. It goes on trying either way. */
   async open(): Promise<void> {
     this.apps++;
-    // The permits of an earlier app's work carry over to a new connection.
-    if (this.isClosed) this.disconnect();
     this.isClosed = false;
     try {
       await this.probe();
@@ -230,12 +199,11 @@ export class RedisStore implements RateLimitStore {
     // Calls under way may yet be granted permits, and give them back.
     await Promise.all([this.drain(), this.boards.flush()]);
     await setImmediate();
-    this.leases.repeatReleases().catch(() => {});
     await this.drain();
     if (this.apps > 0) return;
     this.isClosed = true;
     this.boards.stop();
-    this.windDown();
+    this.disconnectIfIdle();
   }
 
   private operand(claim: Claim, hasHolder: boolean): Operand {
@@ -266,22 +234,78 @@ export class RedisStore implements RateLimitStore {
     return answer;
   }
 
-  private async end(lease: Lease | undefined): Promise<void> {
-    await this.leases.release(lease);
-    if (this.isClosed) await this.drain().then(() => this.windDown());
+  private change(name: 'block' | 'unblock' | 'reset', owner: Owner, detail: unknown) {
+    const answers = this.batcher.add(name, [{ key: this.nameOf(owner), detail }]);
+    return whenever(answers, ([answer]) => ({ record: answer!.record }));
   }
 
+  /** An addition joins its charge's pending lease. A refund is kept, in case a failover loses it. */
+  private sendAdjustment(
+    claim: Claim,
+    receipt: Receipt,
+    amounts: readonly number[],
+    pendingBefore: number[],
+  ) {
+    const { chargedAt, generation, holder, lapses, pending, batch } = receipt;
+    const operand = this.operand(claim, this.leases.has(pending));
+    // A charge that a failover has lost counts as lapsed, or its refund would come off other usage.
+    const changes = amounts.map((amount, at) => [
+      amount,
+      batch?.isLost ? 0 : lapses[at],
+      pendingBefore[at],
+    ]);
+    const detail = [chargedAt, generation, operand.holder ?? false, holder, ...changes];
+    const adds = amounts.some((amount) => amount > 0);
+    const endIfOver = () =>
+      pending && !this.leases.has(pending) && this.end(claim, pending).catch(ignore);
+    const repeat = () => {
+      const repeated = this.sendAdjustment(claim, receipt, amounts, pendingBefore);
+      // The refund leaves the rest of its charge pending, which may have been confirmed since.
+      void endIfOver();
+      return repeated;
+    };
+    return whenever(this.batcher.add('adjust', [{ ...operand, detail, adds }]), ([answer]) => {
+      const adjusted = answer as RedisAdjusted;
+      if (!adds) this.recent.add({ claim, repeat, batch: adjusted.receipt.batch! });
+      else if (pending && operand.holder) {
+        adjusted.receipt.pending = pending;
+        pending.holdings.push(...pendingOf(claim, amounts, adjusted.receipt));
+        void endIfOver();
+      }
+      return adjusted;
+    });
+  }
+
+  /** Releasing a lease again does no harm. */
+  private end(claim: Claim, lease: HeldLease | undefined): Promise<void> {
+    if (lease) this.leases.drop(lease);
+    // A charge that was refunded has nothing left to confirm.
+    if (!lease?.holdings.some(({ amount }) => amount > 0)) return Promise.resolve();
+    return whenever(this.batcher.add('release', [operandOf(lease)]), ([answer]) => {
+      this.recent.add({ claim, repeat: () => this.end(claim, lease), batch: answer!.batch! });
+    });
+  }
+
+  private async reinstateLeases(): Promise<void> {
+    if (!this.areLeasesBehind) return;
+    this.areLeasesBehind = false;
+    await this.leases.renewAll('reinstate');
+  }
+
+  /** A closed store connects just for what running work still sends, and so keeps no process alive. */
   private send(batches: readonly Batch[]): void {
     const session = this.session();
     session.send(batches);
-    if (this.isClosed) void session.drain().then(() => this.windDown());
+    if (this.isClosed) {
+      void session.drain().then(() => setImmediate().then(() => this.disconnectIfIdle()));
+    }
   }
 
-  /** A closed store keeps its connection only for leases, and then keeps no process alive. */
-  private windDown(): void {
+  private disconnectIfIdle(): void {
     if (!this.isClosed || this.#session?.isBusy) return;
-    if (this.leases.size > 0) this.#session?.linger();
-    else this.disconnect();
+    this.#session?.close();
+    this.#session = undefined;
+    this.leases.close();
   }
 
   private async drain(): Promise<void> {
@@ -295,33 +319,33 @@ export class RedisStore implements RateLimitStore {
   }
 
   private session(): Session {
-    if (this.#session && !this.#session.isClosed) return this.#session;
-    const listener = {
-      onChange: (change: Change, at: number) => this.report(change, at),
-      onSlots: (areEnforced: boolean) => void (this.batcher.keepsToSlots = areEnforced),
-    };
-    return (this.#session = detached(() => new Session(this.#settings, this.slots, listener)));
+    return (this.#session ??= detached(
+      () => new Session(this.#settings, this.slots, this.listener),
+    ));
   }
 
-  private report(change: Change, at: number): void {
-    if (change.kind === 'flushed') {
-      this.boards.acceptLoss();
-      return this.losses.emit({ kind: 'flushed', at });
-    }
-    this.areLeasesBehind = true;
-    this.batcher.flush();
-    const covers = (owner: Owner) => change.has(this.slots.of(this.nameOf(owner)));
-    this.losses.emit({ kind: 'restarted', covers, since: change.since });
-  }
-
-  private disconnect(): void {
-    this.#session?.close();
-    this.#session = undefined;
-    if (this.leases.size === 0) this.leases.close();
-  }
+  private readonly listener: SessionListener = {
+    onServer: ({ enforcesSlots, evictionPolicy: policy }) => {
+      this.batcher.keepsToSlots = enforcesSlots;
+      this.evictionPolicy = policy;
+      if (policy) this.news.emit({ kind: 'evicting', policy });
+    },
+    onEpochChange: (kind: EpochChange, at: number) => {
+      if (kind === 'flushed') this.boards.acceptLoss();
+      // What is being gathered has to fail with the rest, and not overtake the snapshots.
+      else this.batcher.flush();
+      this.news.emit({ kind, at });
+    },
+    onReconnect: () => {
+      this.news.emit({ kind: 'lostWrites', writes: this.recent.takeLost() });
+      this.areLeasesBehind = true;
+      // In an outage this fails, and the probe that ends the outage tries again.
+      this.reinstateLeases().catch(ignore);
+    },
+  };
 }
 
-function operandOf({ key, holdings }: Lease): Operand {
+function operandOf({ key, holdings }: HeldLease): Operand {
   const held = holdings.filter(({ amount }) => amount > 0);
   const detail = held.map(({ suffix, holder, amount, lapsesAt }) => [
     suffix,
@@ -332,6 +356,4 @@ function operandOf({ key, holdings }: Lease): Operand {
   return { key, detail, suffixes: held.map(({ suffix }) => suffix) };
 }
 
-function idOfLimit({ claim: { limits, amounts } }: PastUse): string {
-  return limits[amounts.findIndex((amount) => amount !== null)]!.id;
-}
+function ignore(): void {}

@@ -21,8 +21,6 @@ export interface Script {
 export const generalScript = scriptOf(GENERAL_SCRIPT);
 /** Asks what became of a batch. */
 export const askingScript = scriptOf(call + findReply);
-/** Gives what a lane holds. */
-export const readingScript = scriptOf(`${call}\nreturn call('MGET', KEYS[1])[1] or ''`);
 
 const scripts = new Map<string, Script>();
 const shapes = new WeakMap<readonly Limit[], string>();

@@ -1,73 +1,74 @@
+// A session is the store's link to Redis, from `open` to `close`. Its rule is that batches go only to a
+// server that has been checked since the connection was last lost. Every reconnect takes one path:
+//
+// 1. Read the data epochs, which tell whether the server has come back empty.
+// 2. Read the reply keys, which tell what it has lost and which unanswered batches ran.
+// 3. Send the other batches again, in order.
+//
+// Calls wait for all that until their deadline. If the deadline passes or the check fails, the session
+// has a `fault`, and calls fail at once until a later check passes.
 import { systemClock } from '../../engine/clock.js';
 import { StoreFault } from '../../engine/store.js';
 import type { Batch, Command } from './batch.js';
 import type { SideCommands, SideLink } from './board-keys.js';
 import { backOff, CONNECT_MS } from './clients.js';
 import { Connection, type ConnectionListener } from './connection.js';
+import { DataEpochs, type EpochChange } from './data-epochs.js';
 import { CLOSED, explain, isAnswer } from './errors.js';
-import { LastAnswers } from './last-answers.js';
-import { Markers, type Change } from './markers.js';
 import type { RedisSettings } from './options.js';
-import { Pipeline, type PipelineHost } from './pipeline.js';
+import { Pipeline, type PipelineHost, type Recheck } from './pipeline.js';
 import type { Slots } from './slots.js';
 import { Watchdog, type Deadline } from './watchdog.js';
 
 export interface SessionListener {
-  /** `noticedAt` is when the first sign of it came. */
-  onChange(change: Change, noticedAt: number): void;
-  onSlots(areEnforced: boolean): void;
+  /** `noticedAt` is when the first sign of the change came. */
+  onEpochChange(change: EpochChange, noticedAt: number): void;
+  /** A new connection has been checked, and the reply keys say what its server lacks. */
+  onReconnect(): void;
+  onServer(server: { enforcesSlots: boolean; evictionPolicy: string | undefined }): void;
 }
 
-/**
- * Our link to Redis, from `open` to `close`. Batches go only to a server that has been checked
- * since the connection was last in doubt. They wait for that check, and for a new connection, until
- * their deadline.
- */
+/** One connection to Redis, with the checks that keep batches from a server in an unknown state. */
 export class Session implements ConnectionListener, PipelineHost, SideLink {
   readonly connection: Connection;
-  readonly watchdog: Watchdog;
-  readonly lastAnswers: LastAnswers;
   /** Until the first check has ended, a step may take as long as connecting does. */
-  private patience: Watchdog;
+  watchdog: Watchdog;
+  /** How often the connection has been lost, counting the start as once. */
+  disconnects = 1;
+  private readonly usualWatchdog: Watchdog;
   /** However long calls may wait, a server that takes no connection for a while is down. */
-  private readonly connecting = new Watchdog(CONNECT_MS);
-  private reconnect: Deadline | undefined;
+  private readonly connectWatchdog = new Watchdog(CONNECT_MS);
+  private connectDeadline: Deadline | undefined;
   private readonly pipeline: Pipeline;
-  private readonly markers: Markers;
+  private readonly epochs: DataEpochs;
   /** Why calls fail at once, until a check has passed. */
   private fault: Error | undefined;
-  /** Signs of trouble so far, and as of the last check that passed. */
-  private doubts = 1;
-  private cleared = 0;
-  cuts = 1;
-  private checkedCuts = 0;
-  private selectedOn = 0;
-  /** The `cuts` of a connection that works, to a server that failed the last check: a full one, say. */
-  private refusedOn: number | undefined;
-  private noticedAt: number | undefined;
-  private areRightsInDoubt = false;
+  /** What the next check has to look into. It is due while there is anything. */
+  private due = new Set<Recheck>(['connection']);
+  /** The `disconnects` when a connection last chose its database, and when one was last checked whole. */
+  private selectedAt = 0;
+  private checkedAt = 0;
+  /** Whether the server answered the last check with a refusal, as a full one does. It can still be read. */
+  private isRefusing = false;
+  private isEmptied = false;
+  private flushNoticedAt: number | undefined;
   private isChecking = false;
   private failures = 0;
   private cancelRetry: (() => void) | undefined;
   private readonly probes = new Set<(error?: Error) => void>();
-  private state: 'starting' | 'running' | 'lingering' | 'closed' = 'starting';
+  private state: 'starting' | 'running' | 'closed' = 'starting';
 
   constructor(
     private readonly settings: RedisSettings,
-    slots: Slots,
+    private readonly slots: Slots,
     private readonly listener: SessionListener,
   ) {
-    const { source, timeoutMs, clock } = settings;
-    this.watchdog = new Watchdog(timeoutMs);
-    this.patience = new Watchdog(Math.max(timeoutMs, CONNECT_MS));
+    const { source, timeoutMs } = settings;
+    this.usualWatchdog = new Watchdog(timeoutMs);
+    this.watchdog = new Watchdog(Math.max(timeoutMs, CONNECT_MS));
     this.connection = new Connection(source, timeoutMs, this);
-    this.lastAnswers = new LastAnswers(this.connection, clock);
     this.pipeline = new Pipeline(this, slots);
-    this.markers = new Markers(this.connection, slots, this.onChange);
-  }
-
-  get isClosed(): boolean {
-    return this.state === 'closed';
+    this.epochs = new DataEpochs(this.connection, slots, (change) => this.onEpochChange(change));
   }
 
   get isBusy(): boolean {
@@ -75,7 +76,6 @@ export class Session implements ConnectionListener, PipelineHost, SideLink {
   }
 
   send(batches: readonly Batch[]): void {
-    if (this.state === 'lingering') this.connection.keepAlive(true);
     if (this.fault) for (const batch of batches) batch.reject(this.fault);
     else this.pipeline.add(batches);
   }
@@ -84,14 +84,13 @@ export class Session implements ConnectionListener, PipelineHost, SideLink {
   probe(): Promise<void> {
     if (this.state === 'closed') return Promise.reject(this.fault!);
     return new Promise((resolve, reject) => {
-      const { patience } = this;
-      const deadline = patience.start(() => this.giveUp());
+      const deadline = this.watchdog.start(() => this.giveUp());
       this.probes.add((error) => {
-        patience.stop(deadline);
+        deadline.stop();
         if (error) reject(error);
         else resolve();
       });
-      if (this.cleared === this.doubts) this.doubt('nothing');
+      if (this.due.size === 0 && !this.isChecking) this.recheck('health');
       else if (this.fault) void this.check();
     });
   }
@@ -99,12 +98,13 @@ export class Session implements ConnectionListener, PipelineHost, SideLink {
   /** A failure here starts no outage. But if Redis is silent, the connection is looked into. */
   async aside<T>(send: (commands: SideCommands) => Promise<T>): Promise<T> {
     if (this.state === 'starting' && !this.fault) await this.probe().catch(() => {});
-    const isChecked = !this.fault && this.cuts === this.checkedCuts;
-    if (!isChecked && this.refusedOn !== this.cuts) throw this.fault ?? this.silence();
+    const isChecked = !this.fault && this.checkedAt === this.disconnects;
+    const isReadable = this.isRefusing && this.selectedAt === this.disconnects;
+    if (!isChecked && !isReadable) throw this.fault ?? this.silence();
     try {
       return await this.watchdog.watch(send(this.connection));
     } catch (error) {
-      if (!isAnswer(error as Error)) this.doubt('nothing');
+      if (!isAnswer(error as Error)) this.recheck('health');
       throw error;
     }
   }
@@ -113,16 +113,9 @@ export class Session implements ConnectionListener, PipelineHost, SideLink {
     return this.pipeline.drain();
   }
 
-  /** Stays open for permits that are still in use, but keeps no process alive. */
-  linger(): void {
-    if (this.fault) return this.close();
-    this.state = 'lingering';
-    this.connection.keepAlive(false);
-  }
-
   close(): void {
     this.state = 'closed';
-    this.refusedOn = undefined;
+    this.isRefusing = false;
     const error = new StoreFault(CLOSED);
     this.fail(error);
     this.pipeline.close(error);
@@ -141,33 +134,30 @@ export class Session implements ConnectionListener, PipelineHost, SideLink {
   }
 
   onOpen(): void {
-    this.connecting.stop(this.reconnect);
-    this.reconnect = undefined;
+    this.connectDeadline?.stop();
+    this.connectDeadline = undefined;
     void this.check();
   }
 
   onClose(): void {
-    if (this.state === 'lingering') return this.close();
     this.onNodeClose();
     // A call waits out a reconnect, but not the first connect or a known outage.
     if (this.state === 'starting' || this.fault) return this.fail(this.silence());
-    this.reconnect ??= this.connecting.start(() => this.fail(this.silence()));
-  }
-
-  onSlotsMoved(): void {
-    if (this.markers.areMisplaced) this.doubt('nothing');
+    this.connectDeadline ??= this.connectWatchdog.start(() => this.fail(this.silence()));
   }
 
   onNodeClose(): void {
-    this.cuts++;
-    this.doubt('connection');
+    this.disconnects++;
+    this.recheck('connection');
   }
 
-  /** Only a connection that may lead to another server holds batches back. */
-  doubt(what: 'connection' | 'data' | 'rights' | 'nothing'): void {
-    if (what === 'rights') this.areRightsInDoubt = true;
-    if (what === 'data') this.noticedAt ??= this.settings.clock.now();
-    this.doubts++;
+  onSlotsMoved(): void {
+    if (this.epochs.areMisplaced) this.recheck('health');
+  }
+
+  recheck(what: Recheck): void {
+    this.due.add(what);
+    if (what === 'data') this.flushNoticedAt ??= this.settings.clock.now();
     if (what === 'connection') this.pipeline.pause();
     if (this.failures === 0) void this.check();
   }
@@ -175,19 +165,20 @@ export class Session implements ConnectionListener, PipelineHost, SideLink {
   giveUp(error?: Error): void {
     this.connection.dropSilent();
     this.fail(error ? explain(error) : this.silence());
-    this.doubt('connection');
+    this.recheck('connection');
   }
 
-  private readonly onChange = (change: Change): void => {
-    this.lastAnswers.forget(change);
-    this.listener.onChange(change, this.noticedAt ?? this.settings.clock.now());
-    // Calls that wait were made before anything was put back.
-    if (change.kind === 'restarted') this.pipeline.failAll(new StoreFault('it has restarted'));
-  };
+  private onEpochChange(change: EpochChange): void {
+    this.listener.onEpochChange(change, this.flushNoticedAt ?? this.settings.clock.now());
+    if (change !== 'emptied') return;
+    this.isEmptied = true;
+    // The calls that wait were made before any snapshot was put back.
+    this.pipeline.failAll(new StoreFault('it has restarted'));
+  }
 
   private silence(): StoreFault {
-    const { connection, patience } = this;
-    return new StoreFault(connection.isOpen ? patience.silence : connection.lastError);
+    const { connection, watchdog } = this;
+    return new StoreFault(connection.isOpen ? watchdog.silence : connection.lastError);
   }
 
   private fail(error: Error): void {
@@ -197,53 +188,61 @@ export class Session implements ConnectionListener, PipelineHost, SideLink {
   }
 
   private endProbes(error?: Error): void {
-    this.patience = this.watchdog;
+    this.watchdog = this.usualWatchdog;
     for (const end of this.probes) end(error);
     this.probes.clear();
   }
 
   private async check(): Promise<void> {
-    if (this.isChecking || this.state === 'closed' || this.cleared === this.doubts) return;
+    if (this.isChecking || this.state === 'closed' || this.due.size === 0) return;
     this.cancelRetry?.();
     if (!this.connection.isOpen) return this.checkLater();
-    this.isChecking = true;
-    const { doubts } = this;
-    const error = await this.checkServer().catch((failure: Error) => failure);
+    const { due } = this;
+    [this.due, this.isChecking] = [new Set(), true];
+    const error = await this.checkServer(due).catch((failure: Error) => failure);
     this.isChecking = false;
-    if (this.isClosed) return;
-    this.refusedOn = error && isAnswer(error) ? this.selectedOn : undefined;
+    if ((this.state as string) === 'closed') return;
+    this.isRefusing = !!error && isAnswer(error);
     if (error) {
+      for (const what of due) this.due.add(what);
       if (isAnswer(error) || this.fault) this.fail(explain(error));
       return this.checkLater();
     }
     this.failures = 0;
-    if (doubts !== this.doubts) return this.check();
-    this.cleared = doubts;
-    this.fault = this.noticedAt = undefined;
-    if (this.state === 'starting') this.state = 'running';
+    if (this.due.size > 0) return this.check();
+    this.fault = this.flushNoticedAt = undefined;
+    this.state = 'running';
     this.pipeline.resume();
     this.endProbes();
   }
 
-  private async checkServer(): Promise<void> {
-    const { patience, connection, markers, pipeline, cuts } = this;
-    const wasCut = cuts !== this.checkedCuts;
-    if (wasCut) await patience.watch(connection.select());
-    this.selectedOn = cuts;
-    const [areEnforced] = await patience.watch(
-      Promise.all([wasCut && markers.enforcesSlots(), markers.check(wasCut)]),
+  private async checkServer(due: Set<Recheck>): Promise<void> {
+    const { watchdog, connection, epochs, pipeline, slots, disconnects } = this;
+    const isNewConnection = disconnects !== this.checkedAt;
+    if (isNewConnection) await watchdog.watch(connection.select());
+    this.selectedAt = disconnects;
+    const [server] = await watchdog.watch(
+      Promise.all([
+        isNewConnection && connection.describeServer(slots.twoApart),
+        epochs.check(isNewConnection),
+      ]),
     );
-    if (wasCut) await patience.watch(this.lastAnswers.check(this.onChange));
-    if (wasCut) this.listener.onSlots(areEnforced);
-    this.checkedCuts = cuts;
-    // The markers need only some of the commands, and a check must not pass where calls would fail.
-    if (this.areRightsInDoubt) await patience.watch(markers.drill());
-    this.areRightsInDoubt = false;
-    while (pipeline.hasAbandoned) await patience.watch(pipeline.settleAbandoned());
+    if (server) this.listener.onServer(server);
+    // The epochs need only some commands, and a check must not pass where calls would fail.
+    if (due.has('rights')) {
+      const keys = epochs.edgeSlots().map((slot) => slots.keyIn(slot, 'acl-check'));
+      await watchdog.watch(Promise.all(keys.map((key) => connection.checkRights(key))));
+    }
+    if (due.has('connection')) {
+      await pipeline.reconcile(this.isEmptied);
+      this.isEmptied = false;
+      this.listener.onReconnect();
+    }
+    await pipeline.settleAbandoned();
+    this.checkedAt = disconnects;
   }
 
   private checkLater(): void {
-    if (this.state === 'lingering') return this.close();
     this.connection.dropSilent();
     this.connection.reconnect();
     this.cancelRetry = systemClock.schedule(backOff(++this.failures), () => void this.check());

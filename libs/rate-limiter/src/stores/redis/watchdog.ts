@@ -1,5 +1,6 @@
 import { detached } from '../../engine/clock.js';
 import { StoreFault } from '../../engine/store.js';
+import { ShortList } from './short-list.js';
 
 const TICKS = 10;
 
@@ -7,6 +8,7 @@ const TICKS = 10;
 export interface Deadline {
   readonly lastTick: number;
   readonly onMiss: () => void;
+  stop(): void;
 }
 
 /**
@@ -14,7 +16,7 @@ export interface Deadline {
  * the ticks of one shared timer, so a blocked event loop uses up one tick, not the whole wait.
  */
 export class Watchdog {
-  private readonly deadlines = new Set<Deadline>();
+  private readonly deadlines = new ShortList<Deadline>();
   private ticks = 0;
   private timer: NodeJS.Timeout | undefined;
 
@@ -26,19 +28,16 @@ export class Watchdog {
 
   start(onMiss: () => void): Deadline {
     this.timer ??= detached(() => setInterval(() => this.tick(), this.timeoutMs / TICKS).unref());
-    const deadline = { lastTick: this.ticks + TICKS, onMiss };
+    const stop = () => void this.deadlines.delete(deadline);
+    const deadline = { lastTick: this.ticks + TICKS, onMiss, stop };
     this.deadlines.add(deadline);
     return deadline;
-  }
-
-  stop(deadline: Deadline | undefined): void {
-    if (deadline) this.deadlines.delete(deadline);
   }
 
   watch<T>(work: Promise<T>): Promise<T> {
     return new Promise((resolve, reject) => {
       const deadline = this.start(() => reject(new StoreFault(this.silence)));
-      void work.then(resolve, reject).then(() => this.stop(deadline));
+      void work.then(resolve, reject).then(() => deadline.stop());
     });
   }
 
@@ -48,7 +47,7 @@ export class Watchdog {
       clearInterval(this.timer);
       this.timer = undefined;
     }
-    for (const deadline of this.deadlines) {
+    for (const deadline of this.deadlines.all) {
       if (deadline.lastTick > this.ticks) break;
       // Timers run before sockets are read: look once more for an answer that has arrived.
       setImmediate(() => this.deadlines.delete(deadline) && deadline.onMiss());

@@ -25,8 +25,11 @@ return { text(now), call('MGET', head)[1] or '', page }
 export const WRITE_BOARD = /* lua */ `${opening}
 local max, dropsOldest, writes = tonumber(ARGV[2]), ARGV[3] == 'true', cjson.decode(ARGV[4])
 local epoch, serial = string.match(call('MGET', head)[1] or '', '^(%d+):(%d+)$')
-local isNewBoard, longest = not epoch, math.max(call('PTTL', head), 1000)
-epoch, serial = epoch or text(time[1] * 1000000 + time[2]), tonumber(serial or 0)
+-- If one of the sets was evicted, the board starts again under a new epoch, which every process follows.
+local size, longest = call('ZCARD', entries), math.max(call('PTTL', head), 1000)
+local isNewBoard = not epoch or size == 0 or size ~= call('ZCARD', serials) or size ~= call('ZCARD', ends)
+if isNewBoard then epoch, serial = text(time[1] * 1000000 + time[2]), 0 end
+serial = tonumber(serial)
 -- First, as a full server refuses a script only at its first write.
 call('SET', head, epoch .. ':' .. text(serial), 'PX', text(longest))
 if isNewBoard then call('DEL', entries, serials, ends) end

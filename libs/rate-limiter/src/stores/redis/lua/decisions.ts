@@ -5,12 +5,11 @@ import { MAX_SHAPES } from '../../../engine/store.js';
  * amounts and a detail. The amounts are a list, or one number for all limits; -1 leaves one alone.
  * A list may go on with the bounds of each limit's calendar.
  *
- * `reply` starts with the time, and `replies.ts` ends it. An answer in it is three numbers, and four more for each limit.
+ * `replies.ts` has the start and the end of `reply`. An answer in it is three numbers, and three more for each limit.
  * - Charged: how often, the delay, and the reset mark; then what is in use, the time to reset, and
  *   when the charge lapses.
  * - Otherwise: a status, the block that is left (negative for a pause), and the processes ahead; then what is in use, the
  *   time to reset, and the wait, which is -1 - wait if only pending charges cause it.
- * - A limit's last number is the time until all that was in use before has come back.
  */
 export const decisions = /* lua */ `
 -- Points a limit at a key, and gives the permits in use there.
@@ -62,7 +61,7 @@ local function read(index, terms, amounts, repeats)
   if blocked > 0 then repeats = 0 end
   reply[start + 1], reply[start + 2], reply[start + 3] = 0, record.pause and record.pause[EXPIRES_AT] > now and -blocked or blocked, 0
   for n = 1, #terms do
-    local limit, slot = terms[n], start + n * 4
+    local limit, slot = terms[n], start + 1 + n * 3
     local used, amount, wait = seek(limit, index, record), list and list[n] or amounts, 0
     local room = (limit.paced and not terms.mayWait) and 0 or limit.capacity - amount
     if amount < 0 then -- only read
@@ -80,9 +79,8 @@ local function read(index, terms, amounts, repeats)
     reply[slot] = used
     reply[slot + 1] = 0
     reply[slot + 2] = wait
-    reply[slot + 3] = limit.usage and limit.usage[EXPIRES_AT] - now or 0
   end
-  length = start + 3 + #terms * 4
+  length = start + 3 + #terms * 3
   local status = REFUSED
   if added > 0 and hasTooManyShapes(record, added) then status, repeats = TOO_MANY_SHAPES, 0 end
   if terms.place then
@@ -97,7 +95,7 @@ end
 local function startBlock(index, terms, amounts, start)
   local record, longest, isFinal = records[index], 0, false
   for n = 1, #terms do
-    local wait = reply[start + 2 + n * 4]
+    local wait = reply[start + 3 + n * 3]
     local amount = type(amounts) == 'table' and amounts[n] or amounts
     if amount > terms[n].maxCharge then return end
     isFinal = isFinal or wait > 0
@@ -124,7 +122,7 @@ local function finish(index, terms, amounts, holder, start, grants)
     startBlock(index, terms, amounts, start)
   end
   for n = 1, #terms do
-    local limit, slot = terms[n], start + n * 4
+    local limit, slot = terms[n], start + 1 + n * 3
     local used, amount = reply[slot], (list and list[n] or amounts) * grants
     if amount > 0 then
       if limit.paced and used > 0 then

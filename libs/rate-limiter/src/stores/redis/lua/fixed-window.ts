@@ -26,7 +26,6 @@ function makers.fixedWindow()
 
   return {
     fields = 2,
-    isWhole = true,
     inUse = function(usage) return usage[USED] end,
     timeUntil = function(usage) return usage[EXPIRES_AT] - now end,
     charge = function(usage, limit, inUse, amount)

@@ -1,6 +1,6 @@
 import { operations } from './operations.js';
 import { ALGORITHMS, anyClaim, opening } from './pieces.js';
-import { keepReply } from './replies.js';
+import { saveAndReply } from './replies.js';
 
 /** The script that can carry out any batch. */
 export const GENERAL_SCRIPT = /* lua */ `${opening}${anyClaim(Object.values(ALGORITHMS))}${operations}
@@ -16,7 +16,5 @@ while at < last do
     at = at + 2 + count * 4
   end
 end
-${keepReply}
-saveRecords()
-return packed
-`;
+packRecords()
+${saveAndReply}`;

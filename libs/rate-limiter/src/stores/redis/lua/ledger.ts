@@ -9,7 +9,7 @@ local function getLedger()
   if ledger then return ledger end
   ledger = {}
   -- Any write lifts a full Redis's memory check, a removal too. So begin with one that it refuses.
-  call('SET', lane, '', 'NX', 'PX', '1')
+  call('SET', replyKey, '', 'NX', 'PX', '1')
 
   local function amountOf(member)
     local amount = tonumber(member:match(':(%d+)$'))

@@ -1,10 +1,10 @@
-import { restoring } from './restoring.js';
+import { lateWrites, restore } from './recovery.js';
 
 /** All but a claim on its own. Each gets the place in `input` of its claims, and their number. */
 export const operations = /* lua */ `
 local function makeOperations()
   local operations = {}
-${restoring}
+${lateWrites}
   local function claimAt(at)
     local terms, amounts = termsOf[input[at + 1]], input[at + 2]
     useCalendars(terms, amounts)
@@ -21,7 +21,7 @@ ${restoring}
     for at = first, last, 4 do
       local index, terms, amounts, holder = claimAt(at)
       finish(index, terms, amounts, holder, start, admitted and fits[at] or 0)
-      start = start + 3 + #terms * 4
+      start = start + 3 + #terms * 3
     end
   end
 
@@ -37,7 +37,29 @@ ${restoring}
     read(index, terms, -1, 1)
     finish(index, terms, -1, nil, start, 0)
     reply[start + 1], reply[start + 3] = tookTurn, record.reset and record.reset[2] or 0
-    for n = 1, #terms do reply[start + 2 + n * 4] = lapses[n] or 0 end
+    for n = 1, #terms do reply[start + 3 + n * 3] = lapses[n] or 0 end
+  end
+
+  -- Says whether anything came back. A window that was restored may hold the charge under another
+  -- lapse time than its receipt names, so what can't be found there comes off the oldest use.
+  local function refund(limit, index, used, amount, lapsesAt, chargedAt)
+    local target = max(0, used - amount)
+    changed[index] = true
+    limit.refund(limit.usage, limit, amount, lapsesAt, chargedAt)
+    local left = seek(limit, index, records[index])
+    while left > target and not limit.algorithm.refills do
+      local before = left
+      limit.refund(limit.usage, limit, left - target, now + limit.timeUntil(limit.usage, limit, left - 1, left))
+      left = seek(limit, index, records[index])
+      if left >= before then break end
+    end
+    return left < used
+  end
+${restore}
+  function operations.restore(at)
+    local index, terms, _, detail = claimAt(at)
+    restore(index, terms, detail)
+    answerChange(index, terms, {}, 0)
   end
 
   -- The detail is the charge's time and reset mark, a holder if what is added is pending, and the
@@ -46,18 +68,16 @@ ${restoring}
     local index, terms, _, detail = claimAt(at)
     local record, lapses, tookTurn = records[index] or load(index), {}, 0
     local chargedAt, generation, holder, firstHolder = unpack(detail, 1, 4)
-    local isCurrent = not record.reset or record.reset[2] == generation
+    -- A mark is a time. One that is older than the charge has come back with a snapshot or a replica.
+    local mark = record.reset and record.reset[2] or generation
+    local isCurrent = mark == generation or mark < chargedAt
     for n, limit in ipairs(terms) do
       local amount, lapsesAt, pending = unpack(detail[4 + n])
       local used = seek(limit, index, record)
       if amount > 0 then
         lapses[n] = charge(limit, index, used, amount, holder)
       elseif amount < 0 and used > 0 and lapsesAt > now and isCurrent then
-        if not refundRestored(limit, index, used, -amount, lapsesAt, chargedAt) then
-          limit.refund(limit.usage, limit, -amount, lapsesAt, chargedAt)
-        end
-        changed[index] = true
-        if limit.paced and seek(limit, index, record) < used then tookTurn = 1 end
+        if refund(limit, index, used, -amount, lapsesAt, chargedAt) and limit.paced then tookTurn = 1 end
       end
       if amount < 0 and pending > 0 then
         local ledger, key = getLedger(), KEYS[index] .. limit.pending
@@ -69,17 +89,17 @@ ${restoring}
     answerChange(index, terms, lapses, tookTurn)
   end
 
-  -- The detail is a holder, and for use that was made earlier the time until it lapses.
+  -- The detail is a holder. For use from an outage, it goes on with the time until it lapses, and its age.
   function operations.record(at)
     local index, terms, amounts, detail = claimAt(at)
     local record, lapses = records[index] or load(index), {}
-    local holder, lapsesIn = unpack(detail)
+    local holder, lapsesIn, age = unpack(detail)
+    local isWiped = isOvertaken(index, age, RESET_AT)
     for n, limit in ipairs(terms) do
       local amount = type(amounts) == 'table' and amounts[n] or amounts
-      if amount > 0 then
+      if amount > 0 and (limit.leased or not isWiped) then
         local used = seek(limit, index, record)
         lapses[n] = charge(limit, index, used, amount, holder, lapsesIn and now + lapsesIn)
-        if lapsesIn then noteLate(limit, index, amount) end
       end
     end
     answerChange(index, terms, lapses, 0)
@@ -110,7 +130,7 @@ ${restoring}
       end
     end
     answerChange(index, terms, marks, 0)
-    for n, final in next, finals do reply[start + n * 4] = final end
+    for n, final in next, finals do reply[start + 1 + n * 3] = final end
   end
 
   -- For these two, the detail lists holdings: a ledger's suffix, a holder, an amount, a lapse time.
@@ -145,10 +165,11 @@ ${restoring}
     record[id], changed[index] = lasts and { now + lasts, max(0, now - waited), grace, size }, true
   end
 
-  -- The detail is the block's duration and its quiet time, and in fourth place whether it is a pause.
+  -- The detail is the block's duration and its quiet time, its age, and whether it is a pause.
   function operations.block(at)
     local index, _, _, detail = claimAt(at)
     local record = records[index] or load(index)
+    if isOvertaken(index, detail[3], UNBLOCKED_AT) then return end
     local function extend(id, duration)
       record[id] = { max(now + duration, record[id] and record[id][EXPIRES_AT] or 0) }
     end
@@ -158,40 +179,25 @@ ${restoring}
     changed[index] = true
   end
 
+  -- For this and for a reset, the detail is an age.
   function operations.unblock(at)
     local index = input[at]
     local record = records[index] or load(index)
+    noteLifted(index, input[at + 3], false)
     if not record.block then return end
     if not record.quiet or record.quiet[EXPIRES_AT] < record.block[EXPIRES_AT] then record.quiet = record.block end
     record.block, record.pause, changed[index] = nil, nil, true
   end
 
-  -- With no claim, it is for a block. The detail's third number is the memory's age, if older data
-  -- was kept, and its fourth the mark of the window's alerts.
-  function operations.restore(at)
-    local index, terms, amounts, detail = claimAt(at)
-    local reset, seenAt = (records[index] or load(index)).reset, detail[3] and now - detail[3]
-    if reset and (reset[2] or 0) > (seenAt or -1) then return end
-    if not terms then return operations.block(at) end
-    for n, limit in ipairs(terms) do
-      local amount = type(amounts) == 'table' and amounts[n] or amounts
-      if amount >= 0 then
-        restore(limit, index, amount, detail)
-        if limit.usage then raiseMark(limit, index, detail[4]) end
-      end
-    end
-  end
-
   -- Leaves a mark for as long as what it wiped would have lasted, so that no refund of that counts.
-  -- It lasts a minute at least, for the processes that have yet to restore the key after a restart.
   function operations.reset(at)
     local index = input[at]
-    local record, latest = records[index] or load(index), now + 60000
+    local record, latest = records[index] or load(index), now
+    noteLifted(index, input[at + 3], true)
     local mark = max(now, record.reset and (record.reset[2] or 0) + 1 or 1)
     for id, usage in next, record do
-      if not id:find('^wait:') then
-        if id ~= 'block' and id ~= 'pause' and id ~= 'quiet' then latest = max(latest, usage[EXPIRES_AT]) end
-        record[id] = nil
+      if not id:find('^wait:') and id ~= 'lifted' then
+        latest, record[id] = max(latest, usage[EXPIRES_AT]), nil
       end
     end
     record.reset, changed[index] = { latest, mark }, true

@@ -8,7 +8,7 @@ import { leakyBucket } from './leaky-bucket.js';
 import { ledger } from './ledger.js';
 import { lines } from './lines.js';
 import { records, soundRecord } from './records.js';
-import { findReply } from './replies.js';
+import { findReply, HEADER } from './replies.js';
 import { slidingLog } from './sliding-log.js';
 import { slidingWindow } from './sliding-window.js';
 import { tokenBucket } from './token-bucket.js';
@@ -36,7 +36,9 @@ local time, slack = call('TIME'), 3600000
 local stamp = time[1] * 1000000 + time[2]
 if now < 0 then now, slack = math.floor(stamp / 1000), 0 end
 -- Room for one answer, as a table is slow to grow.
-local reply, length = { now, 0, 0, 0, 0, 0, 0, 0, 0 }, 1
+local reply, length = { 0, now, stamp, kept and 1 or 0, 0, 0, 0, 0, 0, 0, 0 }, ${HEADER.size}
+-- For each record that has changed, when it now expires.
+local expiries, SAME_EXPIRY = {}, -1
 
 -- A script is run afresh each time, so it builds only the algorithms that this batch uses.
 local makers = {}

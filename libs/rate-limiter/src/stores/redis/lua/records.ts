@@ -25,22 +25,21 @@ local records, storedExpiry, changed = {}, {}, {}
 local function load(index)
   local isSound, record, latest
   if stored[index] then isSound, record, latest = pcall(decode, stored[index]) end
-  if not isSound then record, latest = {}, 0 end
+  if not isSound then record, latest, stored[index] = {}, 0, false end
   records[index], storedExpiry[index] = record, latest
   return record
 end
 
-local function saveRecords()
-  local pack = cmsgpack.pack
+-- Puts the records that have changed back into "stored", from where the end of the script writes them.
+local function packRecords()
   for index in next, changed do
     local record, latest = records[index], 0
     for _, usage in next, record do
       if usage[EXPIRES_AT] > latest then latest = usage[EXPIRES_AT] end
     end
     if record.reset then record.reset[EXPIRES_AT] = latest end
-    if latest <= now then call('DEL', KEYS[index])
-    elseif latest == storedExpiry[index] then call('SET', KEYS[index], pack(record), 'KEEPTTL')
-    else call('SET', KEYS[index], pack(record), 'PX', string.format('%d', latest - now + slack)) end
+    stored[index] = latest > now and cmsgpack.pack(record)
+    expiries[index] = latest > now and latest == storedExpiry[index] and (expiries[index] or SAME_EXPIRY) or latest
   end
 end
 `;

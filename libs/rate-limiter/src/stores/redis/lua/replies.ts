@@ -1,46 +1,60 @@
-/** How long a reply is kept, for a process that has not heard it. */
-export const KEPT_MS = 3_600_000;
+/** How long Redis keeps a batch's reply, for a process that has not received it. */
+export const REPLY_TTL_MS = 60_000;
 
-/** What a script answers in place of a reply: its batch never will run, or has to be sent again. */
+/** What a script answers in place of a reply, if its batch has not run and never will. */
 export const NOT_RUN = 0;
-export const TOO_EARLY = 1;
 
 export const SERIAL_DIGITS = 12;
 
+/** Where a reply's first numbers lie, counted from 0. The answers follow them. */
+export const HEADER = { count: 0, time: 1, stamp: 2, foundReplyKey: 3, size: 4 };
+
 /**
- * Makes batches run once and in order, however often they are sent. The last key is a batch's lane,
- * which keeps the serial number and reply of its latest batch. If the batch before it was still
- * unanswered, that one's serial number follows its own, and that one's lane goes before its own.
- * A batch with no input asks whether it has run, and if not, sees to it that it never will.
+ * Makes a batch run once, however often it is sent. The last key is the batch's reply key, which
+ * holds the serial number and the reply of the latest batch that used it. A batch with no input
+ * asks whether it has run. If not, its serial number is stored, so that it can't run later either.
  */
 export const findReply = /* lua */ `
 local stored = call('MGET', unpack(KEYS))
-local lane, serial, kept = KEYS[#KEYS], ARGV[2], stored[#KEYS]
-local before = #serial > ${SERIAL_DIGITS} and serial:sub(${SERIAL_DIGITS + 1})
-if before then serial = serial:sub(1, ${SERIAL_DIGITS}) end
+local replyKey, serial, kept = KEYS[#KEYS], ARGV[2], stored[#KEYS]
 if kept then
   local last = kept:sub(1, ${SERIAL_DIGITS})
   if last == serial and #kept > ${SERIAL_DIGITS} then return kept:sub(${SERIAL_DIGITS + 1}) end
   if last >= serial then return ${NOT_RUN} end
 end
-if before and (stored[#KEYS - 1] or ''):sub(1, ${SERIAL_DIGITS}) < before then return ${TOO_EARLY} end
 if ARGV[1] == '' then
-  call('SET', lane, serial, 'PX', '${KEPT_MS}')
+  call('SET', replyKey, serial, 'PX', '${REPLY_TTL_MS}')
   return ${NOT_RUN}
 end
 `;
 
 /**
- * Packs the reply as doubles, which Redis and Node both handle faster than a list. Its last number
- * is the time in microseconds, negative if the lane was not there. It is written first, as a full Redis refuses only a first write.
+ * Ends a script. The reply is one string with two parts. The first is its numbers as doubles, which Redis and Node both
+ * handle faster than a list. The second is each key's record, and the last numbers are their sizes. Only
+ * the first part is kept for a batch that is sent again.
+ *
+ * The reply key is written before the records, as a full Redis refuses only a script's first write.
  */
-export const keepReply = /* lua */ `
-length = length + 1
-reply[length] = kept and stamp or -stamp
+export const saveAndReply = /* lua */ `
+local keyCount = #KEYS - 1
+for index = 1, keyCount do
+  local record = stored[index] or ''
+  stored[index], reply[length + index] = record, #record
+end
+length = length + keyCount
+reply[1] = length
 local packed = ''
 for from = 1, length, 4000 do
   local to = min(length, from + 3999)
   packed = packed .. struct.pack('<' .. string.rep('d', to - from + 1), unpack(reply, from, to))
 end
-call('SET', lane, serial .. packed, 'PX', '${KEPT_MS}')
+call('SET', replyKey, serial .. packed, 'PX', '${REPLY_TTL_MS}')
+local write = redis.call
+for index, expiresAt in next, expiries do
+  if expiresAt == SAME_EXPIRY then write('SET', KEYS[index], stored[index], 'KEEPTTL')
+  elseif expiresAt <= now then call('DEL', KEYS[index])
+  else write('SET', KEYS[index], stored[index], 'PX', string.format('%d', expiresAt - now + slack)) end
+end
+stored[0] = packed
+return table.concat(stored, '', 0, keyCount)
 `;

@@ -1,7 +1,7 @@
 import { timedAlgorithmOf } from '../../../limits/algorithms/index.js';
 import type { Limit } from '../../../limits/limit.js';
 import { ALGORITHMS, anyClaim, opening } from './pieces.js';
-import { keepReply } from './replies.js';
+import { saveAndReply } from './replies.js';
 
 /**
  * A script for a batch of plain claims, with the loop over their limits written out for each shape.
@@ -13,6 +13,7 @@ import { keepReply } from './replies.js';
  */
 export function shapedScript(shapes: readonly (readonly Limit[])[]): string {
   const names = [...new Set(shapes.flat().map(({ algorithm }) => algorithm))];
+  const mostLimits = Math.max(...shapes.map(({ length }) => length));
   const branches = (write: (limits: readonly Limit[]) => string) =>
     shapes.map((limits, at) => `if shape == ${at + 1} then${write(limits)}\n  end`).join(' ');
   return /* lua */ `${opening}${names.map((name) => ALGORITHMS[name]).join('')}
@@ -39,8 +40,13 @@ local function makeGeneral()${anyClaim([])}
     acquire = function(index, which, amounts, repeats)
       acquireAlone(index, termsOf[which], amounts, nil, repeats)
     end,
-    save = saveRecords,
+    pack = packRecords,
   }
+end
+
+-- Growing the reply step by step would leave more garbage than all the rest of a batch.
+if #claims > 4 then
+  reply = { 0, now, stamp, reply[4], byte(string.rep('\\0', #claims / 4 * ${4 + 3 * mostLimits}), 1, -1) }
 end
 
 local plans = {}
@@ -49,8 +55,6 @@ for which = 1, #allTerms do
   ${branches(planFor)}
 end
 
--- For each record that has changed: when it expires, or 0 if that is as it was.
-local expiries = {}
 for at = 1, #claims, 4 do
   local index, which, amountsAt, repeats = byte(claims, at, at + 3)
   local plan, amounts, shape = plans[which], allAmounts[amountsAt], shapeOf[which]
@@ -62,15 +66,8 @@ for at = 1, #claims, 4 do
     general.acquire(index, which, amounts, repeats)
   end
 end
-${keepReply}
-local write = redis.call
-for index, expiresAt in next, expiries do
-  if expiresAt == 0 then write('SET', KEYS[index], stored[index], 'KEEPTTL')
-  else write('SET', KEYS[index], stored[index], 'PX', string.format('%d', expiresAt - now + slack)) end
-end
-if general then general.save() end
-return packed
-`;
+if general then general.pack() end
+${saveAndReply}`;
 }
 
 /** How many numbers a limit's entry in a record has. */
@@ -132,9 +129,8 @@ function decisionFor(limits: readonly Limit[]): string {
   const unpack = ({ n, count, fields }: Part) => `
       ${fields.join(', ')} = unpackAt('>${'xI8'.repeat(count)}', value, limit${n}.at + #head${n})`;
   const read = ({ n, algorithm }: Part) => /* lua */ `
-      local left${n} = usage${n}[EXPIRES_AT] - now
       local used${n}, wait${n} = 0, 0
-      if left${n} > 0 then used${n} = ${algorithm}.inUse(usage${n}, limit${n}) else left${n} = 0 end
+      if usage${n}[EXPIRES_AT] > now then used${n} = ${algorithm}.inUse(usage${n}, limit${n}) end
       local room = limit${n}.capacity - used${n}
       if amount${n} > room then
         wait${n}, grants = ${algorithm}.timeUntil(usage${n}, limit${n}, limit${n}.capacity - amount${n}), 0
@@ -145,10 +141,9 @@ function decisionFor(limits: readonly Limit[]): string {
         used${n} = used${n} + amount${n} * grants`;
   const answer = ({ n, algorithm }: Part) => /* lua */ `
       local target = (used${n} < limit${n}.capacity and used${n} or limit${n}.capacity) - 1
-      reply[length + ${4 * n}] = used${n}
-      reply[length + ${4 * n + 1}] = target >= 0 and ${algorithm}.timeUntil(usage${n}, limit${n}, target) or 0
-      reply[length + ${4 * n + 2}] = wait${n}
-      reply[length + ${4 * n + 3}] = left${n}`;
+      reply[length + ${3 * n + 1}] = used${n}
+      reply[length + ${3 * n + 2}] = target >= 0 and ${algorithm}.timeUntil(usage${n}, limit${n}, target) or 0
+      reply[length + ${3 * n + 3}] = wait${n}`;
   const format = each(({ count }) => `c0${'BI8'.repeat(count)}`);
   const values = each(({ n, fields }) => [`head${n}`, ...fields].join(', 0xcf, '), ', ');
 
@@ -164,12 +159,12 @@ function decisionFor(limits: readonly Limit[]): string {
         stored[index] = pack('>${format}', ${values})
         local expiresAt = ${latest}
         if expiresAt ~= expiredAt then expiries[index] = expiresAt
-        elseif not expiries[index] then expiries[index] = 0 end
+        elseif not expiries[index] then expiries[index] = SAME_EXPIRY end
       end
       reply[length + 1] = grants > 0 and grants or REFUSED
       reply[length + 2] = 0
       reply[length + 3] = 0${each(answer)}
-      length = length + ${3 + 4 * limits.length}
+      length = length + ${3 + 3 * limits.length}
       repeats = grants > 0 and grants < repeats and 1 or 0
     end`;
 }

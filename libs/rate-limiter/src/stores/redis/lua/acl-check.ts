@@ -1,7 +1,7 @@
 import { call } from './call.js';
 
 /** Uses each command that only ledgers need, on a key of its own, and leaves nothing behind. */
-export const DRILL_SCRIPT = /* lua */ `${call}
+export const ACL_CHECK_SCRIPT = /* lua */ `${call}
 local key = KEYS[1]
 call('DEL', key)
 call('PEXPIRE', key, 1000)

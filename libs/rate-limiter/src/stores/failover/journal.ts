@@ -1,0 +1,208 @@
+// The journal has every act of this process that the store has yet to hear of: refunds, releases, blocks
+// and resets, and the charges of an outage. While the store is up, an entry is sent at once and leaves with
+// its answer. Otherwise the entry is `delayed`: it takes effect on its key's `LocalKey`, and is sent when
+// the store is back, ahead of that key's next call. Each entry is written once, because one whose sending
+// failed is sent again only when its late result says that it was not made.
+import type { Clock } from '../../engine/clock.js';
+import type { Reporter } from '../../engine/report/reporter.js';
+import { lateResultOf, StoreFault, type Owner } from '../../engine/store.js';
+import { ownCopy } from '../../options/recent.js';
+import type { Breaker } from './breaker.js';
+import { JournalEntry, type Act, type EntryKind } from './journal-entry.js';
+import { KeyTable, type TableRow } from './key-table.js';
+import { LocalKey } from './local-key.js';
+import type { Snapshots } from './snapshots.js';
+
+/** How often a store may fail on an entry for no known reason. */
+const MAX_REFUSALS = 3;
+
+/** One key's part of the journal. */
+class KeyJournal implements TableRow {
+  position = 0;
+  readonly unsent = new Set<JournalEntry>();
+  /** How many entries have yet to end, and how many of those are delayed. */
+  open = 0;
+  delayed = 0;
+  /** Kept for as long as any entry is delayed. After that, the snapshot has all that this had. */
+  local: LocalKey | undefined = undefined;
+  /** When the last of its entries stops mattering. */
+  expiresAt = 0;
+  /**
+   * The kinds of entry that follow a reset or unblock of our own. The store may have made that one late,
+   * so these are sent with no age, or they would lose to it.
+   */
+  ageless: readonly EntryKind[] = [];
+
+  constructor(
+    readonly scope: Owner['scope'],
+    readonly key: string,
+  ) {}
+}
+
+/** What the journal works with. */
+export interface JournalHost {
+  readonly clock: Clock;
+  readonly reporter: Reporter;
+  readonly breaker: Breaker;
+  readonly snapshots: Snapshots;
+  /** Sends whatever has to reach the store before a key's entries. */
+  beforeSending(owner: Owner): void;
+}
+
+/** What the store has yet to hear, by key. */
+export class Journal {
+  readonly keys = new KeyTable<KeyJournal>();
+  private isClosed = false;
+
+  constructor(
+    private readonly host: JournalHost,
+    private readonly maxKeys: number,
+  ) {}
+
+  /** How a key stands for this process alone. A key with no delayed entry is read anew from its snapshot. */
+  localOf(owner: Owner): LocalKey {
+    const { snapshots, clock } = this.host;
+    return this.keys.find(owner)?.local ?? new LocalKey(snapshots.find(owner), snapshots, clock);
+  }
+
+  /** Sends an act now if the store is up, and else delays it. With `local`, it has taken effect there already. */
+  add<A extends Act>(owner: Owner, act: A, local?: LocalKey): JournalEntry<A> {
+    const isDelayed = local !== undefined || this.host.breaker.isOpen;
+    const key = this.keys.find(owner) ?? this.addKey(owner, isDelayed);
+    const entry = new JournalEntry(act, this.host.clock.now());
+    key.open++;
+    key.unsent.add(entry);
+    if (act.kind === 'reset') key.ageless = ['charge', 'block', 'pause'];
+    if (act.kind === 'unblock' && key.ageless.length === 0) key.ageless = ['block', 'pause'];
+    this.extend(owner, act);
+    if (isDelayed) this.delay(key, entry, local);
+    else this.send(owner);
+    return entry;
+  }
+
+  /** Notes that an act of a key now expires later. */
+  extend(owner: Owner, { expiresAt = Infinity }: Act): void {
+    const key = this.keys.find(owner);
+    if (key) key.expiresAt = Math.max(key.expiresAt, expiresAt);
+  }
+
+  /** A key's entries of some kinds that have yet to be sent. */
+  unsentOf(owner: Owner, kinds: readonly EntryKind[]): JournalEntry[] {
+    return [...(this.keys.find(owner)?.unsent ?? [])].filter(({ act }) => kinds.includes(act.kind));
+  }
+
+  /** Takes out an entry, unless it has been sent. */
+  drop(owner: Owner, entry: JournalEntry): void {
+    if (entry.state === 'unsent') this.end(this.keys.find(owner)!, entry, 'dropped');
+  }
+
+  /** Sends a key's entries, ahead of any call that follows. Gives those that it sent. */
+  send(owner: Owner): JournalEntry[] {
+    const { breaker, clock } = this.host;
+    const key = this.keys.find(owner);
+    if (breaker.isOpen) return [];
+    this.host.beforeSending(owner);
+    if (!key?.unsent.size) return [];
+    const now = clock.now();
+    const entries = [...key.unsent].sort((a, b) => a.rank - b.rank);
+    for (const entry of entries) {
+      if (entry.state === 'unsent' && !breaker.isOpen) this.attempt(key, entry, now);
+    }
+    return entries;
+  }
+
+  /** Drops all that is unsent, now and from now on, and says so. */
+  close(): void {
+    this.isClosed = true;
+    const lost = [...this.keys.rows].filter((key) => this.dropKey(key));
+    if (lost.length === 0) return;
+    this.host.reporter.log.warn(
+      `The app closed without its store. Keys whose usage, refunds, resets or blocks are lost: ${lost.length}.`,
+    );
+  }
+
+  private addKey({ scope, key }: Owner, needsRoom: boolean): KeyJournal {
+    const { keys } = this;
+    const isFull = needsRoom && keys.rows.length >= this.maxKeys;
+    if (isFull && this.dropKey(keys.leastOf(({ expiresAt }) => expiresAt))) {
+      this.host.reporter.problem(
+        'What one key used in this outage was dropped, as there are more keys than rememberedKeys',
+      );
+    }
+    return keys.add(new KeyJournal(scope, ownCopy(key)));
+  }
+
+  private delay(key: KeyJournal, entry: JournalEntry, local?: LocalKey): void {
+    if (!entry.isDelayed) {
+      entry.isDelayed = true;
+      key.delayed++;
+      key.local ??= local ?? this.localOf(key);
+      entry.act.onDelayed?.(key.local);
+    }
+    if (this.isClosed) this.close();
+    else this.host.breaker.retrySoon();
+  }
+
+  private attempt(key: KeyJournal, entry: JournalEntry, askedAt: number): void {
+    const { act, isDelayed, madeAt } = entry;
+    if ((act.expiresAt ?? Infinity) <= askedAt) return this.end(key, entry, 'dropped');
+    const hasAge = isDelayed && !key.ageless.includes(act.kind);
+    const onWritten = (result: unknown, now = this.host.clock.now()) => {
+      act.onWritten?.(result, askedAt, now);
+      this.end(key, entry, 'written');
+      return result;
+    };
+    const retry = () => {
+      key.unsent.add(entry);
+      entry.moveTo('unsent');
+      if (entry.state === 'unsent') this.delay(key, entry);
+    };
+    const onFault = (error: unknown) => {
+      const late = lateResultOf(error);
+      if (late) {
+        this.delay(key, entry);
+        late.then((result) => onWritten(result, askedAt), retry);
+      } else if (error instanceof StoreFault || ++entry.refusals <= MAX_REFUSALS) retry();
+      else {
+        // One entry that a working store always refuses must not keep every call from it.
+        this.end(key, entry, 'dropped');
+        this.host.reporter.problem(
+          'A charge, reset or block was dropped, as the store keeps failing on it',
+        );
+      }
+    };
+    key.unsent.delete(entry);
+    entry.state = 'sent';
+    entry.answer = this.host.breaker.call(
+      () => act.send(hasAge ? askedAt - madeAt : undefined),
+      onFault,
+      onWritten,
+    );
+  }
+
+  private end(key: KeyJournal, entry: JournalEntry, state: 'written' | 'dropped'): void {
+    key.unsent.delete(entry);
+    if (entry.isDelayed && --key.delayed === 0) key.local = undefined;
+    if (--key.open === 0) this.keys.remove(key);
+    entry.moveTo(state);
+  }
+
+  /** Drops a key's unsent entries, and says whether any of them still mattered to a count or a block. */
+  private dropKey(key: KeyJournal): boolean {
+    const { clock, breaker } = this.host;
+    const entries = [...key.unsent];
+    for (const entry of entries) {
+      this.end(key, entry, 'dropped');
+      // Even a store that is down has to learn that it may stop renewing a lease.
+      if (entry.act.kind === 'release') {
+        void breaker.call(
+          () => entry.act.send(undefined),
+          () => {},
+        );
+      }
+    }
+    const matters = ({ kind, expiresAt = Infinity }: Act) =>
+      kind !== 'release' && kind !== 'permit' && expiresAt > clock.now();
+    return entries.some(({ act }) => matters(act));
+  }
+}

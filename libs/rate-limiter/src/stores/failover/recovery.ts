@@ -1,0 +1,145 @@
+// After any reconnect, a process repeats only its own acts: the journal, and the releases and refunds that a
+// failover has lost. What the store has is the truth, and no snapshot is written over it. The one exception
+// is a store that comes back with nothing. Each key's snapshot is then put back, ahead of its journal.
+import { setImmediate } from 'node:timers/promises';
+import { systemClock, type Clock } from '../../engine/clock.js';
+import type { MaybePromise } from '../../engine/maybe-promise.js';
+import type { Reporter } from '../../engine/report/reporter.js';
+import type { Owner } from '../../engine/store.js';
+import { Breaker } from './breaker.js';
+import { probe } from './checked-answers.js';
+import { Journal } from './journal.js';
+import type { KeyState, RecoverableStore, StoreNews } from './recoverable-store.js';
+import type { Snapshot } from './snapshot.js';
+import { Snapshots } from './snapshots.js';
+
+/** The keys and entries of one step of a catch-up. Calls get their turn between two steps. */
+const SLICE = 400;
+/** How long after its own snapshots a process still expects those of the others. */
+const OTHERS_RESTORE_MS = 30_000;
+
+/** Holds what this process knows of a store, and catches the store up after an outage. */
+export class Recovery {
+  readonly clock: Clock;
+  readonly snapshots: Snapshots;
+  readonly breaker: Breaker;
+  readonly journal: Journal;
+  /** Whether snapshots have yet to be put back, and until when other processes may still put back theirs. */
+  private isRestoring = false;
+  private othersRestoreUntil = 0;
+
+  constructor(
+    readonly store: RecoverableStore,
+    readonly reporter: Reporter,
+    maxKeys: number,
+  ) {
+    this.clock = store.clock;
+    this.snapshots = new Snapshots(maxKeys, store.clock);
+    this.breaker = new Breaker(this, reporter);
+    this.journal = new Journal(this, maxKeys);
+  }
+
+  /** Whether the store has yet to be told of something. */
+  get isBehind(): boolean {
+    return this.isRestoring || this.journal.keys.rows.some(({ delayed }) => delayed > 0);
+  }
+
+  /** Sends what the store has missed of a key, ahead of a call. Says whether the key has entries under way. */
+  sendAhead(owner: Owner): boolean {
+    const { journal } = this;
+    if (journal.keys.rows.length === 0 && this.othersRestoreUntil === 0) return false;
+    journal.send(owner);
+    return journal.keys.find(owner) !== undefined;
+  }
+
+  /**
+   * A key that this process doesn't remember is put back too, as an empty snapshot. That tells the store
+   * that what follows is new, so that another process's snapshot can still be added to it.
+   */
+  beforeSending(owner: Owner): void {
+    if (systemClock.now() >= this.othersRestoreUntil) this.othersRestoreUntil = 0;
+    else void this.restore(this.snapshots.findOrAdd(owner), true);
+  }
+
+  probe(): MaybePromise<unknown> {
+    return probe(this.store);
+  }
+
+  async catchUp(): Promise<void> {
+    const { snapshots, journal, breaker } = this;
+    if (this.isRestoring) {
+      await this.inSlices(snapshots.rows, (snapshot) => [this.restore(snapshot, false)]);
+      if (breaker.isOpen) return;
+      this.isRestoring = false;
+      this.othersRestoreUntil = systemClock.now() + OTHERS_RESTORE_MS;
+    }
+    await this.inSlices(journal.keys.rows, (key) => journal.send(key).map(({ answer }) => answer));
+  }
+
+  onNews(news: StoreNews): void {
+    const { snapshots, reporter, breaker } = this;
+    if (news.kind === 'evicting') {
+      reporter.advise(
+        `Redis has maxmemory-policy ${news.policy}. When it is full it drops keys, which resets quotas and ` +
+          'lifts bans. Set the policy to noeviction, or keep Redis well below its maxmemory.',
+      );
+    } else if (news.kind === 'lostWrites') {
+      // Several apps may share the store, and only the first is to repeat these.
+      for (const { claim, repeat } of news.writes.splice(0)) {
+        const onWritten = (answer: KeyState | void, askedAt: number, now: number) =>
+          snapshots.learn(claim, answer, undefined, askedAt, now);
+        this.journal.add(claim, { kind: 'repeat', send: repeat, onWritten });
+      }
+    } else if (news.kind === 'flushed') {
+      for (const each of snapshots.rows.filter(({ takenAt }) => takenAt < news.at)) {
+        snapshots.remove(each);
+      }
+    } else {
+      for (const snapshot of snapshots.rows) snapshot.isRestored = false;
+      [this.isRestoring, this.othersRestoreUntil] = [true, Infinity];
+      breaker.trip(new Error('it has restarted'));
+      reporter.log.warn(
+        'The store came back without its data. This process puts back what it remembers.',
+      );
+      reporter.events.emit({ type: 'storeReset' });
+      void breaker.recover();
+    }
+  }
+
+  private restore(snapshot: Snapshot, evenIfEmpty: boolean): MaybePromise<unknown> {
+    if (snapshot.isRestored) return;
+    const lead = snapshot.lead ?? 0;
+    const remembered = snapshot.recall(lead);
+    const ends = [
+      ...Object.values(remembered.entries).map(([end]) => end!),
+      ...remembered.uses.flat().map(([, end]) => end),
+    ];
+    if (!evenIfEmpty && ends.every((end) => end <= this.clock.now() + lead)) return;
+    snapshot.isRestored = true;
+    const again = () => {
+      snapshot.isRestored = false;
+      [this.isRestoring, this.othersRestoreUntil] = [true, Infinity];
+    };
+    const askedAt = this.clock.now();
+    const learn = (answer: KeyState) =>
+      this.snapshots.learn(remembered.claim, answer, undefined, askedAt, this.clock.now());
+    return this.breaker.call<KeyState, unknown>(
+      () => this.store.putBack!(remembered),
+      again,
+      learn,
+    );
+  }
+
+  /** Sends what each of some keys needs, until the store fails again. */
+  private async inSlices<Key>(keys: readonly Key[], send: (key: Key) => unknown[]): Promise<void> {
+    let slice: unknown[] = [];
+    for (const key of [...keys]) {
+      if (this.breaker.isOpen) return;
+      for (const answer of [key, ...send(key)]) slice.push(answer);
+      if (slice.length < SLICE) continue;
+      await Promise.all([...slice, setImmediate()]);
+      slice = [];
+    }
+    await Promise.all(slice);
+  }
+}

@@ -1,0 +1,101 @@
+import type { Clock } from '../../engine/clock.js';
+import { idOf, type Claim, type Owner } from '../../engine/store.js';
+import type { Amounts } from '../../limits/limit-set.js';
+import type { Limit } from '../../limits/limit.js';
+import { ownCopy } from '../../options/recent.js';
+import { KeyTable } from './key-table.js';
+import type { KeyState } from './recoverable-store.js';
+import { Snapshot } from './snapshot.js';
+
+/** Added to a time, this puts a snapshot above all those of a lower rank. */
+const RANK = 1e15;
+
+/** The snapshots of this process's recent keys, and the permits that it holds. */
+export class Snapshots extends KeyTable<Snapshot> {
+  private readonly ownPermits = new Map<string, number>();
+
+  constructor(
+    private readonly maxKeys: number,
+    private readonly clock: Clock,
+  ) {
+    super();
+  }
+
+  findOrAdd(owner: Owner): Snapshot {
+    const found = this.find(owner);
+    if (found) return found;
+    if (this.rows.length >= this.maxKeys) {
+      const now = this.clock.now();
+      this.remove(this.leastOf((snapshot) => worthOf(snapshot, now)));
+    }
+    return this.add(new Snapshot(owner.scope, ownCopy(owner.key)));
+  }
+
+  /** Takes in the answer to a call that was made at `askedAt`, and that changed the `own` amounts. */
+  learn(
+    claim: Claim,
+    answer: KeyState | void,
+    own: Amounts | undefined,
+    askedAt: number,
+    now: number,
+  ): Snapshot | undefined {
+    if (!answer?.readings?.length && !answer?.record) return undefined;
+    const { readings = [], record, blockedMs = 0 } = answer;
+    const isUnused = () => !record?.bytes && !blockedMs && readings.every(({ used }) => used === 0);
+    const snapshot = this.find(claim) ?? (isUnused() ? undefined : this.findOrAdd(claim));
+    if (!snapshot) return undefined;
+    snapshot.update(record, askedAt);
+    if (readings.length > 0) snapshot.setLimits(claim);
+    snapshot.blockedUntil = blockedMs && now + blockedMs;
+    snapshot.pausedUntil = answer.isPaused ? snapshot.blockedUntil : 0;
+    snapshot.spentUntil = 0;
+    const longest = longestOf(claim.limits);
+    for (let at = 0; at < readings.length; at++) {
+      const [last, reading] = [snapshot.readings[at]!, readings[at]!];
+      const { limit } = last;
+      const mine = limit.held ? this.permitsOf(claim, limit) : (own?.[at] ?? 0);
+      if (at === longest) snapshot.weigh(last, reading, mine, askedAt);
+      if (limit.held) last.heldByOthers = Math.max(0, reading.used - mine);
+      last.used = reading.used;
+      last.resetMs = reading.resetMs;
+      last.takenAt = now;
+      if (reading.used + (claim.amounts[at] || 1) <= limit.capacity) continue;
+      snapshot.spentUntil = Math.max(snapshot.spentUntil, now + reading.resetMs);
+    }
+    return snapshot;
+  }
+
+  /** The concurrency permits that this process holds, whoever granted them. */
+  permitsOf(owner: Owner, { id }: Limit): number {
+    return this.ownPermits.get(`${id} ${idOf(owner)}`) ?? 0;
+  }
+
+  /** Counts a claim's permits in, or with -1 out. */
+  countPermits(claim: Claim, sign: 1 | -1): void {
+    for (let at = 0; at < claim.limits.length; at++) {
+      const [limit, amount] = [claim.limits[at]!, claim.amounts[at]];
+      if (!limit.held || !amount) continue;
+      const [name, held] = [
+        `${limit.id} ${idOf(claim)}`,
+        this.permitsOf(claim, limit) + sign * amount,
+      ];
+      if (held > 0) this.ownPermits.set(name, held);
+      else this.ownPermits.delete(name);
+    }
+  }
+}
+
+/** The limit with the longest window shows best who uses a key. Of equals the last does, as `adaptive`'s own comes first. */
+function longestOf(limits: readonly Limit[]): number {
+  let longest = 0;
+  for (let at = 1; at < limits.length; at++) {
+    if (limits[at]!.window >= limits[longest]!.window) longest = at;
+  }
+  return longest;
+}
+
+/** Blocked keys are kept longest, then spent ones, and then the most recent. */
+function worthOf({ blockedUntil, spentUntil, takenAt }: Snapshot, now: number): number {
+  if (blockedUntil > now) return 2 * RANK + blockedUntil;
+  return spentUntil > now ? RANK + spentUntil : takenAt;
+}

@@ -1,0 +1,118 @@
+// Redis keeps each batch's serial number and reply for a minute, in a reply key of this process's own.
+// That lets a batch be sent twice and run once. After a reconnect, the same keys show what a failover
+// has lost: if batch 812 was answered and its key now holds 790, the new master never got 812.
+import { randomBytes } from 'node:crypto';
+import { systemClock } from '../../engine/clock.js';
+import { REPLY_TTL_MS, SERIAL_DIGITS } from './lua/replies.js';
+import type { Slots } from './slots.js';
+
+/** Keys that are read at once. A Cluster can have one in each of its 16,384 slots. */
+const SLICE = 500;
+
+/** One reply key. It carries one batch at a time. */
+export class ReplyKey {
+  /** The serial number of the latest batch that was answered, and when that batch was sent. */
+  serial = 0;
+  sentAt = -Infinity;
+  /** When it last carried more than plain charges, which nothing ever repeats. */
+  repeatableAt = -Infinity;
+  /** The serial numbers that a failover lost. If the key itself is gone, they may have run after all. */
+  lost: { after: number; upTo: number; isCertain: boolean } | undefined = undefined;
+
+  constructor(
+    readonly name: string,
+    readonly slot: number,
+  ) {}
+}
+
+/** Names a batch that was sent. */
+export class BatchId {
+  readonly sentAt = systemClock.now();
+
+  constructor(
+    readonly key: ReplyKey,
+    readonly serial: number,
+  ) {}
+
+  /** The serial number as Redis stores and compares it. */
+  get text(): string {
+    return String(this.serial).padStart(SERIAL_DIGITS, '0');
+  }
+
+  get mayBeLost(): boolean {
+    const { lost } = this.key;
+    return lost !== undefined && lost.after < this.serial && this.serial <= lost.upTo;
+  }
+
+  get isLost(): boolean {
+    return this.mayBeLost && this.key.lost!.isCertain;
+  }
+}
+
+/** Whether Redis should still have a reply key that was written at this time. */
+export function isRecent(sentAt: number): boolean {
+  return systemClock.now() - sentAt < REPLY_TTL_MS;
+}
+
+/** This process's reply keys: as many in each slot as it has had batches in flight there at once. */
+export class ReplyCache {
+  private readonly process = randomBytes(9).toString('base64url');
+  private readonly keys: ReplyKey[] = [];
+  private readonly free = new Map<number, ReplyKey[]>();
+  private serials = 0;
+
+  constructor(private readonly slots: Slots) {}
+
+  /** Gives the next batch of a slot its serial number, and a key until `release` is called. */
+  take(slot: number): BatchId {
+    let key = this.free.get(slot)?.pop();
+    if (!key) {
+      key = new ReplyKey(this.slots.keyIn(slot, `reply:${this.process}.${this.keys.length}`), slot);
+      this.keys.push(key);
+    }
+    return new BatchId(key, ++this.serials);
+  }
+
+  release({ key }: BatchId): void {
+    if (!this.free.get(key.slot)?.push(key)) this.free.set(key.slot, [key]);
+  }
+
+  /**
+   * Reads the keys after a reconnect, and marks the answered batches that the server lacks. Gives those
+   * of the `unanswered` whose fate can't be learnt, as their reply may have expired or been evicted.
+   * A server that `isEmptied` has run nothing, unless some reply key shows that it kept its data.
+   */
+  async compare(
+    unanswered: readonly BatchId[],
+    isEmptied: boolean,
+    read: (names: string[]) => Promise<(string | null)[]>,
+  ): Promise<BatchId[]> {
+    const watched = this.keys.filter(({ repeatableAt }) => isRecent(repeatableAt));
+    const keys = [...new Set([...watched, ...unanswered.map(({ key }) => key)])];
+    const answered = keys.map(({ serial }) => serial);
+    const values: (string | null)[] = [];
+    for (let at = 0; at < keys.length; at += SLICE) {
+      values.push(...(await read(keys.slice(at, at + SLICE).map(({ name }) => name))));
+    }
+
+    // The snapshots that an emptied server is about to get may have any charge that it lacks now.
+    if (isEmptied) for (const { lost } of this.keys) if (lost) lost.isCertain = false;
+    const keptSlots = new Set(keys.filter((_, at) => values[at]).map(({ slot }) => slot));
+    const missing = new Set<ReplyKey>();
+    let hasVanished = false;
+    keys.forEach((key, at) => {
+      const value = values[at];
+      const [after, upTo] = [Number(value?.slice(0, SERIAL_DIGITS) ?? 0), answered[at]!];
+      if (value) {
+        if (after < upTo) key.lost = { after, upTo, isCertain: !isEmptied };
+      } else if (isEmptied && !keptSlots.has(key.slot)) {
+        Object.assign(key, { serial: 0, sentAt: -Infinity, lost: undefined });
+      } else {
+        missing.add(key);
+        if (isRecent(key.sentAt)) key.lost = { after, upTo, isCertain: false };
+        hasVanished ||= isRecent(key.sentAt);
+      }
+    });
+    return unanswered.filter((id) => missing.has(id.key) && (hasVanished || !isRecent(id.sentAt)));
+  }
+}
