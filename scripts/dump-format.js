@@ -27,6 +27,7 @@ const limits = {
 const policies = Object.fromEntries([
   ...Object.entries(limits).map(([name, limit]) => [name, { key: 'address', limits: [limit] }]),
   ['user', { key: 'user', limits: Object.values(limits).filter((it) => it !== limits.leaky) }],
+  ['alerting', { key: 'user', limits: [{ ...limits.month, alertAt: [0.001, 0.01] }] }],
   ['everyone', { key: 'shared', limits: [limits.log, limits.permits] }],
 ]);
 const KEYS = {
@@ -40,7 +41,7 @@ const clock = new ManualClock('2027-03-31T22:00:00.123Z');
 const store = new RedisStore({ url, clock, leaseTtl: '30m', timeout: '20s' });
 const built = Object.entries(policies).map(([name, it]) => [
   name,
-  { limits: it.limits, ...RULES[it.key] },
+  { limits: it.limits, onAlert() {}, ...RULES[it.key] },
 ]);
 const module = RateLimiterModule.forRoot({ store, policies: Object.fromEntries(built) });
 const app = await NestFactory.createApplicationContext(module, { logger: false });
@@ -60,10 +61,16 @@ for (const cost of [3, 11, 6]) {
 }
 const banned = callers.filter(({ key }) => key === KEYS.address[1] || key === KEYS.user[1]);
 for (const { limiter, key } of banned) await limiter.block(key, '50m');
+const limiterOf = (policy) => app.get(RateLimiterService).policy(policy);
+await limiterOf('leaky').pause(KEYS.address[0], '10m');
+await limiterOf('fixed').override({ key: KEYS.address[0], scale: 3, for: '20m', note: 'Import' });
+await limiterOf('user').override({ counts: { 'the plan': 9000 }, for: '1h' });
+await limiterOf('log').override({ scale: 2, for: '1h' });
+await limiterOf('log').clearOverride();
 
 const redis = new Redis(url);
 const stored = {};
-for (const name of (await redis.keys('*')).sort().filter((it) => !it.includes('probe'))) {
+for (const name of (await redis.keys('*')).sort().filter((it) => !it.includes(':reply:'))) {
   stored[name] =
     (await redis.type(name)) === 'string'
       ? (await redis.getBuffer(name)).toString('hex')

@@ -3,10 +3,20 @@ import { dirname, join } from 'node:path';
 
 const SOURCE = 'libs/rate-limiter/src';
 
-function importsOf(file) {
-  const paths = readFileSync(file, 'utf8').matchAll(/from '(\.[^']*)\.js'/g);
+function importsOf(file, text = readFileSync(file, 'utf8')) {
+  const paths = text.matchAll(/from '(\.[^']*)\.js'/g);
   return [...paths].map(([, path]) => join(dirname(file), `${path}.ts`));
 }
+
+it('an app on the memory store loads nothing of the fail-over or of Redis', () => {
+  const loaded = new Set([join(SOURCE, 'index.ts')]);
+  for (const file of loaded) {
+    const text = readFileSync(file, 'utf8').replace(/^(import|export) type [^;]*;/gm, '');
+    for (const next of importsOf(file, text)) loaded.add(next);
+  }
+  expect(loaded).toContain(join(SOURCE, 'stores/memory/memory-store.ts'));
+  expect([...loaded].filter((file) => /stores\/(failover|redis)/.test(file))).toEqual([]);
+});
 
 it('no file of the library imports itself by way of others, not even for a type', () => {
   const files = readdirSync(SOURCE, { recursive: true }).filter((name) => name.endsWith('.ts'));

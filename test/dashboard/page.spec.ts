@@ -28,6 +28,19 @@ async function startDemo(store) {
 describeInBrowser('the page', (open) => {
   describeWithRedis('on Redis', () => {
     it(
+      'says that the server evicts keys, and what that does',
+      async () => {
+        const server = await startRedis(['maxmemory-policy volatile-lru']);
+        const url = await startDemo(patientStore({ url: server.url }));
+        const page = await open(`${url}/dashboard`, dashboardSignIn({ get: () => undefined }));
+        expect(await page.getByText('maxmemory-policy').textContent()).toMatch(
+          /volatile-lru.*resets quotas and lifts bans/,
+        );
+      },
+      TIMEOUT_MS,
+    );
+
+    it(
       'finds the client that floods another demo, and raises its limit on both for a minute',
       async () => {
         const server = await startRedis();

@@ -234,6 +234,16 @@ describeWithRedis('overrides on Redis', () => {
     await Promise.all([allReach(all, 8), allReach(all, 2, 'ended')]);
   });
 
+  it.each(['entries', 'entries serials ends'])(
+    'are put back when Redis evicts their %s',
+    async (sets) => {
+      const { limiters, stranger, server } = await startFleet(1, POLICY);
+      await raise(limiters[0], 5);
+      await server.cli('del', ...sets.split(' ').map((set) => `${BOARD}:${set}`));
+      await allReach([await stranger(), ...limiters], 5);
+    },
+  );
+
   it('end with a flush, also if another is made at once', async () => {
     const { limiters, server } = await startFleet(2, POLICY);
     await raise(limiters[0], 5);

@@ -166,6 +166,17 @@ describeWithRedis('separate processes', () => {
       await expectExit({ options }, stop);
     });
 
+    it('through Sentinel, with a reservation still open', async () => {
+      const { options } = await forThisTest(startSentinel());
+      const worker = await startWorker({
+        store,
+        policies: { test: { limits: '5000/day', reserve: 100 } },
+        client: { options, package: 'ioredis' },
+      });
+      expect(await worker.ask('take', 'test', 1)).toBe(1);
+      expect(await worker.close()).toBe(0);
+    });
+
     it('when a whole Cluster is gone', async () => {
       const { nodes, stop } = await forThisTest(startCluster());
       await expectExit({ nodes }, stop);

@@ -1,0 +1,339 @@
+import { setTimeout } from 'node:timers/promises';
+import { Redis } from 'ioredis';
+import { byUser, concurrency, fixedWindow, shared, slidingLog, slidingWindow } from 'nestjs-sluice';
+import { RedisStore } from 'nestjs-sluice/redis';
+import { ManualClock } from 'nestjs-sluice/testing';
+import { describeWithRedis, startSentinel } from '../support/redis-server.js';
+import { until } from '../support/until.js';
+import {
+  exhaust,
+  forThisTest,
+  ownClient,
+  passes,
+  patientStore,
+  SHORT_TIMEOUT,
+  startFleet,
+  startOn,
+  startRedis,
+  startRelay,
+} from './support.js';
+
+const MONTHLY = fixedWindow('100000/month', { align: 'calendar' });
+const PLAN = { key: byUser(), limits: MONTHLY, reserve: 4096 };
+
+const usedOf = async (limiter, key = 'key') =>
+  (await limiter.peek(key)).quotas.map(({ used }) => used);
+const types = ({ events }) => events.map(({ type }) => type);
+
+/** Apps on one clock, each behind a relay of its own, as behind a hosted address. */
+async function startHosted(count, policy, timeout = '20s') {
+  const clock = new ManualClock('2027-03-01T12:00:00Z');
+  let server = await startRedis();
+  let replica;
+  const start = (url) => startOn(new RedisStore({ url, clock, timeout }), { test: policy });
+  const apps = [];
+  while (apps.length < count) {
+    const relay = await startRelay(server);
+    apps.push({ ...(await start(relay.url)), relay });
+  }
+  /** Waits until each app has been to the server, and has sent it all that it owes. */
+  const settle = async () => {
+    for (const { limiter, events } of [...apps, ...apps]) {
+      await until(async () => !(await limiter().peek('idle')).degraded);
+      await until(() => events.length === 0 || events.at(-1).type === 'storeUp');
+    }
+  };
+  return {
+    apps,
+    clock,
+    settle,
+    server: () => server,
+    limiters: apps.map((app) => app.limiter()),
+    stranger: async () => (await start(server.url)).limiter(),
+    /** From now on, the replica gets nothing. */
+    async lag() {
+      await settle();
+      replica = await forThisTest(server.laggingReplica());
+    },
+    async failOver() {
+      await settle();
+      server = replica;
+      for (const { relay } of apps) relay.switchTo(server);
+      await settle();
+    },
+    async evict(pattern) {
+      await server.cli('del', ...(await server.cli('keys', pattern)).split('\n'));
+    },
+  };
+}
+
+describeWithRedis('a failover to a replica that lags', () => {
+  it('leaves the usage that the replica has, whatever a process remembers', async () => {
+    const { limiters, lag, failOver, stranger, apps } = await startHosted(2, PLAN);
+    const [one, other] = limiters;
+    const leases = [];
+    while (leases.length < 20) leases.push(await other.acquire('key'));
+    await (await one.acquire('key')).settle(100);
+    for (const lease of leases) await lease.settle(100);
+    await lag();
+    await failOver();
+    expect(await usedOf(await stranger())).toEqual([2100]);
+    expect(apps.flatMap(types)).toEqual([]);
+  });
+
+  it('brings back no ban that was lifted', async () => {
+    const { limiters, lag, failOver, stranger } = await startHosted(2, '1000/minute');
+    await limiters[0].block('key', '30d');
+    await limiters[1].unblock('key');
+    await lag();
+    await Promise.all(Array.from({ length: 40 }, (_, n) => limiters[0].tryAcquire(`other${n}`)));
+    await failOver();
+    expect((await (await stranger()).peek('key')).blockedMs).toBe(0);
+  });
+
+  describe.each([
+    ['a reservation', PLAN, undefined],
+    ['a cost', { limits: MONTHLY }, { cost: 4096 }],
+  ])('with %s of 4,096 that is settled at 100', (_, policy, options) => {
+    it.each([
+      ['nothing', 3, 500 + 100],
+      ['the settlement', 2, 500 + 100],
+      ['the charge and the settlement', 1, 500],
+    ])('bills what is left if it loses %s', async (_, stepsKept, billed) => {
+      const { limiters, lag, failOver, stranger } = await startHosted(1, policy);
+      let lease;
+      const steps = [
+        () => limiters[0].record('key', 500),
+        async () => (lease = await limiters[0].acquire('key', options)),
+        () => lease.settle(100),
+      ];
+      await steps
+        .toSpliced(stepsKept, 0, lag)
+        .reduce((done, step) => done.then(step), Promise.resolve());
+      await failOver();
+      expect(await usedOf(await stranger())).toEqual([billed]);
+    });
+
+    it('takes nothing off other usage if it loses the charge while the call runs', async () => {
+      const { limiters, lag, failOver } = await startHosted(1, policy);
+      await limiters[0].record('key', 5000);
+      await lag();
+      const lease = await limiters[0].acquire('key', options);
+      await failOver();
+      await lease.settle(100);
+      expect(await usedOf(limiters[0])).toEqual([5000]);
+    });
+  });
+
+  it('frees the permits that were released, and keeps those that are held', async () => {
+    const { limiters, lag, failOver, stranger } = await startHosted(1, concurrency(4));
+    const released = await limiters[0].acquire('released');
+    await lag();
+    released.release();
+    await limiters[0].acquire('held');
+    await failOver();
+    const other = await stranger();
+    expect([await usedOf(other, 'released'), await usedOf(other, 'held')]).toEqual([[0], [1]]);
+  });
+
+  it('counts nothing twice though the epoch has been evicted', async () => {
+    const { limiters, lag, failOver, evict, stranger } = await startHosted(2, MONTHLY);
+    for (const limiter of limiters) await limiter.acquire('key', { cost: 300 });
+    await evict('*:marker');
+    await lag();
+    await failOver();
+    expect(await usedOf(await stranger())).toEqual([600]);
+  });
+});
+
+describeWithRedis('a planned Sentinel failover under load', () => {
+  it('bills nobody more than they used, and leaves no permit taken', async () => {
+    const { sentinel, switched, options } = await forThisTest(startSentinel());
+    const policies = { test: PLAN, pool: { key: shared(), limits: concurrency(4) } };
+    const start = () =>
+      startOn(new RedisStore({ client: new Redis({ ...options, lazyConnect: true }) }), policies);
+    const apps = [await start(), await start(), await start()];
+    let [customers, isOver] = [0, false];
+    const call = async (key, n) => {
+      const lease = await apps[n % 3].limiter().acquire(key);
+      await setTimeout(10 + 10 * n);
+      await lease.settle(100);
+    };
+    const serve = async () => {
+      const key = `customer${customers++}`;
+      await Promise.all([0, 1, 2, 3, 4, 5].map((n) => call(key, n)));
+    };
+    const work = () =>
+      apps[0]
+        .limiter('pool')
+        .run('', () => setTimeout(30))
+        .catch(() => setTimeout(30));
+    const load = [serve, serve, serve, work, work, work, work].map(async (step) => {
+      while (!isOver) await step();
+    });
+    await until(() => customers > 10);
+    await sentinel.cli('sentinel', 'failover', 'main');
+    await switched();
+    const atSwitch = customers;
+    await until(() => customers > atSwitch + 30);
+    isOver = true;
+    await Promise.all(load);
+
+    const auditor = await start();
+    const keys = Array.from({ length: customers }, (_, n) => `customer${n}`);
+    const bills = async () =>
+      (await Promise.all(keys.map((key) => usedOf(auditor.limiter(), key)))).flat();
+    await until(async () => Math.max(...(await bills())) === 600, 5000);
+    await until(async () => (await usedOf(auditor.limiter('pool')))[0] === 0, 5000);
+    expect((await bills()).slice(0, 5)).toEqual([600, 600, 600, 600, 600]);
+  });
+});
+
+describeWithRedis('a restart from a backup', () => {
+  it('keeps what the backup has, and adds only what was used in the outage', async () => {
+    const { server, apps, limiters, restart, stranger } = await startFleet(2, MONTHLY);
+    await limiters[0].record('key', 100);
+    await server.cli('save');
+    await limiters[1].record('key', 300);
+    await restart(() => limiters[0].record('key', 20));
+    expect(await usedOf(await stranger())).toEqual([120]);
+    for (const app of apps) expect(types(app)).toEqual(['storeDown', 'storeUp']);
+  });
+
+  it('counts nothing twice if the backup has no epoch', async () => {
+    const { server, limiters, restart, stranger } = await startFleet(2, MONTHLY);
+    for (const limiter of limiters) await limiter.acquire('key', { cost: 300 });
+    await server.cli('del', 'sluice:v1:{0}:marker');
+    await server.cli('save');
+    await restart();
+    expect(await usedOf(await stranger())).toEqual([600]);
+  });
+});
+
+describeWithRedis.each([
+  ['the stale process first', [0, 1]],
+  ['the stale process last', [1, 0]],
+])('a recovery with %s', (_, order) => {
+  const limits = [fixedWindow('50/day'), slidingWindow('50/day'), slidingLog('50/day')];
+
+  /** Cuts both apps off, and lets them come back one after the other. */
+  async function recoverInTurn({ apps }, steps) {
+    for (const { relay, limiter } of apps)
+      await Promise.all([relay.fail('down'), limiter().peek('idle')]);
+    await steps();
+    for (const at of order) await Promise.all([apps[at].relay.mend(), apps[at].recovered()]);
+  }
+
+  it.each(['reset', 'unblock'])(
+    "keeps an empty server from getting back what another's %s ended",
+    async (tool) => {
+      const fleet = await startHosted(2, limits, SHORT_TIMEOUT);
+      const [stale, fresh] = fleet.limiters;
+      await stale.acquire('key', { cost: 9 });
+      await stale.block('key', '30d');
+      await fresh.peek('key');
+      await fresh[tool]('key');
+      await fleet.clock.advance('2h');
+      await recoverInTurn(fleet, () => fleet.server().restart());
+      const { blockedMs, quotas } = await (await fleet.stranger()).peek('key');
+      const used = tool === 'reset' ? 0 : 9;
+      expect([blockedMs, quotas.map((quota) => quota.used)]).toEqual([0, [used, used, used]]);
+    },
+  );
+
+  it("gives an empty server the newest count, and what was used since, and a ban that one process doesn't know", async () => {
+    const fleet = await startHosted(2, limits, SHORT_TIMEOUT);
+    const [stale, fresh] = fleet.limiters;
+    await stale.acquire('key', { cost: 9 });
+    await fresh.acquire('key', { cost: 5 });
+    await fresh.block('banned', '1d');
+    await recoverInTurn(fleet, async () => {
+      await fleet.server().restart();
+      await Promise.all([
+        stale.record('key', 1),
+        fresh.record('key', 2),
+        stale.record('banned', 1),
+      ]);
+    });
+    const other = await fleet.stranger();
+    expect(await usedOf(other)).toEqual([17, 17, 17]);
+    expect((await other.peek('banned')).blockedMs).toBe(86_400_000);
+  });
+
+  it('lets the later of a lock-out and a reset win', async () => {
+    const fleet = await startHosted(2, { limits: '2/hour', blockFor: '1d' }, SHORT_TIMEOUT);
+    const [stale, fresh] = fleet.limiters;
+    await recoverInTurn(fleet, async () => {
+      await passes(stale, 3);
+      await fleet.clock.advance('1s');
+      await fresh.reset('key');
+    });
+    expect(await (await fleet.stranger()).peek('key')).toMatchObject({
+      remaining: 2,
+      blockedMs: 0,
+    });
+  });
+});
+
+describeWithRedis('in an outage', () => {
+  it('remembered usage refuses a call, but locks nobody out', async () => {
+    const policy = { limits: fixedWindow('5/15m'), blockFor: '1h' };
+    const { limiters, outage } = await startFleet(2, policy);
+    const [stale, fresh] = limiters;
+    await passes(stale, 5);
+    await fresh.reset('key');
+    expect(await outage(() => passes(stale, 2))).toEqual([false, false]);
+    expect(await stale.peek('key')).toMatchObject({ remaining: 5, blockedMs: 0 });
+  });
+
+  it('a process that a deploy has just brought gets all that its predecessor left', async () => {
+    const { server, apps, limiters, stranger } = await startFleet(1, fixedWindow('1000/day'));
+    await passes(limiters[0], 400);
+    await apps[0].app.close();
+    const successor = await stranger();
+    await successor.acquire('key');
+    await server.cli('config', 'set', 'maxmemory', 1);
+    expect(await exhaust(successor)).toBe(599);
+  });
+});
+
+describeWithRedis('a batch whose reply is gone', () => {
+  it.each([
+    ['had run', (relay) => relay.loseNextReply('down'), 5000 + 100],
+    ['had not run', (relay) => relay.fail('deaf'), 5000 + 100 - 4096],
+  ])('counts as run, which favours its caller if it %s', async (_, fail, billed) => {
+    const { apps, limiters, evict, settle } = await startHosted(1, PLAN, SHORT_TIMEOUT);
+    await limiters[0].record('key', 5000);
+    fail(apps[0].relay);
+    await (await limiters[0].acquire('key')).settle(100);
+    await evict('*:reply:*');
+    apps[0].relay.mend();
+    await settle();
+    expect(await usedOf(limiters[0])).toEqual([billed]);
+  });
+
+  it('is one that is over a minute old', async () => {
+    const { server, limiters } = await startFleet(1, '5/day');
+    await Promise.all(Array.from({ length: 200 }, (_, n) => limiters[0].tryAcquire(`key${n}`)));
+    const redis = ownClient(new Redis(server.url));
+    const lives = await Promise.all((await redis.keys('*:reply:*')).map((key) => redis.pttl(key)));
+    expect(lives.length).toBeGreaterThan(1);
+    expect(Math.max(...lives)).toBeLessThanOrEqual(60_000);
+  });
+});
+
+describeWithRedis('a Redis that evicts keys', () => {
+  it.each([
+    [['maxmemory-policy volatile-lru'], 1],
+    [['maxmemory-policy noeviction'], 0],
+    [['maxmemory-policy volatile-lru', 'user default on nopass ~* +@all -info'], 0],
+  ])('is named in the log once, if it says so: %j', async (config, lines) => {
+    const server = await startRedis(config);
+    const app = await startOn(patientStore({ url: server.url }), { test: '5/day' });
+    await server.cli('client', 'kill', 'type', 'normal');
+    await passes(app.limiter(), 1);
+    expect(app.logs).toEqual(
+      Array(lines).fill(expect.stringMatching(/^warn: .*volatile-lru.*resets quotas/)),
+    );
+  });
+});
