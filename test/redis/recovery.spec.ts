@@ -218,8 +218,9 @@ describeWithRedis.each([
 
   /** Cuts both apps off, and lets them come back one after the other. */
   async function recoverInTurn({ apps }, steps) {
-    for (const { relay, limiter } of apps)
+    for (const { relay, limiter } of apps) {
       await Promise.all([relay.fail('down'), limiter().peek('idle')]);
+    }
     await steps();
     for (const at of order) await Promise.all([apps[at].relay.mend(), apps[at].recovered()]);
   }

@@ -156,8 +156,9 @@ describeWithRedis.each(RELEASES)(
       const { old, current, server, oldService, recovered } = await start(fixedWindow('100/day'));
       const keys = Array.from({ length: 20 }, (_, n) => `key${n}`);
       for (const [at, key] of keys.entries()) {
-        for (const limiter of at % 2 ? [old, current] : [current, old])
+        for (const limiter of at % 2 ? [old, current] : [current, old]) {
           await limiter.acquire(key, { cost: 5 });
+        }
       }
       let isOldBack = false;
       oldService.events.subscribe(({ type }) => (isOldBack ||= type === 'storeUp'));

@@ -12,8 +12,8 @@ export interface Act<Result = unknown> {
   readonly expiresAt?: number;
   /** `ageMs` is given if the act had to wait for the store. */
   send(ageMs: number | undefined): MaybePromise<Result>;
-  /** The store made the act some time from `askedAt` to `now`. */
-  onWritten?(result: Result, askedAt: number, now: number): void;
+  /** The store made the act some time from `askedAt` to `now`. What this returns is the entry's `answer`. */
+  onWritten?(result: Result, askedAt: number, now: number): unknown;
   /** The store can't be told now, so the act has to hold in this process meanwhile. */
   onDelayed?(local: LocalKey): void;
 }
@@ -27,7 +27,7 @@ export class JournalEntry<A extends Act = Act> {
   isDelayed = false;
   /** How often a store has failed on it for no known reason. */
   refusals = 0;
-  /** Ends with the store's answer to the latest sending, or with undefined at its fault. */
+  /** Resolves when the store has answered the latest sending, and with undefined if it has failed. */
   answer: MaybePromise<unknown> = undefined;
   /**
    * Entries are sent in this order. Refunds go first and newest first, as a leaky bucket takes back only

@@ -148,9 +148,9 @@ export class Journal {
     if ((act.expiresAt ?? Infinity) <= askedAt) return this.end(key, entry, 'dropped');
     const hasAge = isDelayed && !key.ageless.includes(act.kind);
     const onWritten = (result: unknown, now = this.host.clock.now()) => {
-      act.onWritten?.(result, askedAt, now);
+      const answer = act.onWritten?.(result, askedAt, now);
       this.end(key, entry, 'written');
-      return result;
+      return answer;
     };
     const retry = () => {
       key.unsent.add(entry);

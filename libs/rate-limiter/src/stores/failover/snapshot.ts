@@ -148,19 +148,16 @@ export class Snapshot extends Ban implements TableRow {
    */
   private usesOf(reading: LastReading, entries: Remembered['entries'], lead: number): Use[] {
     const { limit, used, takenAt, resetMs } = reading;
-    if (limit.held || used === 0) return [];
+    if (limit.held) return [];
     const algorithm = timedAlgorithmOf(limit);
     const returnsAt = (algorithm.draining ? reading.emptyAt : takenAt + resetMs) + lead;
-    if (this.bytes === undefined) return [[used, returnsAt]];
+    if (this.bytes === undefined) return used > 0 ? [[used, returnsAt]] : [];
     const newest = algorithm.logged && entries[limit.id]?.[0];
     if (!newest) return [];
+    // A log's entry means nothing without its ledger, which these uses stand for.
     delete entries[limit.id];
-    return used > 1
-      ? [
-          [used - 1, Math.min(returnsAt, newest)],
-          [1, newest],
-        ]
-      : [[1, newest]];
+    const older: Use = [used - 1, Math.min(returnsAt, newest)];
+    return [older, [Math.min(used, 1), newest] as Use].filter(([amount]) => amount > 0);
   }
 }
 

@@ -1,4 +1,4 @@
-import { andThen, type MaybePromise } from '../../engine/maybe-promise.js';
+import type { MaybePromise } from '../../engine/maybe-promise.js';
 import { chargesRates, refundOf, takesPermits } from '../../engine/store.js';
 import type { Adjusted, Claim } from '../../engine/store.js';
 import { timedAlgorithmOf } from '../../limits/algorithms/index.js';
@@ -41,16 +41,17 @@ export class StoreCharge {
   /** Gives the store's answer, or undefined if the store is down. */
   adjust(claim: Claim, amounts: readonly number[]): MaybePromise<Adjusted | undefined> {
     const { recovery } = this;
-    const { store, journal, snapshots, clock } = recovery;
+    const { store, journal, snapshots } = recovery;
     const act: Act<Adjusted> = {
       kind: 'refund',
       send: () => store.adjust(claim, this.answer.receipt, amounts),
-      onWritten: (answer, askedAt, now) => snapshots.learn(claim, answer, amounts, askedAt, now),
+      onWritten: (answer, askedAt, now) => {
+        snapshots.learn(claim, answer, amounts, askedAt, now);
+        return { ...answer, receipt: new StoreCharge(recovery, claim, answer, now) };
+      },
       onDelayed: (local) => this.refundLocally(claim, amounts, local),
     };
-    const withReceipt = (answer: Adjusted | undefined) =>
-      answer && { ...answer, receipt: new StoreCharge(recovery, claim, answer, clock.now()) };
-    return andThen(journal.add(claim, act).answer as MaybePromise<Adjusted>, withReceipt);
+    return journal.add(claim, act).answer as MaybePromise<Adjusted | undefined>;
   }
 
   release(): MaybePromise<unknown> {
