@@ -142,8 +142,6 @@ export class Books {
   lift(account, app, isReset, isFrozen) {
     const tick = ++this.tick;
     const wiped = isReset ? account.charges.reduce((sum, { amount }) => sum + amount, 0) : 0;
-    // An app's own later acts follow its own lift, whatever another app has lifted meanwhile.
-    const isContested = account.lifts.some((other) => !other.auditedAt && other.app !== app);
     // Of two acts in one millisecond, either may win.
     const isTied = this.isTroubled && account.changedAt === this.clock.now();
     const auditedAt = this.isTroubled ? undefined : tick;
@@ -153,7 +151,7 @@ export class Books {
       isReset,
       wiped,
       auditedAt,
-      isInDoubt: isFrozen || isContested || isTied,
+      isInDoubt: isFrozen || isTied,
     });
     if (!isReset) return;
     for (const charge of account.charges) charge.amount = 0;

@@ -9,6 +9,7 @@ import { LEASE_TTL_MS, Network } from './network.js';
 
 const CALLS = { request: RouteCall, acquire: ManualCall, tryAcquire: ManualCall };
 const LINK_FAULTS = ['cut', 'down', 'slow', 'deaf', 'lostReply'];
+const SILENT_FAULTS = ['slow', 'deaf', 'lostReply', 'frozen', 'full'];
 
 const isWaiting = ({ state, hasLeft }) => state === 'open' && !hasLeft;
 const priced = ({ byUnit }, cost) => (byUnit ? unitsOf(cost) : cost);
@@ -82,6 +83,8 @@ class Driver {
     else if (step.fault) await this.beginFault(step);
     else if (step.mend) await (step.isAudited ? this.audit(step.isSeen) : this.network.mend());
     else await this.perform(step.actions);
+    // The peeks of a rest would notice such a fault, which is left for the next real calls to meet.
+    if (SILENT_FAULTS.includes(step.fault)) return;
     await this.rest();
     await this.checkDeadlines();
   }

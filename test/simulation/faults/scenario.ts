@@ -56,12 +56,20 @@ export function scenarioWithFaults(seed) {
     if (!isLasting || !chance(0.15)) return [];
     const caller = { user: 'alice', address: '192.0.2.1', policy: pick(scenario.policies).name };
     const tool = pick(['reset', 'reset', 'unblock', 'block']);
-    return [{ actions: [{ do: tool, ...caller, app: anyApp(), ms: LONG_MS }] }];
+    const change = { actions: [{ do: tool, ...caller, app: anyApp(), ms: LONG_MS }] };
+    if (tool !== 'reset' || chance(0.5)) return [change];
+    // One app sees a key spent, misses its reset, and then has to go by that memory.
+    const call = { do: 'tryAcquire', ...caller, app: anyApp(), cost: 1 };
+    const outage = { fault: 'down', app: call.app };
+    const calm = { mend: true, isAudited: true };
+    const { limits } = scenario.policies.find(({ name }) => name === caller.policy);
+    const spend = { actions: Array(Math.min(...limits.map(({ sizes }) => sizes[0]))).fill(call) };
+    return [calm, change, spend, change, outage, { actions: [call] }, calm];
   };
   const policies = scenario.policies.map((policy) => ({
     ...policy,
     stage: 'afterAuth',
-    blockFor: lasting(policy.blockFor),
+    blockFor: isLasting && chance(0.5) ? LONG_MS : policy.blockFor,
     limits: [
       ...policy.limits.map((limit) =>
         limit.count ? limit : { ...limit, window: lasting(limit.window) },
