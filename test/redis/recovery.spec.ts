@@ -1,10 +1,18 @@
 import { setTimeout } from 'node:timers/promises';
 import { Redis } from 'ioredis';
-import { byUser, concurrency, fixedWindow, shared, slidingLog, slidingWindow } from 'nestjs-sluice';
+import {
+  byUser,
+  concurrency,
+  fixedWindow,
+  shared,
+  slidingLog,
+  slidingWindow,
+  tokenBucket,
+} from 'nestjs-sluice';
 import { RedisStore } from 'nestjs-sluice/redis';
 import { ManualClock } from 'nestjs-sluice/testing';
 import { describeWithRedis, startSentinel } from '../support/redis-server.js';
-import { until } from '../support/until.js';
+import { gate, until } from '../support/until.js';
 import {
   exhaust,
   forThisTest,
@@ -55,10 +63,11 @@ async function startHosted(count, policy, timeout = '20s') {
       await settle();
       replica = await forThisTest(server.laggingReplica());
     },
-    async failOver() {
+    async failOver(meanwhile?) {
       await settle();
       server = replica;
       for (const { relay } of apps) relay.switchTo(server);
+      await meanwhile?.();
       await settle();
     },
     async evict(pattern) {
@@ -114,9 +123,18 @@ describeWithRedis('a failover to a replica that lags', () => {
       expect(await usedOf(await stranger())).toEqual([billed]);
     });
 
+    it('takes nothing off other usage for a settlement that is made as it reconnects', async () => {
+      const { limiters, lag, failOver } = await startHosted(1, policy);
+      await limiters[0].acquire('key', { cost: 5000 });
+      await lag();
+      const lease = await limiters[0].acquire('key', options);
+      await failOver(() => lease.settle(100));
+      expect(await usedOf(limiters[0])).toEqual([5000]);
+    });
+
     it('takes nothing off other usage if it loses the charge while the call runs', async () => {
       const { limiters, lag, failOver } = await startHosted(1, policy);
-      await limiters[0].record('key', 5000);
+      await limiters[0].acquire('key', { cost: 5000 });
       await lag();
       const lease = await limiters[0].acquire('key', options);
       await failOver();
@@ -200,6 +218,16 @@ describeWithRedis('a restart from a backup', () => {
     for (const app of apps) expect(types(app)).toEqual(['storeDown', 'storeUp']);
   });
 
+  it('repeats no refund of a charge that the backup lacks, though its reply keys have expired', async () => {
+    const { server, limiters, restart } = await startFleet(1, PLAN);
+    await limiters[0].record('key', 50_000);
+    await server.cli('del', ...(await server.cli('keys', '*:reply:*')).split('\n'));
+    await server.cli('save');
+    for (let n = 0; n < 5; n++) await (await limiters[0].acquire('key')).settle(100);
+    await restart();
+    expect(await usedOf(limiters[0])).toEqual([50_000]);
+  });
+
   it('counts nothing twice if the backup has no epoch', async () => {
     const { server, limiters, restart, stranger } = await startFleet(2, MONTHLY);
     for (const limiter of limiters) await limiter.acquire('key', { cost: 300 });
@@ -261,18 +289,98 @@ describeWithRedis.each([
     expect((await other.peek('banned')).blockedMs).toBe(86_400_000);
   });
 
+  it('leaves no lock-out that a stale count started on an empty server', async () => {
+    const fleet = await startHosted(2, { limits: '2/hour', blockFor: '1d' }, SHORT_TIMEOUT);
+    const [stale, fresh] = fleet.limiters;
+    await passes(stale, 2);
+    await fresh.reset('key');
+    for (const { relay } of fleet.apps) relay.fail('down');
+    await fleet.server().restart();
+    for (const at of order) {
+      await Promise.all([fleet.apps[at].relay.mend(), fleet.apps[at].recovered()]);
+      if (at === 0) await stale.tryAcquire('key');
+    }
+    expect((await fresh.peek('key')).blockedMs).toBe(0);
+  });
+
+  it('gives an empty server no estimate that a newer, empty memory lacks', async () => {
+    const fleet = await startHosted(
+      2,
+      { limits: tokenBucket('9000/day'), reserve: 4096 },
+      SHORT_TIMEOUT,
+    );
+    const [stale, fresh] = fleet.limiters;
+    const lease = await fresh.acquire('key');
+    await stale.peek('key');
+    await lease.settle(0);
+    await recoverInTurn(fleet, () => fleet.server().restart());
+    expect(await usedOf(await fleet.stranger())).toEqual([0]);
+  });
+
+  it("keeps what was written back, though the newest memory doesn't know the key's limits", async () => {
+    const fleet = await startHosted(2, MONTHLY, SHORT_TIMEOUT);
+    const [stale, fresh] = fleet.limiters;
+    await stale.record('key', 5);
+    await fresh.unblock('key');
+    await recoverInTurn(fleet, () =>
+      fleet
+        .server()
+        .restart()
+        .then(() => stale.record('key', 50)),
+    );
+    expect(await usedOf(await fleet.stranger())).toEqual([55]);
+  });
+
   it('lets the later of a lock-out and a reset win', async () => {
     const fleet = await startHosted(2, { limits: '2/hour', blockFor: '1d' }, SHORT_TIMEOUT);
     const [stale, fresh] = fleet.limiters;
     await recoverInTurn(fleet, async () => {
       await passes(stale, 3);
-      await fleet.clock.advance('1s');
+      await fleet.clock.advance('3m');
       await fresh.reset('key');
     });
     expect(await (await fleet.stranger()).peek('key')).toMatchObject({
       remaining: 2,
       blockedMs: 0,
     });
+  });
+});
+
+describeWithRedis('a process that is cut off alone', () => {
+  it.each([
+    ['a lock-out', (limiter) => passes(limiter, 3)],
+    [
+      'a ban after its own reset',
+      (limiter) => limiter.reset('key').then(() => limiter.block('key', '1d')),
+    ],
+  ])('writes back no %s that another has reset since', async (_, ban) => {
+    const { apps, limiters, clock } = await startHosted(
+      2,
+      { limits: '2/hour', blockFor: '1d' },
+      SHORT_TIMEOUT,
+    );
+    apps[0].relay.fail('down');
+    await limiters[0].peek('idle');
+    await ban(limiters[0]);
+    await clock.advance('3m');
+    await limiters[1].reset('key');
+    await clock.advance('5m');
+    apps[0].relay.mend();
+    await apps[0].recovered();
+    expect(await limiters[1].peek('key')).toMatchObject({ remaining: 2, blockedMs: 0 });
+  });
+
+  it('keeps the ban that follows a reset which a frozen server ran late', async () => {
+    const server = await startRedis();
+    const app = await startOn(new RedisStore({ url: server.url, timeout: SHORT_TIMEOUT }), {
+      test: '2/hour',
+    });
+    server.freeze();
+    await app.limiter().reset('key');
+    await app.limiter().block('key', '1d');
+    server.thaw();
+    await app.recovered();
+    expect((await app.limiter().tryAcquire('key')).reason).toBe('blocked');
   });
 });
 
@@ -285,6 +393,27 @@ describeWithRedis('in an outage', () => {
     await fresh.reset('key');
     expect(await outage(() => passes(stale, 2))).toEqual([false, false]);
     expect(await stale.peek('key')).toMatchObject({ remaining: 5, blockedMs: 0 });
+  });
+
+  it("a spent log stays spent after a call under another of its policy's limits", async () => {
+    const { limiters, outage } = await startFleet(1, '5/day');
+    const [sms, mail] = ['sms', 'mail'].map((name) => ({ limits: slidingLog('5/day', { name }) }));
+    await exhaust(limiters[0], 'key', sms);
+    await limiters[0].acquire('key', mail);
+    expect(await outage(() => exhaust(limiters[0], 'key', sms))).toBe(0);
+  });
+
+  it('work that outlasts an app which closed in it settles once Redis is back', async () => {
+    const { server, apps, limiters, stranger } = await startFleet(1, PLAN);
+    const work = gate();
+    const running = limiters[0].run('key', (lease) => work.pass().then(() => lease.settle(100)));
+    await until(() => work.entered);
+    await server.cli('config', 'set', 'maxmemory', 1);
+    await limiters[0].peek('idle');
+    await apps[0].app.close();
+    await server.cli('config', 'set', 'maxmemory', 0);
+    await Promise.all([work.open(), running]);
+    expect(await usedOf(await stranger())).toEqual([100]);
   });
 
   it('a process that a deploy has just brought gets all that its predecessor left', async () => {

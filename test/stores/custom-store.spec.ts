@@ -1,4 +1,4 @@
-import { concurrency, MemoryStore, RateLimiterHealthIndicator } from 'nestjs-sluice';
+import { concurrency, fixedWindow, MemoryStore, RateLimiterHealthIndicator } from 'nestjs-sluice';
 import { storeConformance } from 'nestjs-sluice/testing';
 import { startApp } from '../support/app.js';
 import { watch } from '../support/calls.js';
@@ -93,6 +93,24 @@ it('gets back a permit that was released while it was down', async () => {
   isDown = false;
   await until(async () => !(await limiter.peek('a')).degraded);
   expect((await limiter.peek('a')).remaining).toBe(1);
+});
+
+it('stops asking for an alert that it always fails on', async () => {
+  class Failing extends MemoryStore {
+    asked = 0;
+    alert() {
+      throw new Error(`not supported (${++this.asked})`);
+    }
+  }
+  const store = new Failing();
+  const test = { limits: fixedWindow('1/day', { alertAt: 1 }), onAlert() {} };
+  const { service, app } = await startApp({ policies: { test } }, { createStore: () => store });
+  await service.policy('test').acquire('a');
+  await until(() => store.asked === 4);
+  await until(async () => !(await service.policy('test').peek('a')).degraded);
+  // A closing app asks once more for each alert that still waits.
+  await app.close();
+  expect(store.asked).toBe(4);
 });
 
 it('recovers though every reset throws, and is never healthy while it refuses calls', async () => {

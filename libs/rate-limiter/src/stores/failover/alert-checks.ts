@@ -1,5 +1,6 @@
 import { systemClock } from '../../engine/clock.js';
-import { idOf, lateResultOf, type Alerted, type Claim } from '../../engine/store.js';
+import { idOf, lateResultOf, StoreFault, type Alerted, type Claim } from '../../engine/store.js';
+import { MAX_REFUSALS } from './breaker.js';
 import type { KeyState } from './recoverable-store.js';
 import type { Recovery } from './recovery.js';
 
@@ -11,6 +12,7 @@ const SLICE = 400;
 interface Check {
   readonly claim: Claim;
   readonly resolve: (answer: Alerted) => void;
+  refusals: number;
 }
 
 /** Only the store can say who is first in the fleet to see an alert, so in an outage each key's latest check waits. */
@@ -29,9 +31,7 @@ export class AlertChecks {
     if (!store.alert) {
       return void reporter.advise('No onAlert can run, as the store has no "alert" method.');
     }
-    return new Promise((resolve) =>
-      this.mayAsk ? void this.ask({ claim, resolve }) : this.putOff({ claim, resolve }),
-    );
+    return new Promise((resolve) => void this.ask({ claim, resolve, refusals: 0 }));
   }
 
   /** Makes a last try, as nobody else may call for those keys again. */
@@ -47,6 +47,7 @@ export class AlertChecks {
   }
 
   private async ask(check: Check): Promise<void> {
+    if (!this.mayAsk) return this.putOff(check);
     const { store, breaker, snapshots, clock } = this.recovery;
     const { claim } = check;
     const askedAt = clock.now();
@@ -56,8 +57,10 @@ export class AlertChecks {
       check.resolve(answer);
     };
     const putOff = () => this.putOff(check);
-    const onFault = (error: unknown) =>
+    const onFault = (error: unknown) => {
+      if (!(error instanceof StoreFault) && ++check.refusals > MAX_REFUSALS) return;
       void (lateResultOf<Alerted>(error)?.then(onAnswer, putOff) ?? putOff());
+    };
     this.recovery.sendAhead(claim);
     await breaker.call(() => store.alert!(claim), onFault, onAnswer);
   }
@@ -78,11 +81,7 @@ export class AlertChecks {
     const checks = this.mayAsk ? [...this.waiting.values()] : [];
     if (checks.length > 0) this.waiting.clear();
     while (checks.length > 0) {
-      await Promise.all(
-        checks
-          .splice(0, SLICE)
-          .map(async (check) => (this.mayAsk ? this.ask(check) : this.putOff(check))),
-      );
+      await Promise.all(checks.splice(0, SLICE).map((check) => this.ask(check)));
     }
     this.cancelRetry = undefined;
     if (this.waiting.size > 0 && !this.isClosed) this.retrySoon();

@@ -5,6 +5,8 @@ import type { Reporter } from '../../engine/report/reporter.js';
 import { StoreFault } from '../../engine/store.js';
 
 const PROBE_MS = 250;
+/** How often a call is repeated if the store fails on it for no known reason. Each failure is an outage. */
+export const MAX_REFUSALS = 3;
 
 /** What has to be done before an outage is over. */
 interface CatchUp {
@@ -107,8 +109,10 @@ export class Breaker {
     });
   }
 
+  /** Work that outlasts the app then tries the store for each of its last acts. */
   stop(): void {
     this.isStopped = true;
+    this.isOpen = false;
     this.cancelRetry?.();
   }
 

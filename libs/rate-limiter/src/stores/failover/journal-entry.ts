@@ -1,9 +1,9 @@
 import type { MaybePromise } from '../../engine/maybe-promise.js';
 import type { LocalKey } from './local-key.js';
 
-/** `release` also makes a pending charge final. `repeat` is a refund or release that a failover has lost. */
+/** `endLease` frees permits, or makes a pending charge final. `repeat` is a refund or release that a failover has lost. */
 export type EntryKind =
-  'charge' | 'permit' | 'refund' | 'release' | 'repeat' | 'block' | 'pause' | 'unblock' | 'reset';
+  'charge' | 'permit' | 'refund' | 'endLease' | 'repeat' | 'block' | 'pause' | 'unblock' | 'reset';
 
 /** One act of this process that the store has yet to hear of. */
 export interface Act<Result = unknown> {

@@ -7,14 +7,11 @@ import type { Clock } from '../../engine/clock.js';
 import type { Reporter } from '../../engine/report/reporter.js';
 import { lateResultOf, StoreFault, type Owner } from '../../engine/store.js';
 import { ownCopy } from '../../options/recent.js';
-import type { Breaker } from './breaker.js';
+import { MAX_REFUSALS, type Breaker } from './breaker.js';
 import { JournalEntry, type Act, type EntryKind } from './journal-entry.js';
 import { KeyTable, type TableRow } from './key-table.js';
 import { LocalKey } from './local-key.js';
 import type { Snapshots } from './snapshots.js';
-
-/** How often a store may fail on an entry for no known reason. */
-const MAX_REFUSALS = 3;
 
 /** One key's part of the journal. */
 class KeyJournal implements TableRow {
@@ -28,10 +25,10 @@ class KeyJournal implements TableRow {
   /** When the last of its entries stops mattering. */
   expiresAt = 0;
   /**
-   * The kinds of entry that follow a reset or unblock of our own. The store may have made that one late,
-   * so these are sent with no age, or they would lose to it.
+   * When the store last confirmed a reset or unblock of our own. It may have made that one late, so the
+   * entries behind it count their age from here, or they would lose to it.
    */
-  ageless: readonly EntryKind[] = [];
+  liftedAt = -Infinity;
 
   constructor(
     readonly scope: Owner['scope'],
@@ -65,15 +62,13 @@ export class Journal {
     return this.keys.find(owner)?.local ?? new LocalKey(snapshots.find(owner), snapshots, clock);
   }
 
-  /** Sends an act now if the store is up, and else delays it. With `local`, it has taken effect there already. */
+  /** Sends an act now if the store is up, and else delays it. An act that was decided on a `local` state is always delayed. */
   add<A extends Act>(owner: Owner, act: A, local?: LocalKey): JournalEntry<A> {
     const isDelayed = local !== undefined || this.host.breaker.isOpen;
     const key = this.keys.find(owner) ?? this.addKey(owner, isDelayed);
     const entry = new JournalEntry(act, this.host.clock.now());
     key.open++;
     key.unsent.add(entry);
-    if (act.kind === 'reset') key.ageless = ['charge', 'block', 'pause'];
-    if (act.kind === 'unblock' && key.ageless.length === 0) key.ageless = ['block', 'pause'];
     this.extend(owner, act);
     if (isDelayed) this.delay(key, entry, local);
     else this.send(owner);
@@ -81,9 +76,9 @@ export class Journal {
   }
 
   /** Notes that an act of a key now expires later. */
-  extend(owner: Owner, { expiresAt = Infinity }: Act): void {
+  extend(owner: Owner, act: Act): void {
     const key = this.keys.find(owner);
-    if (key) key.expiresAt = Math.max(key.expiresAt, expiresAt);
+    if (key) key.expiresAt = Math.max(key.expiresAt, mattersUntil(act));
   }
 
   /** A key's entries of some kinds that have yet to be sent. */
@@ -146,8 +141,9 @@ export class Journal {
   private attempt(key: KeyJournal, entry: JournalEntry, askedAt: number): void {
     const { act, isDelayed, madeAt } = entry;
     if ((act.expiresAt ?? Infinity) <= askedAt) return this.end(key, entry, 'dropped');
-    const hasAge = isDelayed && !key.ageless.includes(act.kind);
+    const ageMs = isDelayed ? askedAt - Math.max(madeAt, key.liftedAt) : undefined;
     const onWritten = (result: unknown, now = this.host.clock.now()) => {
+      if (act.kind === 'reset' || act.kind === 'unblock') key.liftedAt = this.host.clock.now();
       const answer = act.onWritten?.(result, askedAt, now);
       this.end(key, entry, 'written');
       return answer;
@@ -173,11 +169,7 @@ export class Journal {
     };
     key.unsent.delete(entry);
     entry.state = 'sent';
-    entry.answer = this.host.breaker.call(
-      () => act.send(hasAge ? askedAt - madeAt : undefined),
-      onFault,
-      onWritten,
-    );
+    entry.answer = this.host.breaker.call(() => act.send(ageMs), onFault, onWritten);
   }
 
   private end(key: KeyJournal, entry: JournalEntry, state: 'written' | 'dropped'): void {
@@ -194,15 +186,18 @@ export class Journal {
     for (const entry of entries) {
       this.end(key, entry, 'dropped');
       // Even a store that is down has to learn that it may stop renewing a lease.
-      if (entry.act.kind === 'release') {
+      if (entry.act.kind === 'endLease') {
         void breaker.call(
           () => entry.act.send(undefined),
           () => {},
         );
       }
     }
-    const matters = ({ kind, expiresAt = Infinity }: Act) =>
-      kind !== 'release' && kind !== 'permit' && expiresAt > clock.now();
-    return entries.some(({ act }) => matters(act));
+    return entries.some(({ act }) => mattersUntil(act) > clock.now());
   }
+}
+
+/** Until when it would change a count or a block to lose an act. Permits expire by themselves. */
+function mattersUntil({ kind, expiresAt = Infinity }: Act): number {
+  return kind === 'permit' || kind === 'endLease' ? 0 : expiresAt;
 }

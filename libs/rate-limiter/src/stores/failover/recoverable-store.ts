@@ -60,5 +60,5 @@ export interface RecoverableStore extends RateLimitStore {
   /** Tells the news before any later call takes effect. Returns a function that stops it. */
   listen?(listener: (news: StoreNews) => void): () => void;
   /** Puts a snapshot into a store that is `emptied`. Of several processes' snapshots, the newest counts. */
-  putBack?(remembered: Remembered): Promise<KeyState>;
+  restoreSnapshot?(remembered: Remembered): Promise<KeyState>;
 }

@@ -5,7 +5,7 @@ import { setImmediate } from 'node:timers/promises';
 import { systemClock, type Clock } from '../../engine/clock.js';
 import type { MaybePromise } from '../../engine/maybe-promise.js';
 import type { Reporter } from '../../engine/report/reporter.js';
-import type { Owner } from '../../engine/store.js';
+import { StoreFault, type Owner } from '../../engine/store.js';
 import { Breaker } from './breaker.js';
 import { probe } from './checked-answers.js';
 import { Journal } from './journal.js';
@@ -15,7 +15,7 @@ import { Snapshots } from './snapshots.js';
 
 /** The keys and entries of one step of a catch-up. Calls get their turn between two steps. */
 const SLICE = 400;
-/** How long after its own snapshots a process still expects those of the others. */
+/** How long a process marks the keys that it uses as new, once it has put back its own snapshots. */
 const OTHERS_RESTORE_MS = 30_000;
 
 /** Holds what this process knows of a store, and catches the store up after an outage. */
@@ -58,7 +58,7 @@ export class Recovery {
    */
   beforeSending(owner: Owner): void {
     if (systemClock.now() >= this.othersRestoreUntil) this.othersRestoreUntil = 0;
-    else void this.restore(this.snapshots.findOrAdd(owner), true);
+    else void this.restore(this.snapshots.findOrAdd(owner));
   }
 
   probe(): MaybePromise<unknown> {
@@ -68,10 +68,10 @@ export class Recovery {
   async catchUp(): Promise<void> {
     const { snapshots, journal, breaker } = this;
     if (this.isRestoring) {
-      await this.inSlices(snapshots.rows, (snapshot) => [this.restore(snapshot, false)]);
-      if (breaker.isOpen) return;
       this.isRestoring = false;
-      this.othersRestoreUntil = systemClock.now() + OTHERS_RESTORE_MS;
+      await this.inSlices(snapshots.rows, (snapshot) => [this.restore(snapshot)]);
+      this.isRestoring ||= breaker.isOpen;
+      if (!this.isRestoring) this.othersRestoreUntil = systemClock.now() + OTHERS_RESTORE_MS;
     }
     await this.inSlices(journal.keys.rows, (key) => journal.send(key).map(({ answer }) => answer));
   }
@@ -106,17 +106,13 @@ export class Recovery {
     }
   }
 
-  private restore(snapshot: Snapshot, evenIfEmpty: boolean): MaybePromise<unknown> {
+  /** An empty snapshot is sent too, as it may be newer than another process's with an estimate in it. */
+  private restore(snapshot: Snapshot): MaybePromise<unknown> {
     if (snapshot.isRestored) return;
-    const lead = snapshot.lead ?? 0;
-    const remembered = snapshot.recall(lead);
-    const ends = [
-      ...Object.values(remembered.entries).map(([end]) => end!),
-      ...remembered.uses.flat().map(([, end]) => end),
-    ];
-    if (!evenIfEmpty && ends.every((end) => end <= this.clock.now() + lead)) return;
+    const remembered = snapshot.recall(snapshot.lead ?? 0);
     snapshot.isRestored = true;
-    const again = () => {
+    const again = (error: unknown) => {
+      if (!(error instanceof StoreFault)) return;
       snapshot.isRestored = false;
       [this.isRestoring, this.othersRestoreUntil] = [true, Infinity];
     };
@@ -124,7 +120,7 @@ export class Recovery {
     const learn = (answer: KeyState) =>
       this.snapshots.learn(remembered.claim, answer, undefined, askedAt, this.clock.now());
     return this.breaker.call<KeyState, unknown>(
-      () => this.store.putBack!(remembered),
+      () => this.store.restoreSnapshot!(remembered),
       again,
       learn,
     );
@@ -133,12 +129,13 @@ export class Recovery {
   /** Sends what each of some keys needs, until the store fails again. */
   private async inSlices<Key>(keys: readonly Key[], send: (key: Key) => unknown[]): Promise<void> {
     let slice: unknown[] = [];
+    let size = 0;
     for (const key of [...keys]) {
       if (this.breaker.isOpen) return;
-      for (const answer of [key, ...send(key)]) slice.push(answer);
-      if (slice.length < SLICE) continue;
+      for (const answer of send(key)) slice.push(answer);
+      if (++size + slice.length < SLICE) continue;
       await Promise.all([...slice, setImmediate()]);
-      slice = [];
+      [slice, size] = [[], 0];
     }
     await Promise.all(slice);
   }

@@ -2,7 +2,13 @@
 // are decoded only in an outage. A sliding log keeps its entries outside the record, and a custom store
 // has no record at all, so the last reading of each limit is kept too.
 import { decode } from '@msgpack/msgpack';
-import type { Claim, Owner, Reading, Scope } from '../../engine/store.js';
+import {
+  MAX_SHAPES,
+  type Claim,
+  type Owner,
+  type Reading,
+  type Scope,
+} from '../../engine/store.js';
 import { timedAlgorithmOf } from '../../limits/algorithms/index.js';
 import type { Limit } from '../../limits/limit.js';
 import { Ban } from './ban.js';
@@ -94,14 +100,17 @@ export class Snapshot extends Ban implements TableRow {
     for (const reading of this.readings) if (!reading.limit.held) reading.used = 0;
   }
 
-  /** Makes `readings` match a claim's limits. */
+  /** Makes `readings` start with a claim's limits. Those of the key's other limits follow, while they are in use. */
   setLimits({ limits, calendars }: Claim): void {
     this.calendars = calendars;
     if (limits === this.limits) return;
     this.limits = limits;
-    this.readings = limits.map((limit) =>
+    const own = limits.map((limit) =>
       Object.assign(this.readingOf(limit) ?? new LastReading(limit), { limit }),
     );
+    const isKept = (other: LastReading) =>
+      !own.includes(other) && !other.limit.held && other.emptyAt > this.takenAt;
+    this.readings = [...own, ...this.readings.filter(isKept).slice(0, MAX_SHAPES)];
   }
 
   readingOf({ id }: Limit): LastReading | undefined {
@@ -130,7 +139,8 @@ export class Snapshot extends Ban implements TableRow {
 
   /** Decodes the snapshot. `lead` stands in for that of a store which has never told its time. */
   recall(lead: number): Remembered {
-    const { scope, key, limits, calendars, bytes, stamp } = this;
+    const { scope, key, calendars, bytes, stamp } = this;
+    const limits = this.readings.map(({ limit }) => limit);
     const [block, pause] = [[this.blockedUntil + lead], [this.pausedUntil + lead]];
     const entries = bytes === undefined ? { block, pause } : entriesOf(bytes);
     const uses = this.readings.map((reading) => this.usesOf(reading, entries, lead));

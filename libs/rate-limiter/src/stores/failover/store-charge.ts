@@ -57,17 +57,17 @@ export class StoreCharge {
   release(): MaybePromise<unknown> {
     const { claim, answer, recovery } = this;
     const send = () => recovery.store.release(claim, answer.receipt);
-    return recovery.journal.add(claim, { kind: 'release', send }).answer;
+    return recovery.journal.add(claim, { kind: 'endLease', send }).answer;
   }
 
   confirm(): MaybePromise<unknown> {
     const { claim, answer, recovery } = this;
     const send = () => recovery.store.confirm?.(claim, answer.receipt);
     this.isPending = false;
-    return recovery.journal.add(claim, { kind: 'release', send }).answer;
+    return recovery.journal.add(claim, { kind: 'endLease', send }).answer;
   }
 
-  /** Lets the caller use a refund during the outage, unless the window of its charge has ended. */
+  /** Lets the caller use a refund during the outage, unless the window of its charge has ended. No other process hears of it, so all of it is ours. */
   private refundLocally({ limits }: Claim, amounts: readonly number[], local: LocalKey): void {
     this.answer.readings.forEach(({ used, resetMs }, at) => {
       const [limit, now] = [limits[at]!, local.now()];

@@ -27,7 +27,7 @@ export interface Operand {
   readonly claim?: Claim;
   /** Names the permits and pending charges that it takes. */
   readonly holder?: string | undefined;
-  /** What else the operation needs: its piece of Lua says what. */
+  /** What else the operation needs: its piece of Lua says what. A function is called at each sending. */
   readonly detail?: unknown;
   /** Whether it adds usage, and so must not be repeated in doubt. An `acquire` always does. */
   readonly adds?: boolean;

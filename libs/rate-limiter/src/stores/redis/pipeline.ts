@@ -12,7 +12,7 @@ import { isRecent, ReplyCache, type BatchId } from './reply-cache.js';
 import { Reply } from './reply.js';
 import { askingScript } from './scripts.js';
 import { ShortList } from './short-list.js';
-import type { Slots } from './slots.js';
+import { ANY_SLOT, type Slots } from './slots.js';
 import type { Deadline, Watchdog } from './watchdog.js';
 
 /** Operations in flight: about 20 ms of Redis's time, so that our own queue misses no deadline. */
@@ -34,7 +34,6 @@ export interface PipelineHost {
 interface InFlightBatch {
   readonly batch: Batch;
   readonly id: BatchId;
-  readonly command: Command;
   readonly deadline: Deadline;
   /** `resent` follows `disconnected`. In any state but `sent`, the batch may have run already. */
   state: 'sent' | 'disconnected' | 'resent' | 'abandoned';
@@ -160,7 +159,6 @@ export class Pipeline {
       const each: InFlightBatch = {
         batch,
         id,
-        command: host.commandOf(batch),
         deadline,
         state: 'sent',
       };
@@ -176,7 +174,8 @@ export class Pipeline {
   }
 
   private send(each: InFlightBatch, lacksScript = false): void {
-    const { batch, id, command } = each;
+    const { batch, id } = each;
+    const command = this.host.commandOf(batch);
     const args = [command.input, id.text];
     if (command.claims) args.push(command.claims);
     const keys = [...batch.keys, id.key.name];
@@ -195,7 +194,7 @@ export class Pipeline {
       if (!reply.foundReplyKey && id.key.serial > 0) this.suspectFlush(id);
       id.key.serial = id.serial;
       id.key.sentAt = id.sentAt;
-      if (!batch.isPlain) id.key.repeatableAt = id.sentAt;
+      if (!batch.isPlain || batch.slot === ANY_SLOT) id.key.watchedAt = id.sentAt;
       batch.resolve(reply);
     }
     this.advance();

@@ -165,7 +165,7 @@ export class RedisStore implements RateLimitStore {
   }
 
   /** @internal */
-  putBack({ claim, stamp, entries, uses }: Remembered): Promise<KeyState> {
+  restoreSnapshot({ claim, stamp, entries, uses }: Remembered): Promise<KeyState> {
     const operand = { ...this.operand(claim, false), detail: [stamp, entries, uses] };
     return this.batcher.add('restore', [operand]).then(([answer]) => answer!);
   }
@@ -245,21 +245,26 @@ export class RedisStore implements RateLimitStore {
     receipt: Receipt,
     amounts: readonly number[],
     pendingBefore: number[],
+    isRepeat = false,
   ) {
     const { chargedAt, generation, holder, lapses, pending, batch } = receipt;
     const operand = this.operand(claim, this.leases.has(pending));
     // A charge that a failover has lost counts as lapsed, or its refund would come off other usage.
-    const changes = amounts.map((amount, at) => [
-      amount,
-      batch?.isLost ? 0 : lapses[at],
-      pendingBefore[at],
-    ]);
-    const detail = [chargedAt, generation, operand.holder ?? false, holder, ...changes];
+    // That is read as the batch is sent, which may be after a reconnect.
+    const detail = () => {
+      const isLost = isRepeat ? batch?.wasLostOrEvicted : batch?.isLost;
+      const changes = amounts.map((amount, at) => [
+        amount,
+        isLost ? 0 : lapses[at],
+        pendingBefore[at],
+      ]);
+      return [chargedAt, generation, operand.holder ?? false, holder, ...changes];
+    };
     const adds = amounts.some((amount) => amount > 0);
     const endIfOver = () =>
       pending && !this.leases.has(pending) && this.end(claim, pending).catch(ignore);
     const repeat = () => {
-      const repeated = this.sendAdjustment(claim, receipt, amounts, pendingBefore);
+      const repeated = this.sendAdjustment(claim, receipt, amounts, pendingBefore, true);
       // The refund leaves the rest of its charge pending, which may have been confirmed since.
       void endIfOver();
       return repeated;

@@ -14,10 +14,10 @@ export class ReplyKey {
   /** The serial number of the latest batch that was answered, and when that batch was sent. */
   serial = 0;
   sentAt = -Infinity;
-  /** When it last carried more than plain charges, which nothing ever repeats. */
-  repeatableAt = -Infinity;
+  /** When it last carried a batch whose loss matters. A Cluster has too many keys to read for plain charges too. */
+  watchedAt = -Infinity;
   /** The serial numbers that a failover lost. If the key itself is gone, they may have run after all. */
-  lost: { after: number; upTo: number; isCertain: boolean } | undefined = undefined;
+  lost: { after: number; upTo: number; isCertain: boolean; seenAt: number } | undefined = undefined;
 
   constructor(
     readonly name: string,
@@ -46,6 +46,14 @@ export class BatchId {
 
   get isLost(): boolean {
     return this.mayBeLost && this.key.lost!.isCertain;
+  }
+
+  /**
+   * A reply key that is gone this soon was either evicted, with nothing lost, or lost with the batch.
+   * In neither case does a refund of the batch's charges need repeating.
+   */
+  get wasLostOrEvicted(): boolean {
+    return this.isLost || (this.mayBeLost && this.key.lost!.seenAt - this.sentAt < REPLY_TTL_MS);
   }
 }
 
@@ -87,7 +95,7 @@ export class ReplyCache {
     isEmptied: boolean,
     read: (names: string[]) => Promise<(string | null)[]>,
   ): Promise<BatchId[]> {
-    const watched = this.keys.filter(({ repeatableAt }) => isRecent(repeatableAt));
+    const watched = this.keys.filter(({ watchedAt }) => isRecent(watchedAt));
     const keys = [...new Set([...watched, ...unanswered.map(({ key }) => key)])];
     const answered = keys.map(({ serial }) => serial);
     const values: (string | null)[] = [];
@@ -99,17 +107,21 @@ export class ReplyCache {
     if (isEmptied) for (const { lost } of this.keys) if (lost) lost.isCertain = false;
     const keptSlots = new Set(keys.filter((_, at) => values[at]).map(({ slot }) => slot));
     const missing = new Set<ReplyKey>();
+    const seenAt = systemClock.now();
     let hasVanished = false;
     keys.forEach((key, at) => {
       const value = values[at];
       const [after, upTo] = [Number(value?.slice(0, SERIAL_DIGITS) ?? 0), answered[at]!];
       if (value) {
-        if (after < upTo) key.lost = { after, upTo, isCertain: !isEmptied };
+        // The key is there. If it is behind, a failover has lost the batches in between.
+        if (after < upTo) key.lost = { after, upTo, isCertain: !isEmptied, seenAt };
       } else if (isEmptied && !keptSlots.has(key.slot)) {
+        // The server is empty, and the snapshots will bring back what the batches did.
         Object.assign(key, { serial: 0, sentAt: -Infinity, lost: undefined });
       } else {
+        // The key has expired, was evicted, or never reached the replica. Doubt favours the caller.
         missing.add(key);
-        if (isRecent(key.sentAt)) key.lost = { after, upTo, isCertain: false };
+        if (isRecent(key.sentAt)) key.lost = { after, upTo, isCertain: false, seenAt };
         hasVanished ||= isRecent(key.sentAt);
       }
     });

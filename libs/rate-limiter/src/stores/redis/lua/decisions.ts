@@ -105,6 +105,8 @@ local function startBlock(index, terms, amounts, start)
   if not isFinal or (quiet > now and not isBlocked) then return end
   if not isBlocked then
     record.block = { now + terms.blockMs }
+    -- A count that was restored may be stale, so this block goes when a newer snapshot replaces that count.
+    if record.restored then record['restored:block'] = { record.restored[EXPIRES_AT], 0, now + terms.blockMs, 0, 0 } end
     reply[start + 1], reply[start + 2] = STARTED_BLOCK, terms.blockMs
     changed[index] = true
   end

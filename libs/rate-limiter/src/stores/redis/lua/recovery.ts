@@ -7,8 +7,8 @@ const WAIT_MS = 600_000;
 /**
  * A write from an outage comes with its age, and loses to a reset or unblock that was made after it.
  * Otherwise a ban from 12:00, written back at 12:05, would undo an unblock from 12:03. The entry
- * `lifted` has those times. It lasts as long as the lifted ban would have, so that every process which
- * sees the key has a snapshot to outweigh an older one with the ban.
+ * `lifted` has those times. It lasts ten minutes, or as long as the lifted ban would have, so that every
+ * process which sees the key has a snapshot to outweigh an older one with the ban.
  */
 export const lateWrites = /* lua */ `
   local UNBLOCKED_AT, RESET_AT = 2, 3
@@ -22,7 +22,7 @@ export const lateWrites = /* lua */ `
     local record, madeAt = records[index], max(0, now - age)
     local lifted = entryOf(record, 'lifted', 3) or { 0, 0, 0 }
     record.lifted = {
-      max(lifted[EXPIRES_AT], now + 60000, record.block and record.block[EXPIRES_AT] or 0),
+      max(lifted[EXPIRES_AT], now + ${WAIT_MS}, record.block and record.block[EXPIRES_AT] or 0),
       max(lifted[UNBLOCKED_AT], madeAt),
       max(lifted[RESET_AT], isReset and madeAt or 0),
     }
@@ -77,9 +77,13 @@ export const restore = /* lua */ `
     end
     for name, older in next, record do
       local id = name:match('^restored:(.+)')
-      local isNewBan = (id == 'block' or id == 'pause') and record[id] and record[id][EXPIRES_AT] ~= older[3]
-      if id then record[name] = nil end
-      if id and record[id] and not isNewBan then record[id] = nil end
+      local entry = id and record[id]
+      -- With no terms to merge by, an entry that has changed since stays, unless the newer snapshot has less.
+      local isChanged = entry and (entry[EXPIRES_AT] ~= older[3] or (entry[USED] or 0) ~= older[USED])
+      if id and not (isChanged and ((entries[id] or {})[USED] or 0) >= older[USED]) then
+        record[name] = nil
+        if entry then record[id] = nil end
+      end
     end
 
     for id, entry in next, entries do
