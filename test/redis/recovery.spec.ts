@@ -303,6 +303,45 @@ describeWithRedis.each([
     expect((await fresh.peek('key')).blockedMs).toBe(0);
   });
 
+  it('keeps a ban that is made meanwhile, behind a longer one that a newer memory lifts', async () => {
+    const fleet = await startHosted(2, '2/hour', SHORT_TIMEOUT);
+    const [stale, fresh] = fleet.limiters;
+    await stale.block('key', '1h');
+    await fresh.reset('key');
+    await fleet.clock.advance('1s');
+    await recoverInTurn(fleet, () =>
+      fleet
+        .server()
+        .restart()
+        .then(() => stale.block('key', '30m')),
+    );
+    expect((await fresh.peek('key')).blockedMs).toBe(1_800_000);
+  });
+
+  it('keeps a lock-out that new calls have earned, whatever old memory comes after it', async () => {
+    const fleet = await startHosted(2, { limits: '2/minute', blockFor: '1h' }, SHORT_TIMEOUT);
+    await passes(fleet.limiters[order[1]], 1);
+    await fleet.clock.advance('2m');
+    for (const { relay } of fleet.apps) relay.fail('down');
+    await fleet.server().restart();
+    for (const at of order) {
+      await Promise.all([fleet.apps[at].relay.mend(), fleet.apps[at].recovered()]);
+      if (at === order[0]) await passes(fleet.limiters[at], 3);
+    }
+    expect((await fleet.limiters[0].peek('key')).blockedMs).toBe(3_600_000);
+  });
+
+  it('gives an empty server no log from before a reset, though its process has the newest record', async () => {
+    const fleet = await startHosted(2, slidingLog('5/day'), SHORT_TIMEOUT);
+    const [stale, fresh] = fleet.limiters;
+    await passes(stale, 5);
+    await fleet.clock.advance('1s');
+    await fresh.reset('key').then(() => fresh.acquire('key'));
+    await stale.unblock('key');
+    await recoverInTurn(fleet, () => fleet.server().restart());
+    expect((await usedOf(await fleet.stranger()))[0]).toBeLessThanOrEqual(1);
+  });
+
   it('gives an empty server no estimate that a newer, empty memory lacks', async () => {
     const fleet = await startHosted(
       2,

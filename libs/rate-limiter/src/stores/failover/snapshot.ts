@@ -24,6 +24,9 @@ const LEAST_SHARE = 0.001;
 /** The entries of a record that describe a moment, and must not outlive it: queue positions and notes. */
 const PASSING_ENTRY = /^(wait|mark|late|restored):/;
 
+/** Where a record's `lifted` entry has the time of the key's last reset. */
+const RESET_AT = 2;
+
 /** The last reading of one limit. */
 export class LastReading {
   used = 0;
@@ -166,6 +169,8 @@ export class Snapshot extends Ban implements TableRow {
     if (!newest) return [];
     // A log's entry means nothing without its ledger, which these uses stand for.
     delete entries[limit.id];
+    // A block or another limit's answer brings a newer record, but no newer reading.
+    if ((entries.lifted?.[RESET_AT] ?? 0) > takenAt + lead) return [];
     const older: Use = [used - 1, Math.min(returnsAt, newest)];
     return [older, [Math.min(used, 1), newest] as Use].filter(([amount]) => amount > 0);
   }

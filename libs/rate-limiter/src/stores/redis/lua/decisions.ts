@@ -98,15 +98,14 @@ local function startBlock(index, terms, amounts, start)
     local wait = reply[start + 3 + n * 3]
     local amount = type(amounts) == 'table' and amounts[n] or amounts
     if amount > terms[n].maxCharge then return end
-    isFinal = isFinal or wait > 0
+    -- A count from a snapshot refuses calls but starts no block, as a newer snapshot may yet lower it.
+    isFinal = isFinal or (wait > 0 and not record['restored:' .. terms[n].id])
     longest = max(longest, wait, -1 - wait)
   end
   local isBlocked, quiet = reply[start + 2] ~= 0, record.quiet and record.quiet[EXPIRES_AT] or 0
   if not isFinal or (quiet > now and not isBlocked) then return end
   if not isBlocked then
     record.block = { now + terms.blockMs }
-    -- A count that was restored may be stale, so this block goes when a newer snapshot replaces that count.
-    if record.restored then record['restored:block'] = { record.restored[EXPIRES_AT], 0, now + terms.blockMs, 0, 0 } end
     reply[start + 1], reply[start + 2] = STARTED_BLOCK, terms.blockMs
     changed[index] = true
   end

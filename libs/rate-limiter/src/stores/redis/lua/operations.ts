@@ -172,6 +172,9 @@ ${restore}
     if isOvertaken(index, detail[3], UNBLOCKED_AT) then return end
     local function extend(id, duration)
       record[id] = { max(now + duration, record[id] and record[id][EXPIRES_AT] or 0) }
+      -- This ban has to outlast one that a snapshot brought, if a newer snapshot takes that one away.
+      local note = id ~= 'quiet' and entryOf(record, 'restored:' .. id, 5)
+      if note then note[USED] = max(note[USED], now + duration) end
     end
     if detail[1] > 0 then extend('block', detail[1]) end
     if detail[1] > 0 and detail[4] then extend('pause', detail[1]) end

@@ -26,7 +26,8 @@ export const lateWrites = /* lua */ `
       max(lifted[UNBLOCKED_AT], madeAt),
       max(lifted[RESET_AT], isReset and madeAt or 0),
     }
-    record['restored:lifted'], changed[index] = nil, true
+    record['restored:lifted'], record['restored:block'], record['restored:pause'] = nil, nil, nil
+    changed[index] = true
   end
 
   local function isOvertaken(index, age, field)
@@ -45,12 +46,15 @@ export const lateWrites = /* lua */ `
  * The first process to touch such a key adds the entry `restored`. A record without that entry has
  * survived, and is left alone. Each entry that a snapshot brings gets a note, `restored:<id>`, so that
  * a newer snapshot can take its place and keep what has happened since. For example, A puts back 40,
- * and 2 calls pass. B then brings its newer 45, and the count is 47.
+ * and 2 calls pass. B then brings its newer 45, and the count is 47. A ban's note has, in place of an
+ * amount, the end of any ban that was made since.
  *
  * The detail is the snapshot's stamp, its entries, and for each limit that has no entry to copy, its
  * use as pairs of an amount and a lapse time.
  */
 export const restore = /* lua */ `
+  local IS_BAN = { block = true, pause = true }
+
   local function restore(index, terms, detail)
     local record, takenAt, entries, uses = records[index] or load(index), unpack(detail)
     local merge = entryOf(record, 'restored', 3)
@@ -78,20 +82,20 @@ export const restore = /* lua */ `
     for name, older in next, record do
       local id = name:match('^restored:(.+)')
       local entry = id and record[id]
-      -- With no terms to merge by, an entry that has changed since stays, unless the newer snapshot has less.
-      local isChanged = entry and (entry[EXPIRES_AT] ~= older[3] or (entry[USED] or 0) ~= older[USED])
+      -- With no terms to merge by, a count that has changed since stays, unless the newer snapshot has less.
+      local isChanged = entry and entry[USED] and entry[USED] ~= older[USED]
       if id and not (isChanged and ((entries[id] or {})[USED] or 0) >= older[USED]) then
         record[name] = nil
-        if entry then record[id] = nil end
+        if entry then record[id] = IS_BAN[id] and older[USED] > now and { older[USED] } or nil end
       end
     end
 
     for id, entry in next, entries do
-      local isBan = id == 'block' or id == 'pause'
-      local isOutlasted = record[id] and (not isBan or record[id][EXPIRES_AT] >= entry[EXPIRES_AT])
-      if entry[EXPIRES_AT] > now and not isOutlasted and not (isBan and isLifted) then
+      local ownEnd = record[id] and record[id][EXPIRES_AT]
+      local isTaken = not ownEnd or (IS_BAN[id] and entry[EXPIRES_AT] > ownEnd)
+      if isTaken and entry[EXPIRES_AT] > now and not (IS_BAN[id] and isLifted) then
         record[id] = entry
-        note(id, entry[USED] or 0)
+        note(id, entry[USED] or ownEnd or 0)
       end
     end
     for n, change in next, since do
