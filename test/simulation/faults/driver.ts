@@ -122,7 +122,9 @@ class Driver {
     }
     if (!fault.startsWith('evict')) return network.failServer(fault);
 
-    if (fault === 'evictReplies' && books.hasLostData) await this.audit();
+    // LRU spares a key that was just read, so replies are not evicted while an app is reading them.
+    const isBusy = books.hasLostData || network.isMended || network.isFrozen;
+    if (fault === 'evictReplies' && isBusy) await this.audit();
     await network.evict(fault);
     books.evict(fault);
     // Nor can a server that has lost both its replies and its epoch.
@@ -293,7 +295,7 @@ class Driver {
       });
     });
     books.closeAudit();
-    network.hasUnanswered = false;
+    network.hasUnanswered = network.isMended = false;
   }
 
   /** Old apps and a new one come to the same overrides. */

@@ -22,8 +22,10 @@ export class Network {
   replica = undefined;
   /** Undoes the fault that the server has, if any. */
   mendServer = undefined;
-  /** Whether a fault since the last mend may have left a batch without its answer. */
+  /** Whether a fault since the last audit may have left a batch without its answer. */
   hasUnanswered = false;
+  /** Whether apps may be recovering, as a fault has ended since the last audit. */
+  isMended = false;
   isFrozen = false;
 
   async start(clock) {
@@ -112,9 +114,11 @@ export class Network {
   async mend() {
     await this.mendTheServer();
     for (const relay of this.relays) relay.mend();
+    this.isMended = true;
   }
 
   async mendTheServer() {
+    this.isMended ||= this.isFrozen;
     await this.mendServer?.();
     this.mendServer = undefined;
     this.isFrozen = false;
