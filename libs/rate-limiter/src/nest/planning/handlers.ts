@@ -39,7 +39,6 @@ export interface Handler {
 }
 
 const GRAPHQL_ROOTS = ['Query', 'Mutation', 'Subscription'];
-const scanner = new MetadataScanner();
 
 /** The app's classes, each once. */
 export function findComponents(container: ModulesContainer, built: boolean): Component[] {
@@ -60,7 +59,8 @@ export function findComponents(container: ModulesContainer, built: boolean): Com
 }
 
 export function methodNames({ type }: Component): string[] {
-  return scanner.getAllMethodNames(type.prototype as object);
+  // A scanner keeps every class that it has seen, so a shared one would outlive the app.
+  return new MetadataScanner().getAllMethodNames(type.prototype as object);
 }
 
 export function methodOf({ type }: Component, name: string): Method {
