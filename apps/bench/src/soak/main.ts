@@ -1,4 +1,5 @@
-// npm run soak -- [--seconds 75], which is how long the traffic lasts.
+// npm run soak -- [--seconds 180], which is how long the traffic lasts. A process keeps its last minute's
+// releases, so a heap is flat only in a run of three minutes or more.
 import assert from 'node:assert/strict';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { parseArgs } from 'node:util';
@@ -16,7 +17,7 @@ import { sendTraffic, type Usage } from './traffic.js';
 const FLOOD_KEYS = 5_000_000;
 const STEP_MS = 6000;
 
-const { values } = parseArgs({ options: { seconds: { type: 'string', default: '75' } } });
+const { values } = parseArgs({ options: { seconds: { type: 'string', default: '180' } } });
 const seconds = Number(values.seconds);
 assert(seconds >= 30 && seconds <= 900, '--seconds must be from 30 to 900.');
 
