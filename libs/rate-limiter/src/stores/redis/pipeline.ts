@@ -209,7 +209,8 @@ export class Pipeline {
 
   private onError(each: InFlightBatch, error: Error): void {
     if (!this.inFlight.has(each) || each.state === 'abandoned') return;
-    const lacksScript = error.message.startsWith('NOSCRIPT');
+    // After a Cluster's last redirection, ioredis puts words of its own before the server's.
+    const lacksScript = error.message.includes('NOSCRIPT');
     if (lacksScript && !this.isPaused) return this.send(each, true);
     if (lacksScript || !isAnswer(error)) {
       each.state = 'disconnected';
