@@ -8,7 +8,7 @@ const layers = {
   limits: [['options'], []],
   engine: [
     ['options', 'limits'],
-    ['node:', 'ipaddr.js'],
+    ['node:', 'ipaddr.js', '@js-sdsl/ordered-map'],
   ],
   stores: [
     ['options', 'limits', 'engine'],

@@ -124,14 +124,12 @@ describe('skipGlobal', () => {
     [['a', { skipGlobal: ['c'] }], /skipGlobal: "c" is not a global policy. They are "a", "b"/],
     [[[], { skipGlobal: ['a'], limits: '1/s' }], /expected at least one policy/],
     [['a', { limits: 'often' }], /TestController.index: limits: .*"often"/],
-    [
-      ['queued', { limits: leakyBucket('1/s', { capacity: 1 }) }],
-      /limits: a leakyBucket is a queue/,
-    ],
+    [['paced', { limits: '1/s' }], /limits: queue: limit: expected a whole number/],
     [[['a', 'a'], { limits: '1/s' }], /gives policy "a" "limits" twice/],
     [['global', { limits: '1/s' }], /no rate limit policy named "global"/],
   ])('and its neighbours refuse %j', async (args, message) => {
-    const policies = { ...options.policies, queued: { limits: '1/s', queue: { limit: 1 } } };
+    const paced = { limits: leakyBucket('1/s', { capacity: 1 }), queue: { maxWait: '1s' } };
+    const policies = { ...options.policies, paced };
     const starting = startApp({ ...options, policies }, { controllers: [limitedRoute(...args)] });
     await expect(starting).rejects.toThrow(message);
   });

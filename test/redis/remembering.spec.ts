@@ -79,7 +79,10 @@ describeWithRedis('in an outage', () => {
     const { limiters, clock, outage } = await startFleet(2, policy);
     const early = Array.from({ length: 20 }, (_, n) => () => watch(limiters[n % 2].acquire('key')));
     for (const call of early) await Promise.all([call(), ...limiters.map((it) => it.peek('key'))]);
-    await clock.advance('20s');
+    for (let step = 0; step < 1000; step++) {
+      await clock.advance(20);
+      for (let trip = 0; trip < 3; trip++) await Promise.all(limiters.map((it) => it.peek('key')));
+    }
     await outage(async () => {
       const calls = early.map((call) => call());
       await clock.advance('9500ms');

@@ -1,6 +1,7 @@
 import { concurrency, fixedWindow, leakyBucket, shared } from 'nestjs-sluice';
 import { startFleet } from '../redis/support.js';
 import { states, watch } from '../support/calls.js';
+import { limitedRoute } from '../support/fixtures.js';
 import { describeFleet } from '../support/fleet.js';
 import { describeWithRedis } from '../support/redis-server.js';
 import { until } from '../support/until.js';
@@ -30,9 +31,9 @@ describeFleet('a pause', (start) => {
 
   it.each([
     ['all of them', '10s', 'a@0 b@10500 c@11500 d@12500 e@13500'],
-    ['the first', '1s', 'a@0 b@2000 c@3000 d@4000 e@5000'],
+    ['the first', '1s', 'a@0 b@1500 c@2500 d@3500 e@4500'],
   ])(
-    "holds another process's booked turns, %s, which go on in order and at their pace",
+    "holds another process's waiters, %s, who go on in order and at their pace",
     async (_, duration, expected) => {
       const { call, starts, pause, pass } = await pacing({
         limits: leakyBucket('1/s', { capacity: 5 }),
@@ -85,6 +86,36 @@ describeFleet('a pause', (start) => {
     expect(starts.join(' ')).toBe('a@0 b@5000 c@6000');
     await pause('1m');
     expect((await call(0, 'd')).lease).toMatchObject({ reason: 'blocked', retryAfterMs: 60_000 });
+  });
+
+  it('lets no call wait for a window that is spent, beside a leaky bucket', async () => {
+    const limits = [leakyBucket('20/second', { capacity: 9 }), fixedWindow('2/day')];
+    const { call, pause, pass } = await pacing({ limits });
+    const calls = [await call(0, 'a'), await call(0, 'b')];
+    await pass(100, 50);
+    await pause('100ms');
+    calls.push(await call(0, 'c'));
+    await pass(100);
+    calls.push(await call(0, 'd'));
+    expect(states(calls)).toBe('acquired acquired blocked limit');
+    expect(calls[3].lease).toMatchObject({ rejectedBy: 'test-1d', retryAfterMs: 86_399_800 });
+  });
+
+  it("of a leaky bucket leaves another policy's maxWait in force", async () => {
+    const { limiter, send, pass } = await start(
+      1,
+      {
+        test: { key: shared(), limits: leakyBucket('20/second', { capacity: 9 }) },
+        pool: { key: shared(), limits: concurrency(1), queue: { limit: 9, maxWait: '300ms' } },
+      },
+      { controllers: [limitedRoute(['test', 'pool'])] },
+    );
+    await limiter('pool').acquire();
+    await limiter().pause('', '100ms');
+    const request = send('/');
+    await until(() => limiter().statistics().queued === 1);
+    await pass(400, 50);
+    expect((await request).body).toMatchObject({ reason: 'queueTimeout', policy: 'pool' });
   });
 
   it('is lifted by unblock, outlasts a short block, and gives way to a long one', async () => {
@@ -140,21 +171,18 @@ describeWithRedis('a pause in a fleet on Redis', () => {
     await expect(limiter.acquire('key')).rejects.toMatchObject({ lease: { reason: 'blocked' } });
   });
 
-  it.each(['allow', 'reject'])(
-    'holds booked turns in an outage under %p',
-    async (onStoreFailure) => {
-      const fleet = await startFleet(1, {
-        limits: leakyBucket('1/s', { capacity: 5 }),
-        onStoreFailure,
-      });
-      const [limiter] = fleet.limiters;
-      await limiter.acquire('key');
-      const calls = [1, 2, 3].map(() => watch(limiter.acquire('key')));
-      await limiter.pause('key', '1m');
-      await fleet.outage(async () => {
-        for (let n = 0; n < 5; n++) await fleet.clock.advance('1s');
-        expect(states(calls)).toBe('waiting waiting waiting');
-      });
-    },
-  );
+  it.each(['allow', 'reject'])('holds waiters in an outage under %p', async (onStoreFailure) => {
+    const fleet = await startFleet(1, {
+      limits: leakyBucket('1/s', { capacity: 5 }),
+      onStoreFailure,
+    });
+    const [limiter] = fleet.limiters;
+    await limiter.acquire('key');
+    const calls = [1, 2, 3].map(() => watch(limiter.acquire('key')));
+    await limiter.pause('key', '1m');
+    await fleet.outage(async () => {
+      for (let n = 0; n < 5; n++) await fleet.clock.advance('1s');
+      expect(states(calls)).toBe('waiting waiting waiting');
+    });
+  });
 });

@@ -1,6 +1,8 @@
+import { Controller, Get, Headers } from '@nestjs/common';
 import {
   adaptive,
   concurrency,
+  EnableRateLimiting,
   fixedWindow,
   leakyBucket,
   shared,
@@ -58,7 +60,7 @@ describeFleet('a call that needs a turn and a permit', (start) => {
     }
   });
 
-  it('leaves others half of the permits, however many buckets there are', async () => {
+  it('keeps no permit from others, however many buckets there are', async () => {
     const own = { ...pace, stage: 'afterAuth', key: (ctx) => ctx.header('x-user') };
     const { limiter, send, clock, pass } = await start(
       1,
@@ -76,9 +78,11 @@ describeFleet('a call that needs a turn and a permit', (start) => {
     times(4, () => watch(loop()));
     await pass(50);
     times(12, (_, n) => watch(send('/', { headers: { 'x-user': `user${n % 4}` } })));
-    await until(() => limiter('pool').statistics().queued === 14);
+    await until(
+      () => limiter('pool').statistics().queued + limiter('pace').statistics().queued === 14,
+    );
     await pass(10_000, 50);
-    expect(Math.max(...waits)).toBeLessThan(1000);
+    expect(Math.max(...waits)).toBeLessThan(500);
   });
 
   it('is not starved by others who keep the permits busy', async () => {
@@ -92,6 +96,58 @@ describeFleet('a call that needs a turn and a permit', (start) => {
     await until(() => limiter('pool').statistics().queued === 6);
     await pass(29_000, 100);
     expect((await Promise.all(requests)).map(({ status }) => status)).toEqual(Array(4).fill(200));
+  });
+});
+
+describeFleet("a tenant's own queue beside a shared one", (start) => {
+  it.each([2, 3])('holds the backlog of %d noisy tenants', async (noisy) => {
+    const running = [];
+    @Controller()
+    class Routes {
+      @Get() @EnableRateLimiting(['own', 'pool']) index(@Headers('x-tenant') tenant) {
+        return new Promise((end) => running.push({ tenant, end }));
+      }
+    }
+    const own = { ...pool(5), stage: 'afterAuth', key: (ctx) => ctx.header('x-tenant') };
+    const { limiter, send, settle } = await start(
+      1,
+      { own, pool: pool(10) },
+      { controllers: [Routes] },
+    );
+    const queued = () => ['own', 'pool'].map((name) => limiter(name).statistics().queued);
+    const requests = [];
+    for (const tenant of [...'abc'.slice(0, noisy), 'quiet']) {
+      const call = () => send('/', { headers: { 'x-tenant': tenant } });
+      requests.push(...times(tenant === 'quiet' ? 1 : 30, call));
+      await until(() => running.length + queued()[0] + queued()[1] === requests.length);
+    }
+    await settle();
+    expect(queued()).toEqual([25 * noisy, 5 * (noisy - 2) + 1]);
+    for (let ended = 0; ended < requests.length; ended++) {
+      running[ended].end();
+      await until(() => running.length === Math.min(ended + 11, requests.length) || ended > 40);
+      await until(() => running.length > ended + 1 || ended + 1 === requests.length);
+    }
+    // Those in the shared queue, and the first in each of the others.
+    const ahead = running.findIndex(({ tenant }) => tenant === 'quiet') - 10;
+    expect(ahead).toBeLessThanOrEqual(5 * (noisy - 2) + 2);
+    expect(new Set((await Promise.all(requests)).map(({ status }) => status))).toEqual(
+      new Set([200]),
+    );
+  });
+
+  it('lets all calls that are within a generous limit wait in the shared queue', async () => {
+    const own = { stage: 'afterAuth', limits: '100/minute', queue: { limit: 1 } };
+    const { limiter, send } = await start(
+      1,
+      { own, pool: pool(1) },
+      { controllers: [limitedRoute(['own', 'pool'])] },
+    );
+    const holder = await limiter('pool').acquire();
+    const requests = times(8, () => send('/'));
+    await until(() => limiter('pool').statistics().queued === 8);
+    holder.release();
+    expect((await Promise.all(requests)).map(({ status }) => status)).toEqual(Array(8).fill(200));
   });
 });
 
@@ -143,7 +199,9 @@ describeFleet('callers with different limits on one key', (start) => {
   ])('each keep their own, which come %s', async (_, give) => {
     let forMembers = 2;
     const limits = ({ user }) => give(fixedWindow(`${user.isAdmin ? 100 : forMembers}/10s`));
-    const { limiter, settle } = await start(1, { test: { limits, queue } });
+    const { limiter, settle } = await start(1, {
+      test: { limits, queue: { ...queue, priority: ({ user }) => (user.isAdmin ? 1 : 0) } },
+    });
     const members = times(5, () => watch(limiter().acquire('a', { user: {} })));
     await settle();
     expect(await passes(limiter(), 1, 'a', { user: { isAdmin: true } })).toBe(1);

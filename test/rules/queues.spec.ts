@@ -136,7 +136,7 @@ describeFleet('a leaky bucket', (start) => {
     },
   );
 
-  it('moves sleepers up in their order, but never into a turn that is too small', async () => {
+  it('gives the turn of a waiter that leaves to the next, whatever it costs', async () => {
     const { limiter, pass, settle } = await start(1, {
       test: leakyBucket('1/second', { capacity: 9 }),
     });
@@ -147,11 +147,63 @@ describeFleet('a leaky bucket', (start) => {
     await settle();
     abort.abort();
     await pass(1000);
-    expect(states(calls)).toBe('acquired AbortError waiting acquired waiting');
+    expect(states(calls)).toBe('acquired AbortError acquired waiting waiting');
+    await pass(1999);
+    expect(states(calls)).toBe('acquired AbortError acquired waiting waiting');
+    await pass(1);
     await pass(1000);
-    await pass(2000);
     expect(states(calls)).toBe('acquired AbortError acquired acquired acquired');
     expect((await limiter().tryAcquire('a')).retryAfterMs).toBe(1000);
+  });
+
+  it('serves a fast pace in full, though each first waiter is about to give up', async () => {
+    const { limiter, clock, pass } = await start(1, {
+      test: leakyBucket('200/second', { capacity: 500 }),
+    });
+    const starts = [];
+    for (let n = 0; n < 500; n++) {
+      const abort = new AbortController();
+      clock.schedule(201, () => abort.abort());
+      watch(limiter().run('a', () => starts.push(clock.now()), abort));
+      if (n % 2) await pass(5);
+    }
+    expect(starts.map((time) => time - starts[0])).toEqual(starts.map((_, n) => 5 * n));
+    expect(starts).toHaveLength(251);
+  });
+
+  it('takes its waiters to the pace of an override', async () => {
+    const { limiter, pass } = await start(1, { test: leakyBucket('1/second', { capacity: 20 }) });
+    const calls = Array.from({ length: 13 }, () => watch(limiter().acquire('a')));
+    const started = () => calls.filter(({ state }) => state === 'acquired').length;
+    await limiter().override({ scale: 20, for: '1h' });
+    await pass(300, 50);
+    expect(started()).toBe(7);
+    await pass(300, 50);
+    expect(started()).toBe(13);
+  });
+
+  it('counts its capacity in turns, and shows the waiters in its quota', async () => {
+    const { limiter, settle } = await start(1, { test: leakyBucket('1/second', { capacity: 6 }) });
+    const calls = [1, 4, 4, 2, 1].map((cost) => watch(limiter().acquire('a', { cost })));
+    await settle();
+    expect(states(calls)).toBe('acquired waiting queueFull waiting queueFull');
+    expect(calls[2].lease).toMatchObject({ retryAfterMs: 2000, remaining: 2 });
+    expect((await limiter().peek('a')).remaining).toBe(0);
+  });
+
+  it('starts a block for a spent window at once, and for its own pace only when full', async () => {
+    const paced = (window) => ({
+      limits: [leakyBucket('1/second', { capacity: 1 }), window],
+      blockFor: '1m',
+    });
+    const { limiter, settle } = await start(1, { test: paced('9/10s'), spent: paced('1/10s') });
+    const calls = [];
+    for (const name of ['test', 'test', 'test', 'spent', 'spent']) {
+      calls.push(watch(limiter(name).acquire('a')));
+      await settle();
+    }
+    expect(states(calls)).toBe('acquired blocked queueFull acquired limit');
+    expect([2, 4].map((n) => calls[n].lease.retryAfterMs)).toEqual([60_000, 60_000]);
   });
 
   it('takes permits at the turn, and charges nothing if there is none then', async () => {

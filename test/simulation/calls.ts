@@ -30,8 +30,9 @@ export class ManualCall extends Call {
   abort = new AbortController();
 
   start(key, cost = this.action.cost) {
-    const { do: method, policy } = this.action;
-    const options = method === 'acquire' ? { cost, signal: this.abort.signal } : { cost };
+    const { do: method, policy, priority, tenant } = this.action;
+    const options = { cost, data: { priority, tenant } };
+    if (method === 'acquire') options.signal = this.abort.signal;
     const limiter = this.app.service.policy(policy);
     limiter[method](key, options).then(
       (lease) => (lease.acquired ? this.run([lease]) : this.reject(lease)),
@@ -70,9 +71,16 @@ export class RouteCall extends Call {
 
   /** Sends the request, which the app holds back so that many can start in one tick. */
   connect() {
-    const { route, user, address, cost } = this.action;
+    const { route, user, address, cost, priority = 0, tenant = 'a' } = this.action;
     this.answer = send(`${this.app.url}/route${route}`, {
-      headers: { 'x-call': this.id, 'x-user': user, 'x-forwarded-for': address, 'x-cost': cost },
+      headers: {
+        'x-call': this.id,
+        'x-user': user,
+        'x-forwarded-for': address,
+        'x-cost': cost,
+        'x-priority': priority,
+        'x-tenant': tenant,
+      },
     });
     return this.arrival.promise;
   }

@@ -3,6 +3,7 @@ import { APP_GUARD } from '@nestjs/core';
 import { byIp, byUser, CurrentLease, EnableRateLimiting, shared } from 'nestjs-sluice';
 import { startApp } from '../support/app.js';
 import { unitsOf } from './quotas.js';
+import { queueOptionOf } from './ranks.js';
 
 /** Times in a history count from here, where every calendar window without an anchor begins. */
 export const MIDNIGHT = Date.parse('2027-03-01T00:00:00Z');
@@ -67,7 +68,7 @@ function optionsOf(policy, levels, hooks) {
         : priced(policy.cost),
     onAlert: (alert, ctx) =>
       hooks.alerted?.({ ...alert, key: `${policy.name}/${ctx.key || 'everyone'}` }),
-    queue: policy.queue && { ...policy.queue, maxWait: ms(policy.queue.maxWait) },
+    queue: policy.queue && queueOptionOf(policy.queue),
     blockFor: given(ms(policy.blockFor)),
     refundIf: REFUNDS[policy.refundIf],
     shadow: given(policy.shadow),

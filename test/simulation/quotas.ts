@@ -14,7 +14,6 @@ export function withQuotas(scenario, seed, without) {
   const uses = (feature, probability) => random.chance(probability) && !without.includes(feature);
 
   const policies = scenario.policies.map((policy) => {
-    const isPaced = policy.limits.some(({ algorithm }) => algorithm === 'leakyBucket');
     const byUnit = uses('units', 0.5);
     const limits = policy.limits.map((limit) => {
       const { algorithm, weighted, calendar } = limit;
@@ -27,17 +26,15 @@ export function withQuotas(scenario, seed, without) {
         alertAt: mayAlert && uses('alertAt', 0.8) ? [0.5, 1] : undefined,
       };
     });
-    return { ...policy, limits, byUnit, isPaced, reserves: uses('reserve', 0.5) };
+    return { ...policy, limits, byUnit, reserves: uses('reserve', 0.5) };
   });
 
   const withTool = (action) => {
     const policy = policies.find(({ name }) => name === action.policy);
     if (!policy) return action;
     if (uses('unblock', action.do === 'reset' ? 0.5 : 0.05)) return { ...action, do: 'unblock' };
-    // The model has no line for the calls that a paused leaky bucket holds.
-    const mayPause = action.do === 'block' && !policies.some(({ isPaced }) => isPaced);
-    if (mayPause && uses('pause', 0.7)) return { ...action, do: 'pause' };
-    const mayRecord = action.cost && !policy.isPaced && !policy.shadow;
+    if (action.do === 'block' && uses('pause', 0.7)) return { ...action, do: 'pause' };
+    const mayRecord = action.cost && !policy.shadow;
     return mayRecord && uses('record', 0.15) ? { ...action, do: 'record' } : action;
   };
   const steps = scenario.steps.map((step) =>

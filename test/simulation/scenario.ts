@@ -1,6 +1,7 @@
 import { randomFrom } from '../support/random.js';
 import { withOverrides } from './overrides.js';
 import { withQuotas } from './quotas.js';
+import { withRanks } from './ranks.js';
 
 export const USERS = ['alice', 'bob'];
 export const ADDRESSES = ['192.0.2.1', '192.0.2.2'];
@@ -62,7 +63,8 @@ export function scenarioFrom(seed, without = []) {
     ]),
   };
   const steps = draw.some(draw.between(20, 40), () => stepFrom(draw, fleet));
-  return withOverrides(withQuotas({ ...fleet, steps }, seed, without), seed, without);
+  const additions = [withQuotas, withOverrides, withRanks];
+  return additions.reduce((scenario, add) => add(scenario, seed, without), { ...fleet, steps });
 }
 
 function policyFrom(draw, name) {
@@ -82,8 +84,7 @@ function policyFrom(draw, name) {
     limits: [...new Set(algorithms)].map((algorithm) => limitFrom(draw, algorithm)),
     resizable: draw.chance(0.4),
     cost: draw.pick([1, 1, 2, 'perCall']),
-    // A leaky bucket is a queue already, and may not have another.
-    queue: draw.uses('queue') && !algorithms.includes('leakyBucket') ? queue : undefined,
+    queue: draw.uses('queue') ? queue : undefined,
     blockFor: draw.uses('blockFor') ? draw.pick([200, 700, 3000]) : undefined,
     refundIf: draw.uses('refundIf') ? draw.pick(['ok', 'failed']) : undefined,
     shadow: draw.uses('shadow', 0.1),

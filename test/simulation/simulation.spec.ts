@@ -15,7 +15,7 @@ const BATCH_SIZE = 100;
 const SHRINK_MS = SEED ? 60_000 : 8000;
 const SIGHTS = [
   ...['limit', 'blocked', 'tooCostly', 'queueFull', 'queueTimeout'],
-  ...['running after waiting', 'running after sleeping', 'blockFor', 'refund'],
+  ...['running after waiting', 'running after booked', 'blockFor', 'refund'],
 ];
 
 const range = (length, first) => Array.from({ length }, (_, n) => first + n);

@@ -1,53 +1,47 @@
 import { doubtQuiet, endQuiet } from './blocks.js';
-import {
-  chargeClaims,
-  checkSpacing,
-  giveBack,
-  goFirst,
-  leakyBucketsOf,
-  mixWithOldTurns,
-  swapTurns,
-  takePermits,
-} from './charges.js';
+import { chargeClaims, checkSpacing, giveBack, passCharges, takePermits } from './charges.js';
 import { maybe, must, oneOf } from './choices.js';
-import { isConcurrency, isLeaky } from './counters.js';
 import {
   giveUpPlaces,
   isPrompt,
+  isRanked,
+  joinTurns,
   mayBeAhead,
   mayKeepPlace,
   mayShareQueue,
   mustWait,
+  needsTurn,
   overtakes,
+  queueOf,
+  sharesQueue,
+  takeTurn,
   waitersOf,
 } from './queues.js';
-import { canQueue, checkRejection, isWaitKnown } from './rejections.js';
-import { claimsOf, longest, measure, refuses, verdictOf } from './verdicts.js';
-import { addTask, callerOf, explain, hasPermits, isLeaving, nextEvent } from './world.js';
+import { checkRejection, isOverCapacity, isWaitKnown, queuesFor } from './rejections.js';
+import { claimsOf, longest, mayBook, measure, refuses, verdictOf } from './verdicts.js';
+import { addTask, callerOf, claimOn, explain, isLeaving, nextEvent, stageOf } from './world.js';
 
-/** The store answers a call that has just come, that waits, or whose sleep ends. */
+/** A world is kept as JSON, which has no infinity. */
+const NEVER = Number.MAX_SAFE_INTEGER;
+
+/** The store answers a call that has just come or that waits, or a booked turn comes. */
 export function decide(world, call) {
-  if (call.phase === 'sleeping') {
-    must(
-      world.now >= call.wakeAt || call.mayWakeEarly,
-      nextEvent(world, call) && `call ${call.id} wakes before its turn`,
-    );
-    swapTurns(world, call);
+  const event = nextEvent(world, call);
+  const isRejected = event?.is === 'rejected';
+  if (call.phase === 'booked') {
+    must(world.now >= call.wakeAt, event && `call ${call.id} starts before its turn`);
   }
   const verdicts = verdictsOf(world, call);
   if (call.phase === 'arriving') shareSizes(world, call, verdicts);
   if (!verdicts.some(refuses)) return grant(world, call, verdicts);
+  if (mayBook(verdicts) && !maybe()) return grant(world, call, verdicts);
 
-  if (call.phase === 'sleeping') addTask(world, { do: 'giveBack', call: call.id });
-  const event = nextEvent(world, call);
-  const isRejected = event?.is === 'rejected';
+  if (call.phase === 'booked') addTask(world, { do: 'giveBack', call: call.id });
   if ((isRejected || isLeaving(world, call)) && !maybe()) {
     return reject(world, call, verdicts, isRejected ? event : undefined);
   }
   return wait(world, call, verdicts);
 }
-
-const hasTurns = ({ policy }) => policy.limits.some(isLeaky);
 
 function verdictsOf(world, call) {
   const verdicts = claimsOf(world, call).map((claim) => {
@@ -60,19 +54,9 @@ function verdictsOf(world, call) {
       ((mayMissIt || mayBeAhead(world, call, claim).length > 0) && maybe());
     return verdict;
   });
-  // Permits are needed only once the wait is over, so a call that must wait, or that books a turn,
-  // may not ask for them yet.
+  // An earlier stage's permits are needed only once the wait is over, so they may not be asked for yet.
   const stage = verdicts.filter(({ isPermitOnly }) => !isPermitOnly);
-  const mayBook = callerOf(world, call).do !== 'tryAcquire' && stage.some(hasTurns);
-  const mayPutOff = mayBook
-    ? verdicts.some(hasPermits)
-    : stage.some(refuses) && stage.length < verdicts.length;
-  if (!mayPutOff || !maybe()) return verdicts;
-  if (!mayBook) return stage;
-  return stage.map((verdict) => {
-    const isBehind = verdict.isBehind && !verdict.policy.limits.every(isConcurrency);
-    return { ...verdict, isBehind, lacksPermit: false, skipsPermit: true };
-  });
+  return stage.some(refuses) && stage.length < verdicts.length && maybe() ? stage : verdicts;
 }
 
 /** A call with new sizes makes its app's waiters look theirs up again. */
@@ -92,13 +76,11 @@ function shareSizes(world, call, verdicts) {
 
 function grant(world, call, verdicts) {
   must(!verdicts.some((claim) => overtakes(world, call, claim)), `call ${call.id} jumps a queue`);
-  const sleepMs = Math.max(0, ...verdicts.map((verdict) => verdict.sleepMs));
-  const skipsPermits = verdicts.some(({ skipsPermit }) => skipsPermit);
-  const sleeps = sleepMs > 0 || skipsPermits;
+  const turnMs = Math.max(0, ...verdicts.map((verdict) => verdict.turnMs));
   const event = nextEvent(world, call);
   const hasPassed = event && event.is !== 'rejected';
   must(
-    sleeps || hasPassed || isLeaving(world, call),
+    turnMs > 0 || hasPassed || isLeaving(world, call),
     event && `call ${call.id} fits, so it has no cause to be rejected`,
   );
   chargeClaims(world, call, verdicts);
@@ -106,29 +88,47 @@ function grant(world, call, verdicts) {
     if (claim.isPermitOnly) doubtQuiet(world, claim);
     else endQuiet(world, claim);
   }
-  noteProgress(world, call);
-  const mayKeepPermits = call.queue && call.hasSleptAfterQueue;
-  if (sleeps && call.queue) call.hasSleptAfterQueue = true;
-  giveUpPlaces(call);
-
-  if (sleeps) {
-    const hasSlept = call.sleptAt !== undefined;
-    Object.assign(call, { phase: 'sleeping', wakeAt: world.now + sleepMs, sleptAt: world.index });
-    mixWithOldTurns(world, call);
-    call.mayWakeEarly = leakyBucketsOf(world, call).some(({ counter }) => counter.abandoned);
-    if (call.mayWakeEarly) addTask(world, { do: 'swapTurns', call: call.id });
-    if (hasSlept) goFirst(world, call);
-    // The store may have granted permits along with the turn, which then go straight back.
-    if (!skipsPermits) takePermits(call, verdicts);
-    // One that has lost its permits to others before may keep them, or it might never run.
-    return mayKeepPermits && maybe() ? undefined : dropPermits(world, call);
-  }
   takePermits(call, verdicts);
+  if (turnMs > 0) return book(world, call, world.now + turnMs, stageOf(world, call));
+  leaveQueue(world, call);
+  call.deadline = undefined;
   checkSpacing(world, call);
   if (!hasPassed) return Object.assign(call, { phase: 'unheard' });
   explain(world, event);
   if (event.is === 'started') return Object.assign(call, { phase: 'running' });
   return Object.assign(call, { phase: 'arriving', stage: 1, arrived: world.index });
+}
+
+function leaveQueue(world, call) {
+  noteProgress(world, call);
+  takeTurn(world, call);
+  giveUpPlaces(call);
+}
+
+/** `paid` are the claims that it has been charged for. */
+function book(world, call, wakeAt, paid) {
+  const { places } = call;
+  leaveQueue(world, call);
+  const keys = paid.map(({ key }) => key);
+  Object.assign(call, { phase: 'booked', wakeAt, paid: keys, hasMoved: true });
+  // Room may stay reserved for what it has yet to be charged.
+  call.places = Object.fromEntries(Object.entries(places).filter(([key]) => !keys.includes(key)));
+}
+
+/** A call gives up its charges. Its app may give one key's to a waiter, along with the turn. */
+export function abandon(world, call, wakeAt) {
+  const heirs = stageOf(world, call)
+    .filter(needsTurn)
+    .flatMap((claim) => sharesQueue(world, call, claim.key).map((heir) => ({ heir, claim })));
+  const { heir, claim } = oneOf([{}, ...heirs]);
+  if (heir) {
+    const { policy, cost, key } = claim;
+    const isWeighted = policy.limits.some(({ weighted }) => weighted);
+    must(!isWeighted || claimOn(world, heir, key).cost === cost);
+    passCharges(world, call, heir, claim);
+    book(world, heir, wakeAt, [claim]);
+  }
+  giveBack(world, call);
 }
 
 function reject(world, call, verdicts, event) {
@@ -156,19 +156,20 @@ export function finish(world, call, status) {
 function wait(world, call, verdicts) {
   const { now, index } = world;
   const refusing = verdicts.filter(refuses);
-  const queues = refusing.filter((verdict) => canQueue(world, call, verdict));
-  const lacksOnlyPermit = (verdict) => !refuses({ ...verdict, lacksPermit: false });
-  const mayWait = (verdict) => queues.includes(verdict) || lacksOnlyPermit(verdict);
+  const { queues, isFinal } = queuesFor(world, call, refusing);
   const event = nextEvent(world, call);
   const names = refusing.map(({ policy, isBehind }) => policy.name + (isBehind ? "'s queue" : ''));
   const why = event?.is !== 'rejected' && `call ${call.id} is refused by ${names.join(' and ')}`;
-  must(queues.length > 0 && refusing.every(mayWait), (event || !call.queue) && why);
-  const { key, policy } = oneOf(queues);
+  must(queues.length > 0 && !isFinal, (event || !call.queue) && why);
+  const chosen = oneOf(queues);
+  const { key, policy } = chosen;
   must(key !== call.queue, event && why);
 
-  const { limit, order, maxWait } = policy.queue;
-  const waiters = mayShareQueue(world, call, key).filter(({ queue }) => queue === key);
-  const hasRoom = waiters.length < limit || order === 'newestFirst' || key in call.places;
+  const { limit, order, maxWait } = queueOf(chosen);
+  const waiters = sharesQueue(world, call, key);
+  const isFull = waiters.length >= limit || isOverCapacity(world, call, chosen, waiters);
+  const mayEvict = order === 'newestFirst' || isRanked(chosen) || call.phase !== 'arriving';
+  const hasRoom = !isFull || mayEvict || waiters.some(({ born }) => born === index);
   must(hasRoom, `the queue of ${policy.name} has no room for call ${call.id}`);
   const waits = verdicts.flatMap((verdict) => verdict.waits);
   // A pending charge may come back at any time.
@@ -176,21 +177,26 @@ function wait(world, call, verdicts) {
     isWaitKnown(verdicts) &&
     !verdicts.some(({ isBehind }) => isBehind) &&
     !waits.some(({ isPending }) => isPending);
-  const isInVain = !call.queue && isCertain && longest(waits) > maxWait;
+  const isInVain = !call.deadline && isCertain && longest(waits) > maxWait;
   must(!isInVain, `call ${call.id} would wait past maxWait`);
 
   if (call.queue && !mayKeepPlace(world, call.queue, key)) noteProgress(world, call);
-  call.hasMoved = call.queue !== undefined || call.phase === 'sleeping';
+  call.hasMoved = call.phase !== 'arriving';
   call.waitingSince ??= now;
   // A call that meets several queues may go by the `maxWait` of any of them.
-  const { earliest = Infinity, latest = 0 } = call.deadline ?? {};
+  const { earliest = Infinity, latest = Infinity } = call.deadline ?? {};
+  const limits = [latest, now + maxWait].filter(Number.isFinite);
   call.deadline = {
-    earliest: Math.min(earliest, world.facts.ticks[call.born].now + maxWait),
-    latest: Math.max(latest, call.waitingSince + maxWait),
+    earliest: Math.min(earliest, world.facts.ticks[call.born].now + maxWait, NEVER),
+    latest: limits.length > 0 ? Math.max(...limits) : undefined,
   };
-  call.latestDue = Math.max(call.latestDue ?? 0, now + longest(waits));
+  call.latestDue = Math.max(call.latestDue ?? 0, now + longest(waits), now + chosen.turnMs);
   Object.assign(call, { phase: 'waiting', queue: key });
+  for (const claim of claimsOf(world, call).filter(queueOf)) {
+    if (mayKeepPlace(world, claim.key, key)) call.places[claim.key] ??= index;
+  }
   call.places[key] = index;
+  joinTurns(world, call, chosen);
   dropPermits(world, call);
 }
 
@@ -205,7 +211,7 @@ function noteProgress(world, call) {
 
 /** Whether the store may grant a call that its app then can't let through. */
 export function mayBeTakenBack(world, call) {
-  if (call.phase === 'sleeping' || call.wasTakenBack) return false;
+  if (call.phase === 'booked' || call.wasTakenBack) return false;
   const claims = claimsOf(world, call);
   if (isLeaving(world, call) || claims.some(({ isPermitOnly }) => isPermitOnly)) return true;
   if (!world.facts.hasRoundTrips) return false;
@@ -217,15 +223,17 @@ export function mayBeTakenBack(world, call) {
 /** Until it is taken back, such a grant counts against the other calls of its tick. */
 export function grantInVain(world, call) {
   const claims = claimsOf(world, call).filter(({ isPermitOnly }) => !isPermitOnly || maybe());
-  must(!claims.some((claim) => refuses(verdictOf(world, call, claim))));
-  addTask(world, { do: 'takeBack', call: call.id, permits: call.permits });
+  const verdicts = claims.map((claim) => verdictOf(world, call, claim));
+  must(mayBook(verdicts));
+  const wakeAt = world.now + Math.max(0, ...verdicts.map(({ turnMs }) => turnMs));
+  addTask(world, { do: 'takeBack', call: call.id, permits: call.permits, wakeAt });
   chargeClaims(world, call, claims);
   takePermits(call, claims);
   for (const claim of claims) doubtQuiet(world, claim);
   call.wasTakenBack = true;
 }
 
-export function takeBack(world, call, { permits }) {
+export function takeBack(world, call, { permits, wakeAt }) {
+  abandon(world, call, wakeAt);
   call.permits = permits;
-  giveBack(world, call);
 }

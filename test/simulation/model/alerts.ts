@@ -18,7 +18,7 @@ export function checkAlerts(world) {
         counter.alerted = [...(counter.alerted ?? []), threshold];
         counter.alertedUntil = now + quota.resetMs;
       }
-      const isBookedAhead = Object.values(world.calls).some(({ phase }) => phase === 'sleeping');
+      const isBookedAhead = Object.values(world.calls).some(({ phase }) => phase === 'booked');
       const final = used(limit, counter, now) - pendingUsage(limit, counter, now)[1];
       for (const threshold of limit.alertAt) {
         const isDue = final >= threshold * size && !isBookedAhead;

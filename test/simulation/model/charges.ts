@@ -1,7 +1,7 @@
 import { doubtQuiet } from './blocks.js';
-import { between, must } from './choices.js';
-import { age, amountOf, charge, isConcurrency, isLeaky, refund } from './counters.js';
-import { callerOf, callsOf, countersOf, hasPermits, stageOf } from './world.js';
+import { must } from './choices.js';
+import { amountOf, charge, isConcurrency, isLeaky, refund } from './counters.js';
+import { callerOf, countersOf, hasPermits, stageOf } from './world.js';
 
 function isPendingUnder(world, call, { name, refundIf, reserves }) {
   const awaitsOutcome = refundIf && callerOf(world, call).do === 'request' && !call.isClosed;
@@ -30,109 +30,36 @@ export function takePermits(call, claims) {
   call.permits = [...call.permits, ...claims.filter(hasPermits).map(({ key }) => key)].sort();
 }
 
-/** Gives back what the call's stage charged it. `isOrderly` if it is a sleeper that leaves. */
-export function giveBack(world, call, isOrderly) {
+/** Gives back what the call's stage charged it. */
+export function giveBack(world, call) {
   for (const claim of stageOf(world, call)) {
-    for (const each of countersOf(world, claim)) {
-      if (isLeaky(each.limit)) abandonTurn(world, call, each, isOrderly);
-      else refund(each.limit, each.counter, call.id, world.now);
+    for (const { limit, counter } of countersOf(world, claim)) {
+      refund(limit, counter, call.id, world.now);
     }
   }
 }
 
-export function leakyBucketsOf(world, call) {
+/** Passes what a call was charged under one key to another call. */
+export function passCharges(world, from, to, claim) {
+  for (const { counter } of countersOf(world, claim)) {
+    for (const each of counter.charges) if (each.call === from.id) each.call = to.id;
+    counter.charges.sort((one, other) => one.call - other.call);
+  }
+  if (from.permits.includes(claim.key)) to.permits = [...to.permits, claim.key].sort();
+  from.permits = from.permits.filter((key) => key !== claim.key);
+}
+
+function leakyBucketsOf(world, call) {
   const counters = stageOf(world, call).flatMap((claim) => countersOf(world, claim));
   return counters.filter(({ limit }) => isLeaky(limit));
 }
 
 const turnOf = (counter, call) => counter.charges.find((each) => each.call === call.id);
 
-function sleepersOn(world, counter) {
-  const sleepers = callsOf(world).filter(({ phase }) => phase === 'sleeping');
-  return sleepers.filter((call) => leakyBucketsOf(world, call).some((b) => b.counter === counter));
-}
-
-function abandonTurn(world, call, { limit, counter, cost, amount }, isOrderly) {
-  const turn = turnOf(counter, call);
-  const others = sleepersOn(world, counter).filter(
-    (other) => other !== call && callerOf(world, other).app === callerOf(world, call).app,
-  );
-  const heirs = others.filter((other) => !(turnOf(counter, other)?.end < turn?.end));
-  // A sleeper has no turn in the bucket if it booked before a reset.
-  const isPlain = (sleeper) =>
-    turnOf(counter, sleeper) &&
-    leakyBucketsOf(world, sleeper).every(
-      (each) => each.counter === counter && each.cost === cost,
-    ) &&
-    !sleeper.mayWakeEarly &&
-    sleeper.sleptAt < world.index;
-  const isExact = isOrderly && !counter.abandoned && [call, ...heirs].every(isPlain);
-  // Each heir moves up, which leaves the last of their turns free.
-  for (const heir of isExact ? heirs.sort((one, other) => one.wakeAt - other.wakeAt) : []) {
-    const next = turnOf(counter, heir);
-    [turn.end, next.end] = [next.end, turn.end];
-    [call.wakeAt, heir.wakeAt] = [heir.wakeAt, call.wakeAt];
-  }
-  if (!isExact) for (const other of others) other.mayWakeEarly = true;
-  if (!turn && heirs.length === 0) return;
-  if (![call, ...heirs].every((each) => turnOf(counter, each))) {
-    for (const other of others) other.mayBeOffBeat = true;
-  }
-  if (!counter.end) return;
-
-  counter.abandoned = (counter.abandoned ?? 0) + amount;
-  counter.charges = counter.charges.filter((each) => each !== turn);
-  const isLast = isExact && heirs.length === 0 && turn.end === counter.end;
-  returnTurns(world, { limit, counter }, isLast);
-}
-
-/** Abandoned turns go back to the bucket as they come to be its last. */
-function returnTurns(world, { limit, counter }, isCertain) {
-  const returned = isCertain ? counter.abandoned : between(counter.abandoned, 0);
-  counter.end -= returned * limit.window;
-  counter.abandoned = counter.abandoned - returned || undefined;
-  age(limit, counter, world.now);
-}
-
-/** A sleeper may swap its turn for an abandoned one, as it books or as it wakes. */
-export function swapTurns(world, call) {
-  for (const bucket of leakyBucketsOf(world, call)) {
-    if (bucket.counter.abandoned) returnTurns(world, bucket, false);
-  }
-}
-
-/** A call that has slept in vain takes its app's next turn, and the other sleepers move back. */
-export function goFirst(world, call) {
-  const { app } = callerOf(world, call);
-  const sleepers = leakyBucketsOf(world, call)
-    .flatMap(({ counter }) => sleepersOn(world, counter))
-    .filter((each) => callerOf(world, each).app === app);
-  if (sleepers.every((each) => each === call)) return;
-  const wakeAt = Math.max(...sleepers.map((each) => each.wakeAt));
-  for (const each of sleepers) Object.assign(each, { wakeAt, mayWakeEarly: true });
-}
-
-/** Turns from before a reset still come, and an app hands all of its turns out in order of arrival. */
-export function mixWithOldTurns(world, call) {
-  for (const claim of stageOf(world, call)) {
-    const state = world.keys[claim.key];
-    const buckets = countersOf(world, claim).filter(({ limit }) => isLeaky(limit));
-    if (buckets.length === 0) continue;
-    if (state.oldTurnsUntil >= world.now) {
-      call.wakeAt = Math.max(call.wakeAt, state.oldTurnsUntil);
-      for (const { counter, amount } of buckets) {
-        counter.abandoned = (counter.abandoned ?? 0) + amount;
-        for (const each of sleepersOn(world, counter)) each.mayWakeEarly = each.mayBeOffBeat = true;
-      }
-    }
-    state.lastTurnAt = Math.max(state.lastTurnAt ?? 0, call.wakeAt);
-  }
-}
-
 /** Holds the starts under a stage's only leaky bucket to its rate. */
 export function checkSpacing(world, call) {
   const [bucket, another] = leakyBucketsOf(world, call);
-  if (!bucket || another || call.mayBeOffBeat || !turnOf(bucket.counter, call)) return;
+  if (!bucket || another || !turnOf(bucket.counter, call)) return;
   const { limit, counter, amount } = bucket;
   must(!(world.now < counter.nextStart), `call ${call.id} starts too soon after the one before`);
   counter.nextStart = world.now + Math.floor((amount * limit.window) / limit.count);

@@ -1,7 +1,15 @@
 import { checkAlerts } from './alerts.js';
 import { must } from './choices.js';
-import { isConcurrency, sum, used } from './counters.js';
-import { isPrompt, mayBeAhead, mayKeepPlace, waitersOf } from './queues.js';
+import { isConcurrency, isLeaky, sum, used } from './counters.js';
+import {
+  isPrompt,
+  mayBeAhead,
+  mayKeepPlace,
+  needsTurn,
+  queueOf,
+  totalOf,
+  waitersOf,
+} from './queues.js';
 import { claimsOf, knownWaits, levelsOf, measure, refuses } from './verdicts.js';
 import { callerOf, callsOf, permitsInUse } from './world.js';
 
@@ -21,12 +29,18 @@ function checkRemaining(world) {
   const { now, tick } = world;
   for (const [key, policy] of Object.entries(world.facts.policies)) {
     const { counters, blockedUntil } = world.keys[key];
+    // The app that was asked counts the turns of its own waiters too.
+    const waiters = waitersOf(world).filter(
+      (call) =>
+        call.queue === key && callerOf(world, call).app === world.index % world.facts.scenario.apps,
+    );
     const left = policy.limits.map((limit, n) => {
       if (blockedUntil > now) return 0;
       const inUse = isConcurrency(limit)
         ? permitsInUse(world, key, limit)
         : used(limit, counters[n], now);
-      return Math.max(0, limit.sizes[tick.levels[policy.name]] - inUse);
+      const waiting = isLeaky(limit) ? totalOf(world, waiters, key, limit) : 0;
+      return Math.max(0, limit.sizes[tick.levels[policy.name]] - inUse - waiting);
     });
     if (left.some((amount, n) => amount !== tick.remaining[key][n])) {
       const state = blockedUntil > now ? 'is blocked and ' : '';
@@ -45,12 +59,12 @@ function checkStatistics(world, app) {
     const where = `${policy.name} in app ${app}`;
     const isOwn = (key) => policies[key] === policy;
     const holders = calls.filter(
-      ({ permits, phase }) => phase !== 'sleeping' && permits.some(isOwn),
+      ({ permits, phase }) => phase !== 'booked' && permits.some(isOwn),
     ).length;
     must(held === holders, `${where} should have ${holders} held, not ${held}`);
 
-    // A sleeper, or a waiter that has changed queues, may count under any policy of its call.
-    const least = idle.filter(({ queue, hasMoved }) => isOwn(queue) && !hasMoved).length;
+    // A call that has booked a turn may count under any policy of its call.
+    const least = idle.filter(({ queue }) => isOwn(queue)).length;
     const most = idle.filter((call) =>
       callerOf(world, call).stages.some((claims) => claims.some(({ key }) => isOwn(key))),
     ).length;
@@ -60,18 +74,18 @@ function checkStatistics(world, app) {
   must(sum(counts) >= idle.length, `app ${app} should have ${idle.length} queued in all`);
   for (const { queue } of idle.filter((call) => call.queue)) {
     const { length } = idle.filter((call) => call.queue === queue);
-    must(length <= policies[queue].queue.limit, `the queue of ${queue} is over its limit`);
+    must(!(length > policies[queue].queue?.limit), `the queue of ${queue} is over its limit`);
   }
 }
 
 export function checkNobodyIsOverdue(world) {
   const { now } = world;
   for (const { id, phase, wakeAt } of callsOf(world)) {
-    must(phase !== 'sleeping' || now < wakeAt, `call ${id} sleeps past its turn`);
+    must(phase !== 'booked' || now < wakeAt, `call ${id} misses its turn`);
   }
   const waiters = waitersOf(world);
   for (const call of waiters) {
-    must(now < call.deadline.latest, `call ${call.id} waits past its deadline`);
+    must(!(now >= call.deadline.latest), `call ${call.id} waits past its deadline`);
     call.latestDue = Math.max(call.latestDue, ...knownWaits(world, call).map((ms) => now + ms));
   }
   const isSlow = waiters.some((call) => call.latestDue - call.waitingSince > LONG_WAIT_MS);
@@ -96,12 +110,16 @@ function withCauseToWait(world, waiters) {
       mayBeAhead(world, call, claim).some((other) => excused.has(other))
     );
   };
+  const lacksPermit = (call, claim) =>
+    levelsOf(world, call, claim.policy).some((n) => measure(world, call, claim, n).lacksPermit);
   const hasCause = (call) =>
     claimsOf(world, call).some(
       (claim) =>
-        claim.policy.queue &&
-        mayKeepPlace(world, call.queue, claim.key) &&
-        isRefusedBy(call, claim),
+        (queueOf(claim) &&
+          mayKeepPlace(world, call.queue, claim.key) &&
+          isRefusedBy(call, claim)) ||
+        // A leaky bucket's queue loses only one waiter in each turn to the lack of a permit.
+        (needsTurn({ policy: world.facts.policies[call.queue] }) && lacksPermit(call, claim)),
     );
   for (let next; (next = waiters.find((call) => !excused.has(call) && hasCause(call)));) {
     excused.add(next);

@@ -39,7 +39,7 @@ const smoothBucket = {
   age(limit, counter, now) {
     if (counter.end > now * limit.count) return;
     counter.charges = [];
-    counter.end = counter.abandoned = undefined;
+    counter.end = undefined;
   },
   used: (limit, { end }, now) => (end ? Math.ceil((end - now * limit.count) / limit.window) : 0),
   waitUntil: (limit, { end = 0 }, most, now) =>

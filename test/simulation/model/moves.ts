@@ -1,7 +1,7 @@
 import { keyOf } from '../scenario.js';
-import { decide, finish, grantInVain, mayBeTakenBack, takeBack } from './admission.js';
+import { abandon, decide, finish, grantInVain, mayBeTakenBack, takeBack } from './admission.js';
 import { block, startBlock, unblock } from './blocks.js';
-import { closeResponse, endWork, giveBack, settle, swapTurns } from './charges.js';
+import { closeResponse, endWork, giveBack, settle } from './charges.js';
 import { checkNobodyIsOverdue, checkTick } from './checks.js';
 import { maybe, must } from './choices.js';
 import { charge } from './counters.js';
@@ -35,7 +35,7 @@ export function movesOf(world) {
   ];
 }
 
-/** What else may happen: a waiter changes queues or falls asleep, or a grant is taken back. */
+/** What else may happen: a waiter changes queues or books a turn, or a grant is taken back. */
 export function rareMovesOf(world) {
   const open = openCalls(world);
   return [
@@ -49,7 +49,7 @@ const toMove = (act) => (call) => (next) => act(next, next.calls[call.id]);
 function openCalls(world) {
   const isBusy = (call) => world.tasks.some((task) => task.call === call.id && task.do !== 'leave');
   return callsOf(world).filter(
-    (call) => ['arriving', 'waiting', 'sleeping'].includes(call.phase) && !isBusy(call),
+    (call) => ['arriving', 'waiting', 'booked'].includes(call.phase) && !isBusy(call),
   );
 }
 
@@ -67,7 +67,6 @@ const hasTask = (world, call, ...kinds) =>
 
 const TASKS = {
   settle,
-  swapTurns,
   takeBack,
   endWork,
   unblock: (world, _, { key }) => unblock(world, key),
@@ -85,11 +84,7 @@ const TASKS = {
   },
 
   reset(world, _, { key }) {
-    const { lastTurnAt } = world.keys[key];
     world.keys[key] = emptyKey(world.facts.policies[key]);
-    if (lastTurnAt >= world.now) {
-      Object.assign(world.keys[key], { lastTurnAt, oldTurnsUntil: lastTurnAt });
-    }
   },
 
   end(world, call, { status }) {
@@ -107,7 +102,7 @@ const TASKS = {
     must(!hasTask(world, call, 'takeBack', 'giveBack'));
     if (call.phase === 'over') return;
     if (call.phase === 'running') return void closeResponse(world, call);
-    if (call.phase === 'sleeping') giveBack(world, call, true);
+    if (call.phase === 'booked') abandon(world, call, call.wakeAt);
     // Only a request can pass a stage, and so stay charged, without its caller hearing of it.
     must(call.phase !== 'unheard' || world.facts.callers[call.id].do === 'request');
     finish(world, call);

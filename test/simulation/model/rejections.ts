@@ -1,19 +1,51 @@
 import { blockIfDue } from './blocks.js';
 import { must, oneOf } from './choices.js';
-import { isLeaky } from './counters.js';
-import { isPrompt, mayBeAhead, mayShareQueue } from './queues.js';
+import { isLeaky, used } from './counters.js';
+import {
+  isPrompt,
+  isRanked,
+  mayBeAhead,
+  mayBeEvicted,
+  mayShareQueue,
+  needsTurn,
+  queueOf,
+  totalOf,
+} from './queues.js';
 import { knownWaits, longest, refuses } from './verdicts.js';
-import { callerOf } from './world.js';
+import { callerOf, callsOf, countersOf } from './world.js';
 
 const LONGEST_PENDING_WAIT = 60_000;
 
-const isFullBucket = ({ waits }) => waits.some(({ limit }) => isLeaky(limit));
 const isHidden = ({ ms, isPending }) => isPending && ms > LONGEST_PENDING_WAIT;
 const waitsOf = (verdicts) => verdicts.flatMap(({ waits }) => waits);
+const withTurn = (it) => (it.turn ? { ...it, waits: [...it.waits, it.turn] } : it);
 
-export function canQueue(world, call, verdict) {
-  const mayWait = callerOf(world, call).do !== 'tryAcquire' && verdict.policy.queue;
-  return Boolean(mayWait) && !verdict.isTooCostly && (!verdict.blockedMs || verdict.isPaused);
+/** A leaky bucket with no `queue` waits for its turn and for a pause, but not for a window. */
+function canQueue(world, call, verdict) {
+  if (callerOf(world, call).do === 'tryAcquire' || !queueOf(verdict)) return false;
+  if (verdict.isTooCostly || (verdict.blockedMs && !verdict.isPaused)) return false;
+  return Boolean(verdict.policy.queue) || verdict.waits.length === 0;
+}
+
+/** The queues in which a refused call may wait, and whether a policy rejects it all the same. */
+export function queuesFor(world, call, refusing) {
+  const queues = refusing.filter((verdict) => canQueue(world, call, verdict));
+  // Until its turn has come, a call needs no permit.
+  const awaitsTurn = queues.some((it) => needsTurn(it) && refuses({ ...it, lacksPermit: false }));
+  const rejects = (verdict) =>
+    queues.includes(verdict)
+      ? verdict.lacksPermit && !verdict.policy.queue && !awaitsTurn
+      : !awaitsTurn || refuses({ ...verdict, lacksPermit: false });
+  return { queues, isFinal: refusing.some(rejects) };
+}
+
+/** Whether a leaky bucket has no room for this call's turns behind those of some waiters. */
+export function isOverCapacity(world, call, verdict, waiters) {
+  const isOver = ({ limit, counter }) =>
+    isLeaky(limit) &&
+    used(limit, counter, world.now) + totalOf(world, [call, ...waiters], verdict.key, limit) >
+      limit.sizes[verdict.level];
+  return needsTurn(verdict) && countersOf(world, verdict).some(isOver);
 }
 
 /** Whether time alone is known to be enough. */
@@ -25,19 +57,23 @@ export function isWaitKnown(verdicts) {
 /** Holds a rejection to the verdicts, and starts its blocks. A caller that left sees no `event`. */
 export function checkRejection(world, call, verdicts, event) {
   const refusing = verdicts.filter(refuses);
-  const queues = refusing.filter((verdict) => canQueue(world, call, verdict));
-  const isFinal = queues.length < refusing.length || refusing.some(isFullBucket);
+  const { queues, isFinal } = queuesFor(world, call, refusing);
   const turnedAwayBy = oneOf(isFinal ? [undefined, ...queues] : queues);
   if (event) checkReason(world, call, { refusing, turnedAwayBy }, event);
 
-  const stageWaitMs = Math.max(longest(waitsOf(verdicts)), ...verdicts.map((v) => v.blockedMs));
+  const stageWaitMs = Math.max(
+    longest(waitsOf(verdicts.map(withTurn))),
+    ...verdicts.map((v) => v.blockedMs),
+  );
   const blocks = verdicts.map((verdict) => {
-    const isByQueue = verdict === turnedAwayBy;
-    const mayStart =
-      isByQueue || !verdict.policy.queue || callerOf(world, call).do === 'tryAcquire';
+    const isTried = callerOf(world, call).do === 'tryAcquire';
+    const isTurnedAway = verdict === turnedAwayBy;
+    const mayStart = isTurnedAway || !verdict.policy.queue || isTried;
+    const isByQueue = isTurnedAway || (needsTurn(verdict) && !isTried);
+    const judged = isTurnedAway ? withTurn(verdict) : verdict;
     return Math.max(
       verdict.blockedMs,
-      blockIfDue(world, verdict, { stageWaitMs, mayStart, isByQueue }),
+      blockIfDue(world, judged, { stageWaitMs, mayStart, isByQueue }),
     );
   });
   if (event) checkRetryTime(world, call, { verdicts, turnedAwayBy, blocks }, event);
@@ -51,8 +87,12 @@ function checkReason(world, call, { refusing, turnedAwayBy }, { policy, reason }
     const causes = {
       blocked: named.blockedMs,
       tooCostly: named.isTooCostly,
-      queueFull: isFullBucket(named),
-      limit: !named.blockedMs && (named.lacksPermit || named.isBehind || named.waits.length),
+      limit:
+        !named.blockedMs &&
+        (named.lacksPermit ||
+          named.isBehind ||
+          named.waits.length ||
+          (named.turnMs && named.policy.queue)),
     };
     return must(causes[reason], why);
   }
@@ -65,30 +105,44 @@ function checkReason(world, call, { refusing, turnedAwayBy }, { policy, reason }
   return must(reason === 'queueTimeout' && isTooLate(world, call, named, refusing), why);
 }
 
-function isCrowdedOut(world, call, { key, policy }) {
+function isCrowdedOut(world, call, verdict) {
+  const { key } = verdict;
+  const { limit, order } = queueOf(verdict);
   const others = mayShareQueue(world, call, key);
-  if (others.length < policy.queue.limit) return false;
-  if (policy.queue.order === 'oldestFirst') return call.queue !== key || call.born === world.index;
+  const booked = callsOf(world).filter((it) => it.phase === 'booked' && it.paid.includes(key));
+  const isFull = others.length + booked.length >= limit;
+  if (!isFull && !isOverCapacity(world, call, verdict, others)) return false;
+  if (isRanked(verdict)) return mayBeEvicted(world, call, verdict);
+  // A call that comes from another queue may be older than some who wait.
+  const hasComeBack = others.some((it) => it.hasMoved && it.places[key] === world.index);
+  if (order === 'oldestFirst') {
+    return call.queue !== key || call.born === world.index || hasComeBack;
+  }
   const isOlder = (other) => other.queue === key && other.places[key] < call.born;
-  return call.queue !== undefined && !others.some(isOlder);
+  return !others.some(isOlder);
 }
 
 function isTooLate(world, call, verdict, refusing) {
   const { now, facts } = world;
-  const own = facts.ticks[call.born].now + verdict.policy.queue.maxWait;
+  const own = facts.ticks[call.born].now + queueOf(verdict).maxWait;
   const deadline = Math.min(own, call.deadline?.earliest ?? own);
   const others = [...mayBeAhead(world, call, verdict), ...mayShareQueue(world, call, verdict.key)];
   const dueTimes = others
     .filter(({ queue }) => queue)
     .flatMap((other) => [other.latestDue, ...knownWaits(world, other).map((ms) => now + ms)]);
-  const waitMs = Math.max(longest(waitsOf(refusing)), ...refusing.map((each) => each.blockedMs));
+  const waitMs = Math.max(
+    longest(waitsOf(refusing.map(withTurn))),
+    ...refusing.map((each) => each.blockedMs),
+  );
   return now >= deadline || Math.max(now + waitMs, ...dueTimes) > deadline;
 }
 
 function checkRetryTime(world, call, { verdicts, turnedAwayBy, blocks }, event) {
   const waits = waitsOf(verdicts);
   const time = Math.max(longest(waits), ...blocks);
-  const isBehind = verdicts.some((verdict) => verdict.isBehind);
+  // Waiters for a leaky bucket alone hide no window's time, as they can't wait for that window.
+  const isContested = (it) => it.isBehind && (it.policy.queue || it.waits.length === 0);
+  const isBehind = verdicts.some(isContested);
   const isBlocked = blocks.some(Boolean);
   const allowed = [];
   if (isWaitKnown(verdicts) && (!isBehind || isBlocked)) allowed.push(time);
@@ -97,14 +151,14 @@ function checkRetryTime(world, call, { verdicts, turnedAwayBy, blocks }, event) 
     (verdict) =>
       verdict.policy.name === event.policy || !canQueue(world, call, { ...verdict, blockedMs: 0 }),
   );
-  if (!turnedAwayBy && isWaitKnown(rejecting) && !rejecting.some((each) => each.isBehind)) {
+  if (!turnedAwayBy && isWaitKnown(rejecting) && !rejecting.some(isContested)) {
     allowed.push(time, Math.max(longest(waitsOf(verdicts).filter((w) => !isHidden(w))), ...blocks));
   }
   // Whatever the order of a queue, its waiters may take the permit that a retry would need.
   const hasRivals = verdicts.some(
     ({ key }, at) => !blocks[at] && mayShareQueue(world, call, key).length > 0,
   );
-  if (!isWaitKnown(verdicts) || isBehind || call.queue || hasRivals) {
+  if (!isWaitKnown(verdicts) || verdicts.some((it) => it.isBehind) || call.queue || hasRivals) {
     allowed.push(undefined);
   }
 
@@ -116,11 +170,20 @@ function checkRetryTime(world, call, { verdicts, turnedAwayBy, blocks }, event) 
   const finalTime = Math.max(longest(waitsOf(final)), ...blocks);
   if (isWaitKnown(final) && !isBehind && finalTime === time) allowed.push(time);
 
+  // A turn that is waited for counts toward the time, unless it has to wait for a window anyway.
+  const turns = verdicts.map(({ turnMs }) => turnMs);
+  const mayCountTurn = turnedAwayBy || verdicts.some((it) => it.turnMs && it.policy.queue);
+  for (const ms of mayCountTurn ? allowed.filter((each) => each !== undefined) : []) {
+    allowed.push(...turns.map((turnMs) => Math.max(ms, turnMs)));
+  }
+
   if (event.reason === 'queueFull' && turnedAwayBy && !isBlocked) {
     // A full queue may tell when its first waiter is due, which its app knows as of its last poll.
     if (!isPrompt(world) || world.tick.actions.length > 1) return;
     const waiters = mayShareQueue(world, call, turnedAwayBy.key).filter(({ queue }) => queue);
     const roomTimes = waiters.flatMap((waiter) => knownWaits(world, waiter));
+    roomTimes.push(...timesToRoom(world, call, turnedAwayBy, waiters));
+    if (needsTurn(turnedAwayBy) && call.queue) return;
     allowed.push(...roomTimes, ...roomTimes.map((ms) => Math.max(ms, time)));
   }
   const expected = [...new Set(allowed)].map((ms) => ms ?? 'none').join(' or ');
@@ -134,4 +197,13 @@ function checkRetryTime(world, call, { verdicts, turnedAwayBy, blocks }, event) 
     allowed.includes(event.retryAfterMs),
     `the retry time of call ${call.id} should be ${expected}${causes.join('')}`,
   );
+}
+
+/** When a leaky bucket will have room for a call behind its waiters. Rounding may add a millisecond. */
+function timesToRoom(world, call, verdict, waiters) {
+  if (!verdict.turn) return [];
+  const { limit, counter } = verdict.turn;
+  const turns = totalOf(world, [call, ...waiters], verdict.key, limit) - limit.sizes[verdict.level];
+  const ms = Math.max(1, Math.ceil((counter.end + turns * limit.window) / limit.count) - world.now);
+  return [ms, ms + 1];
 }

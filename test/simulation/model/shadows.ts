@@ -1,4 +1,4 @@
-import { amountOf, isConcurrency, sum } from './counters.js';
+import { amountOf, isConcurrency, isLeaky, sum } from './counters.js';
 import { isCall } from './world.js';
 
 /**
@@ -10,7 +10,11 @@ export function findShadowFault({ scenario, ticks, callers }) {
   const mayBeBlocked = new Set(scenario.policies.filter((p) => p.blockFor).map((p) => p.name));
   for (const [index, tick] of ticks.entries()) {
     for (const action of tick.actions) {
-      if (isCall(action)) calls.set(action.call, { ...callers[action.call], stages: 1, extra: 0 });
+      if (isCall(action)) {
+        const caller = callers[action.call];
+        const isPaced = caller.stages.flat().some(({ policy }) => policy.limits.some(isLeaky));
+        calls.set(action.call, { ...caller, isPaced, stages: 1, extra: 0 });
+      }
       if (action.ms) mayBeBlocked.add(action.policy);
       if (action.do === 'settle') calls.get(action.call).extra = action.cost;
       if (action.do === 'end') calls.get(action.call).isRunning = false;
@@ -41,12 +45,19 @@ function statisticsFault(tick, { name }, claims) {
   return app < 0 ? undefined : `the shadow ${name} holds or queues too much in app ${app}`;
 }
 
+/** A call that has booked a leaky bucket's turn has its permits a moment before it runs. */
+function mayHoldPermits({ isRunning, isPaced }) {
+  return isRunning ?? isPaced;
+}
+
 function usageFault(tick, { name, limits }, claims) {
   const isOverused = ([key, remaining]) =>
     key.startsWith(`${name}/`) &&
     limits.some((limit, n) => {
       const amounts = claims
-        .filter((claim) => claim.key === key && (claim.call.isRunning || !isConcurrency(limit)))
+        .filter(
+          (claim) => claim.key === key && (mayHoldPermits(claim.call) || !isConcurrency(limit)),
+        )
         .map(({ cost, call }) => amountOf(limit, Math.max(cost, call.extra)));
       return limit.sizes[tick.levels[name]] - remaining[n] > sum(amounts);
     });

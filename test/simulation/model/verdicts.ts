@@ -2,6 +2,9 @@ import { maybe, oneOf } from './choices.js';
 import { amountOf, isConcurrency, isLeaky, pendingUsage, used, waitUntil } from './counters.js';
 import { callerOf, countersOf, hasPermits, permitsInUse, stageOf } from './world.js';
 
+/** How far ahead a turn may be booked, when round trips take no time. */
+const BOOKING_MS = 40;
+
 /** What a call needs in order to go on: its stage, and any permits that it gave up to wait. */
 export function claimsOf(world, call) {
   const permitsOf = (claims) =>
@@ -10,7 +13,9 @@ export function claimsOf(world, call) {
       .map((claim) => ({ ...claim, isPermitOnly: true }));
   const stage = stageOf(world, call);
   const earlier = callerOf(world, call).stages.slice(0, call.stage).flat();
-  return [...(call.phase === 'sleeping' ? permitsOf(stage) : stage), ...permitsOf(earlier)];
+  const lacking =
+    call.phase === 'booked' ? stage.filter(({ key }) => !call.paid.includes(key)) : stage;
+  return [...lacking, ...permitsOf(earlier)];
 }
 
 /** After a resize, a call that was already under way may have the old sizes or the new. */
@@ -38,21 +43,21 @@ export function measure(world, call, claim, level) {
       permit &&
       !permit.soft &&
       permitsInUse(world, key, permit) + amountOf(permit, cost) > permit.sizes[level],
-    sleepMs: 0,
+    level,
+    turnMs: 0,
+    hasRoomToBook: true,
     waits: [],
   };
   if (claim.isPermitOnly) return { ...verdict, isTooCostly: exceeds(permit, level, cost) };
   for (const { limit, counter, amount } of countersOf(world, claim)) {
     if (limit.soft || exceeds(limit, level, cost)) continue;
-    let most = limit.sizes[level] - amount;
-    if (isLeaky(limit)) {
-      if (callerOf(world, call).do === 'tryAcquire') most = 0;
-      else verdict.sleepMs = waitUntil(limit, counter, 0, now);
-    }
+    const most = isLeaky(limit) ? 0 : limit.sizes[level] - amount;
     const ms = waitUntil(limit, counter, most, now);
-    if (ms > 0) {
-      verdict.waits.push({ ms, limit, counter, excess: used(limit, counter, now) - most });
-    }
+    const wait = { ms, limit, counter, excess: used(limit, counter, now) - most };
+    if (ms > 0 && isLeaky(limit) && callerOf(world, call).do !== 'tryAcquire') {
+      const hasRoomToBook = wait.excess + amount <= limit.sizes[level];
+      Object.assign(verdict, { turnMs: ms, turn: wait, hasRoomToBook });
+    } else if (ms > 0) verdict.waits.push(wait);
   }
   return verdict;
 }
@@ -62,15 +67,21 @@ export function verdictOf(world, call, claim) {
   const verdict = measure(world, call, claim, oneOf(levelsOf(world, call, claim.policy)));
   // A block need not stop a call that its policy has already let through.
   if (claim.isPermitOnly && verdict.blockedMs && maybe()) verdict.blockedMs = 0;
-  for (const wait of verdict.waits) {
+  for (const wait of [...verdict.waits, verdict.turn ?? []].flat()) {
     const [least, most] = pendingUsage(wait.limit, wait.counter, world.now);
     wait.isPending = wait.excess <= least || (wait.excess <= most && maybe());
   }
   return verdict;
 }
 
-export function refuses({ blockedMs, isTooCostly, lacksPermit, waits, isBehind }) {
-  return Boolean(blockedMs || isTooCostly || lacksPermit || waits.length || isBehind);
+export function refuses({ blockedMs, isTooCostly, lacksPermit, waits, isBehind, turnMs }) {
+  return Boolean(blockedMs || isTooCostly || lacksPermit || waits.length || isBehind || turnMs);
+}
+
+/** Whether a call fits, but for leaky buckets' turns that are near enough to book. */
+export function mayBook(verdicts) {
+  const isNear = ({ turnMs, hasRoomToBook }) => turnMs <= BOOKING_MS && hasRoomToBook;
+  return verdicts.every((verdict) => isNear(verdict) && !refuses({ ...verdict, turnMs: 0 }));
 }
 
 export const longest = (waits) => Math.max(0, ...waits.map(({ ms }) => ms));
@@ -78,9 +89,10 @@ export const longest = (waits) => Math.max(0, ...waits.map(({ ms }) => ms));
 /** Each time that a waiter may have been told to wait, by a policy of its stage. */
 export function knownWaits(world, call) {
   return claimsOf(world, call).flatMap((claim) =>
-    levelsOf(world, call, claim.policy).map((level) => {
-      const { waits, isPaused, blockedMs } = measure(world, call, claim, level);
-      return Math.max(longest(waits), isPaused ? blockedMs : 0);
+    levelsOf(world, call, claim.policy).flatMap((level) => {
+      const { waits, isPaused, blockedMs, turnMs } = measure(world, call, claim, level);
+      const waitMs = Math.max(longest(waits), isPaused ? blockedMs : 0);
+      return [waitMs, Math.max(waitMs, turnMs)];
     }),
   );
 }

@@ -30,8 +30,8 @@ export interface Claim extends Owner {
   readonly amounts: Amounts;
   /** For each limit that `hasCalendar`, where this owner's periods lie. */
   readonly calendars?: Calendars | undefined;
-  /** Whether a leaky bucket may book a later turn. */
-  readonly mayWait: boolean;
+  /** How far ahead a leaky bucket may book a turn. If its next is later, the wait is until that turn. */
+  readonly maxDelayMs: number;
   /** A shadow claim that is refused stops no other claim. */
   readonly shadow: boolean;
   /**
@@ -48,11 +48,12 @@ export interface Claim extends Owner {
 
 /**
  * A claim's rank among the processes that `stand` in line for its key. Another process is ahead
- * if it has waited longer, and the claim's limits are less than twice as large as its own.
+ * if its priority is higher, or the same and it has waited longer.
  */
 export interface Place {
   readonly process: string;
-  /** Undefined for a call that has just come, and so is behind all who wait. */
+  readonly priority: number;
+  /** Undefined for a call that has just come, and so is behind all who wait at its priority. */
   readonly waitedMs: number | undefined;
 }
 
@@ -115,8 +116,6 @@ export interface Adjusted<Receipt = unknown> {
   readonly readings: readonly Reading[];
   readonly blockedMs: number;
   readonly isPaused?: boolean;
-  /** Whether a leaky bucket took a turn back. */
-  readonly tookTurn: boolean;
   /** For what was added. */
   readonly receipt: Receipt;
 }

@@ -36,7 +36,7 @@ interface TokenBucketOptions extends LimitOptions {
 }
 
 interface LeakyBucketOptions extends Omit<LimitOptions, 'soft'> {
-  /** How many turns may be booked ahead. */
+  /** How many turns may wait, for each key in each process. A call with a cost of n is n turns. */
   capacity: Count;
 }
 
@@ -72,7 +72,7 @@ export function tokenBucket(rate: Rate, options?: TokenBucketOptions): LimitDefi
   return { algorithm: 'tokenBucket', rate, ...options };
 }
 
-/** Requests start evenly spaced: an early one books the next turn and sleeps until then. */
+/** Requests start evenly spaced: an early one waits for its turn. */
 export function leakyBucket(rate: Rate, options: LeakyBucketOptions): LimitDefinition {
   return { algorithm: 'leakyBucket', rate, ...options };
 }

@@ -41,21 +41,15 @@ export class LimitSet {
 
   /** Whether the other has the same limits, of the same sizes. */
   isLike(other: LimitSet): boolean {
-    return this === other || areAlike(this.all, other.all);
+    const isAsLarge = ({ count, capacity }: Limit, at: number) =>
+      count === other.all[at]!.count && capacity === other.all[at]!.capacity;
+    return this === other || (this.hasShapesOf(other) && this.all.every(isAsLarge));
   }
 
-  /** These limits, with the sizes of `newer` wherever it has the same shape. */
-  resizedTo(newer: LimitSet): LimitSet {
-    const all = this.all.map((limit) => newer.all.find(({ id }) => id === limit.id) ?? limit);
-    const known = [this, newer].find((set) => areAlike(set.all, all));
-    return known ?? new LimitSet(all, all.slice(0, this.shown.length));
+  /** Whether the other has the same counts, whatever their sizes. */
+  hasShapesOf({ all }: LimitSet): boolean {
+    return this.all.length === all.length && this.all.every(({ id }, at) => id === all[at]!.id);
   }
-}
-
-function areAlike(some: readonly Limit[], others: readonly Limit[]): boolean {
-  const isLikeOther = ({ id, count, capacity }: Limit, at: number) =>
-    id === others[at]!.id && count === others[at]!.count && capacity === others[at]!.capacity;
-  return some.length === others.length && some.every(isLikeOther);
 }
 
 /** Whether a call of these amounts could fit where one of the others doesn't. */

@@ -51,18 +51,3 @@ export function roomOf({ allowance, paced }: Limit): number {
 export function isOwnCount(id: string): boolean {
   return id.startsWith('@');
 }
-
-/**
- * What `sizeOf` gains as a limit doubles. A call passes waiters only if its limits are that much
- * larger, so that a small difference between processes starves none of them.
- */
-export const TWICE = 100;
-
-/** One number for how much some limits allow. It is a logarithm, so a large limit hides no small one. */
-export function sizeOf(limits: readonly Limit[]): number {
-  let size = 0;
-  for (const { id, count, capacity } of limits) {
-    if (!isOwnCount(id)) size += Math.round(TWICE * Math.log2(count + capacity || 1));
-  }
-  return size;
-}

@@ -15,6 +15,8 @@ export interface Step {
   do?: 'acquire' | 'try' | 'peek' | 'block' | 'reset' | 'release' | 'adjust' | 'confirm';
   key?: string;
   cost?: number;
+  /** How far ahead a leaky bucket may book. Default a minute. */
+  maxDelay?: number;
   /** The places of the limits that the claim leaves alone. */
   leave?: number[];
   pending?: 'others' | 'own';
@@ -33,7 +35,6 @@ export interface Step {
   blocked?: number;
   /** Whether this step starts that block. */
   starts?: boolean;
-  tookTurn?: boolean;
   delay?: number;
   reset?: number;
 }
@@ -136,11 +137,17 @@ export const CASES: Case[] = [
     { at: 4000, do: 'try', cost: 2, delay: 0 },
     { at: 4000, delay: 2000 },
   ] },
+  { name: 'a turn is booked no further ahead than the claim allows', limits: leakyBucket('1/second', { capacity: 5 }), steps: [
+    { maxDelay: 20, delay: 0 },
+    { at: 979, maxDelay: 20, wait: 21 },
+    { at: 980, maxDelay: 20, delay: 20 },
+    { maxDelay: 20, wait: 1020 },
+  ] },
   { name: 'only the last turn can be handed back', limits: leakyBucket('1/second', { capacity: 5 }), steps: [
     { grant: 'first' },
     { grant: 'last', delay: 1000 },
-    { do: 'adjust', grant: 'first', by: -1, left: 4, tookTurn: false },
-    { do: 'adjust', grant: 'last', by: -1, left: 5, tookTurn: true },
+    { do: 'adjust', grant: 'first', by: -1, left: 4 },
+    { do: 'adjust', grant: 'last', by: -1, left: 5 },
   ] },
   { name: 'concurrency permits return only on release', limits: concurrency(2), steps: [
     { grant: 'a', cost: 50, left: 1 },

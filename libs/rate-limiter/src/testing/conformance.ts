@@ -59,7 +59,10 @@ export function storeConformance(
     test('a shadow claim stops no other', checkShadow),
     test('calls made at once are decided one by one, in order', checkOrder),
     test('a key has at most 100 shapes in use', checkShapes),
-    test('a process that has waited longer goes first, if the store has `stand`', checkLine),
+    test(
+      'the process with the highest priority, and then the longest wait, goes first, if the store has `stand`',
+      checkLine,
+    ),
     test('past use is charged where it belongs, if the store has `record`', checkRecord),
     test('`unblock` keeps usage, and lets no new block start at once', checkUnblock),
     test('a block counts as a pause for as long as one lasts', checkPause),
@@ -73,7 +76,7 @@ function claimFor(limits: Limits, cost: number, base: Partial<Claim> = {}): Clai
   return {
     scope: scopesOf(randomUUID()).identity,
     key: 'key',
-    mayWait: true,
+    maxDelayMs: 0,
     shadow: false,
     blockMs: 0,
     pending: 'none',
@@ -104,7 +107,7 @@ async function runCase(each: Case, store: RateLimitStore, clock: ManualClock) {
     const claim = claimFor(limits, step.cost ?? 1, {
       scope,
       key: step.key ?? 'key',
-      mayWait: step.do !== 'try',
+      maxDelayMs: step.do === 'try' ? 0 : (step.maxDelay ?? 60_000),
       blockMs: each.blockMs ?? 0,
       pending: step.pending ?? 'none',
     });
@@ -146,7 +149,7 @@ async function perform(
 }
 
 function checkAnswer(step: Step, { limits }: Claim, answer: Answer | Adjusted, place: string) {
-  const { status, readings, blockedMs, startedBlock, delayMs, tookTurn } = answer as Partial<
+  const { status, readings, blockedMs, startedBlock, delayMs } = answer as Partial<
     Omit<Charged, 'status'> & Omit<Refused, 'status'> & Adjusted & Pick<Answer, 'status'>
   > &
     Pick<Answer, 'readings'>;
@@ -170,7 +173,6 @@ function checkAnswer(step: Step, { limits }: Claim, answer: Answer | Adjusted, p
   check('blockedMs', blockedMs ?? 0, step.blocked ?? 0);
   check('startedBlock', startedBlock ?? false, step.starts ?? false);
   check('delayMs', delayMs, step.delay);
-  check('tookTurn', tookTurn, step.tookTurn);
   check('resetMs', readings[0]?.resetMs, step.reset);
   const left = readings.map(({ used }, at) => Math.max(0, limits[at]!.capacity - used));
   check('what is left', left, step.left);
@@ -228,8 +230,8 @@ async function checkShapes(store: RateLimitStore, clock: ManualClock) {
 async function checkLine(store: RateLimitStore, clock: ManualClock) {
   if (!store.stand) return;
   const { scope } = newClaim([]);
-  const as = (process: string, waitedMs?: number, rate = '9/minute') =>
-    newClaim(rate, { scope, place: { process, waitedMs } });
+  const as = (process: string, waitedMs?: number, priority = 0) =>
+    newClaim('9/minute', { scope, place: { process, priority, waitedMs } });
   const ahead = async (...claims: Claim[]) => {
     const answers = await Promise.all(claims.map(async (claim) => store.peek([claim])));
     return answers.flat().map((answer) => (answer.status === 'refused' ? answer.ahead : 0));
@@ -239,8 +241,8 @@ async function checkLine(store: RateLimitStore, clock: ManualClock) {
   await store.reset(as('a'));
   await clock.advance(30_000);
   const [a, b, newcomer] = [as('a', 30_500), as('b', 30_100), as('c')];
-  const larger = ['10/minute', '18/minute'].map((rate) => as('c', undefined, rate));
-  assert.deepEqual(await ahead(a, b, newcomer, ...larger), [0, 1, 2, 2, 0]);
+  const [lower, higher] = [as('c', 99_000, -1), as('c', undefined, 0.5)];
+  assert.deepEqual(await ahead(a, b, newcomer, lower, higher), [0, 1, 2, 2, 0]);
   await clock.advance(1000);
   assert.deepEqual(await ahead(newcomer), [1]);
   await store.stand(b);

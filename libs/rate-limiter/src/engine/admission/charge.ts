@@ -57,12 +57,6 @@ export class Charge {
     return new Charge(this.payer, this.claim, adjusted?.receipt ?? this.receipt, amounts, this);
   }
 
-  /** Moves the leaky buckets' turns into a charge of their own, which another call can then use. */
-  splitOffTurns(): Charge {
-    const turns = this.remove(({ paced }) => (paced ? Infinity : 0));
-    return new Charge(this.payer, this.claim, this.receipt, turns, undefined);
-  }
-
   releasePermits(): void {
     void this.payer.issuer.store.release(this.claim, this.receipt);
     this.payer.issuer.wake(this.claim);

@@ -47,7 +47,7 @@ export function refusalOf(claim: PolicyClaim, answer: Decision): Refusal | undef
     if (knownMs <= longest) continue;
     longest = knownMs;
     rejectedBy = limit.name;
-    reason = limit.paced && claim.mayWait ? 'queueFull' : 'limit';
+    reason = limit.paced && claim.shadow && claim.maxDelayMs > 0 ? 'queueFull' : 'limit';
   }
   const waitMs = Math.max(longest, blockedMs);
   return {

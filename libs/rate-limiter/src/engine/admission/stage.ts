@@ -26,16 +26,27 @@ export interface Ranking {
   placeOf(stage: Stage, ticket: Ticket): Place | undefined;
 }
 
+/** How long before a leaky bucket's turn a call may book it. It covers a timer that fires late. */
+export const LEAD_MS = 20;
+
 let asks = 0;
+let arrivals = 0;
+
+/** A number that is higher than that of every call so far. */
+export function nextArrival(): number {
+  return arrivals++;
+}
 
 /** Tickets that are granted together, or not at all. */
 export class Stage {
-  readonly arrival: number;
+  readonly arrival = nextArrival();
   /** The tickets of the latest ask, and that ask's rank among all. */
   asked: readonly Ticket[];
   askNumber = 0;
   /** The ticket with the gravest refusal. Shadow tickets refuse nothing. */
   refused: Ticket | undefined = undefined;
+  /** How far ahead its next ask may book a leaky bucket's turn. */
+  horizonMs: number;
   /** Time from the latest answer to the turn that a leaky bucket booked. */
   delayMs = 0;
   /** Whether it has asked again after passing waiters who were asking anew. It does so once. */
@@ -50,7 +61,7 @@ export class Stage {
     readonly mode: Mode,
   ) {
     this.asked = tickets;
-    this.arrival = tickets[0]!.arrival;
+    this.horizonMs = mode.mayWait ? LEAD_MS : 0;
   }
 
   get isComplete(): boolean {
@@ -58,18 +69,21 @@ export class Stage {
     return true;
   }
 
-  /** Whether it has yet to book a turn. It takes no permit before that turn has come. */
-  get booksTurn(): boolean {
-    if (!this.mode.mayWait) return false;
-    for (const { demand, lacksCharge } of this.tickets) {
-      if (demand.limits.isPaced && lacksCharge && !demand.shadow) return true;
-    }
-    return false;
-  }
-
-  /** Whether every policy that refuses it would let it wait. */
-  get mayQueue(): boolean {
-    return this.asked.every((ticket) => !isRefused(ticket) || this.mayWaitFor(ticket));
+  /**
+   * The ticket in whose queue a refused stage waits, or undefined if a policy rejects it. Permits are
+   * needed only at a leaky bucket's turn, so until then their lack rejects nobody.
+   */
+  get awaited(): Ticket | undefined {
+    if (!this.mode.mayWait) return undefined;
+    const refused = this.asked.filter(isRefused);
+    const turn = refused.find(({ awaitsTurn }) => awaitsTurn);
+    if (!refused.every((it) => it.mayWait || (turn && it.lacksOnlyPermits))) return undefined;
+    // A caller's own queue comes first, so that one tenant can't fill a queue that all share.
+    const byPreference = (one: Ticket, other: Ticket) =>
+      Number(one.isShared) - Number(other.isShared) ||
+      Number(other.awaitsTurn) - Number(one.awaitsTurn) ||
+      gravityOf(other.refusal!) - gravityOf(one.refusal!);
+    return refused.filter((it) => it.mayWait || it === turn).sort(byPreference)[0];
   }
 
   /** Whether the ticket lacks something that this stage is to get. */
@@ -77,23 +91,22 @@ export class Stage {
     return ticket.lacksCharge || (this.mode.withPermits && ticket.lacksPermits);
   }
 
-  /** Overrides may have come or gone while it waited. */
-  followOverrides(): void {
+  /** Plans and overrides may have changed while it waited. */
+  updateLimits(): void {
     if (this.askNumber === 0) return;
-    for (const ticket of this.tickets) if (isLacking(ticket)) ticket.followOverrides();
+    for (const ticket of this.tickets) if (isLacking(ticket)) ticket.updateLimits();
   }
 
-  /** Starts an ask. A line books no turn for its waiter until it also has permits for it. */
-  claims(ranking: Ranking, isFromLine: boolean): PolicyClaim[] {
+  /** Starts an ask. */
+  claims(ranking: Ranking): PolicyClaim[] {
     const { tickets, mode } = this;
-    const withPermits = mode.withPermits && (isFromLine || !this.booksTurn);
     const asked = (this.asked = tickets.every(isLacking) ? tickets : tickets.filter(isLacking));
     this.askNumber = ++asks;
     const claims = new Array<PolicyClaim>(asked.length);
     for (let at = 0; at < asked.length; at++) {
       const ticket = asked[at]!;
       const place = ticket.queue && ranking.placeOf(this, ticket);
-      claims[at] = ticket.claim(withPermits, mode.mayWait, place);
+      claims[at] = ticket.claim(mode.withPermits, this.horizonMs, place);
     }
     return claims;
   }
@@ -118,15 +131,21 @@ export class Stage {
     asked.forEach((ticket, at) => answers[at]!.status !== 'charged' && ticket.excuse());
   }
 
-  /** On a tie a caller's own limit wins, so that one tenant can't fill a line that all share. */
+  /** On a tie a caller's own limit wins. */
   findRefused(): void {
     let gravest: Ticket | undefined;
     for (const ticket of this.asked) {
       if (!isRefused(ticket)) continue;
-      const lead = gravest ? gravityOf(ticket.refusal!) - gravityOf(gravest.refusal!) : 1;
-      if (lead > 0 || (!lead && gravest!.demand.scope.kind === 'shared')) gravest = ticket;
+      const lead = gravest ? this.gravityOf(ticket) - this.gravityOf(gravest) : 1;
+      if (lead > 0 || (!lead && gravest!.isShared)) gravest = ticket;
     }
     this.refused = gravest;
+  }
+
+  /** It has been given another call's turn, and its last answer no longer holds. */
+  forgetRefusals(): void {
+    this.refused = undefined;
+    for (const ticket of this.asked) if (isRefused(ticket)) ticket.refusal = undefined;
   }
 
   undo(): void {
@@ -152,7 +171,7 @@ export class Stage {
     const reason =
       refusal?.reason === 'blocked' ? 'blocked' : (turnedAway?.reason ?? refusal!.reason);
     const rejectedBy = refusal?.rejectedBy;
-    const waitMs = this.refused?.refusal?.waitMs ?? 0;
+    const waitMs = Math.max(this.refused?.refusal?.waitMs ?? 0, refusal?.waitMs ?? 0);
     if (reason === 'shutdown' || !refusal) return { reason, rejectedBy, retryAfterMs: undefined };
     if (turnedAway?.roomInMs !== undefined && blockedMs === 0) {
       return { reason, rejectedBy, retryAfterMs: Math.max(turnedAway.roomInMs, waitMs) };
@@ -166,11 +185,10 @@ export class Stage {
     return { reason, rejectedBy, retryAfterMs: isKnown ? waitMs : undefined };
   }
 
-  private mayWaitFor({ refusal, queue, policy }: Ticket): boolean {
-    if (!this.mode.mayWait || !queue) return false;
-    const { reason, isPaused } = refusal!;
-    // A queue that is not the policy's own also waits for room in a leaky bucket.
-    return reason === 'limit' || !!isPaused || (reason === 'queueFull' && !policy.queue);
+  /** A leaky bucket that would only make the call wait is not what rejects it. */
+  private gravityOf(ticket: Ticket): number {
+    const isOnlyTurn = this.mode.mayWait && !ticket.waitsForAnyLimit && ticket.mayWait;
+    return isOnlyTurn ? -1 : gravityOf(ticket.refusal!);
   }
 
   private failOnShapes({ policy, demand, issuer }: Ticket): void {

@@ -31,6 +31,11 @@ export class TicketLease implements Lease {
     this.#ticket = ticket;
   }
 
+  /** The work under a limiter's lease has thrown. */
+  static noteFailure(lease: Lease): void {
+    (lease as TicketLease).#ticket?.stopTiming(true);
+  }
+
   get wouldReject(): RejectionReason | undefined {
     return this.#ticket?.demand.shadow ? this.#ticket.refusal?.reason : undefined;
   }
@@ -67,7 +72,9 @@ export class TicketLease implements Lease {
   release(): void {
     if (!this.acquired) return;
     this.#ticket?.release();
-    if (this.#holder.type === 'manual') this.#ticket?.endWork(true);
+    if (this.#holder.type !== 'manual') return;
+    this.#ticket?.stopTiming(false);
+    this.#ticket?.endWork(true);
   }
 
   toJSON() {

@@ -1,5 +1,6 @@
+import { MAX_WAIT } from '../../limits/exact-math.js';
 import type { Amounts, LimitSet } from '../../limits/limit-set.js';
-import { sizeOf, TWICE, type Limit } from '../../limits/limit.js';
+import type { Limit } from '../../limits/limit.js';
 import { orElse, type MaybePromise } from '../maybe-promise.js';
 import type { Demand } from '../policy/applied-policy.js';
 import type { Subject } from '../policy/context.js';
@@ -11,6 +12,7 @@ import type { Caller } from './caller.js';
 import { Charge, type Issuer } from './charge.js';
 import { refusalOf, untilOverrideEnds, type Refusal } from './refusal.js';
 import { Settlement } from './settlement.js';
+import { timeToTurn, withTurn } from './turn.js';
 
 /** The request, message or limiter call that tickets belong to. */
 export interface Holder extends Subject {
@@ -30,18 +32,12 @@ export interface Holder extends Subject {
 export const NO_TICKETS: readonly Ticket[] = [];
 const NO_READINGS: readonly Reading[] = [];
 
-let arrivals = 0;
-
 /**
  * One policy's share of one call, from its first claim to the return of its permits. It needs two
  * things, which it may get at different times: a charge from its windows and buckets, and permits.
  */
 export class Ticket {
   readonly policy: Policy;
-  /** Its policy's, or one that it gets as its holder is patient or its leaky bucket is paused. */
-  queue: Queue | undefined;
-  /** Its rank among all tickets, which it keeps in every queue. */
-  readonly arrival = arrivals++;
   readings = NO_READINGS;
   blockedMs = 0;
   /** Whether the latest answer was this process's own, in an outage. */
@@ -50,8 +46,13 @@ export class Ticket {
   place: Place | undefined = undefined;
   ahead = 0;
   refusal: Refusal | undefined = undefined;
-  /** Whether it has slept for a turn, which nobody else can use once it has come. */
-  hasSlept = false;
+  /** Whether waiters, here or in another process, were ahead of it at the latest answer. */
+  isBehind = false;
+  /** Time from the latest answer to its leaky bucket's next turn. */
+  turnInMs = 0;
+  hasWaited = false;
+  /** What a change of plan has given it while it waits. It takes that with its next ask. */
+  nextDemand: Demand | undefined = undefined;
   /** The latest of what windows and buckets have taken. */
   charge: Charge | undefined = undefined;
   private permits: Charge | undefined = undefined;
@@ -66,6 +67,7 @@ export class Ticket {
   private heldSince: number | undefined = undefined;
   /** What waits for the work that its lease was told to `hold` for. */
   private held: { works: number; steps: (() => void)[] } | undefined = undefined;
+  private stopTimer: ((hasFailed: boolean) => void) | undefined = undefined;
   private ownSettlement: Settlement | undefined = undefined;
 
   constructor(
@@ -74,10 +76,49 @@ export class Ticket {
     public demand: Demand,
   ) {
     this.policy = demand.policy;
-    this.queue = this.policy.queue ?? (holder.isPatient ? ENDLESS_QUEUE : undefined);
-    if (!demand.limits.isTimed && demand.limits.holdsPermits) {
-      this.paid = this.keptPaid = demand.amounts;
-    }
+    this.paid = this.keptPaid = paidAtFirst(demand);
+  }
+
+  /** A leaky bucket, and a broker's event that waits for ever, have a queue without saying so. */
+  get queue(): Queue | undefined {
+    const { queue } = this.policy;
+    return queue ?? (this.needsTurn || this.holder.isPatient ? ENDLESS_QUEUE : undefined);
+  }
+
+  /** False for a leaky bucket with no `queue`, whose calls wait only for their turn and for a pause. */
+  get waitsForAnyLimit(): boolean {
+    return this.policy.queue !== undefined || this.holder.isPatient === true;
+  }
+
+  /** Whether it has a leaky bucket, and has not been granted its turn there yet. */
+  get needsTurn(): boolean {
+    return this.demand.limits.isPaced && this.keptPaid === undefined && !this.demand.shadow;
+  }
+
+  /** Whether that turn had yet to come at the latest answer. */
+  get awaitsTurn(): boolean {
+    return this.needsTurn && (this.turnInMs > 0 || this.isBehind || !!this.refusal?.isPaused);
+  }
+
+  /** How long its leaky bucket gives no other call a turn after its own. 0 if it has none. */
+  get turnLengthMs(): number {
+    const { limits, amounts } = this.demand;
+    const lengthOf = ({ paced, window, count }: Limit, at: number) =>
+      paced && count > 0 ? Math.ceil((amounts[at]! * window) / count) : 0;
+    return Math.max(0, ...limits.all.map(lengthOf));
+  }
+
+  /** Whether its queue waits for all that refuses it. */
+  get mayWait(): boolean {
+    return this.isWaitable && !!this.queue && (this.waitsForAnyLimit || !this.obstacles.length);
+  }
+
+  get lacksOnlyPermits(): boolean {
+    return this.isWaitable && this.obstacles.every(({ held }) => held);
+  }
+
+  get isShared(): boolean {
+    return this.demand.scope.kind === 'shared';
   }
 
   get settlement(): Settlement {
@@ -142,6 +183,15 @@ export class Ticket {
     return this.demand.limits.all.filter((_, at) => this.readings[at]?.waitMs);
   }
 
+  /** Those of them that are more than a turn which has yet to come. */
+  get obstacles(): Limit[] {
+    const { limits, amounts } = this.demand;
+    return limits.all.filter(
+      ({ paced, maxCharge }, at) =>
+        this.readings[at]?.waitMs && (!paced || amounts[at]! > maxCharge),
+    );
+  }
+
   /** Whether it is blocked, and its limits would still refuse it once the block has ended. */
   get outlastsBlock(): boolean {
     return this.blockedMs > 0 && this.refusal!.waitMs > this.blockedMs;
@@ -156,25 +206,28 @@ export class Ticket {
   }
 
   /** Whether one ask for all that it costs decides it, with no queue to mind. */
-  isPlain({ mayWait, withPermits }: { mayWait: boolean; withPermits: boolean }): boolean {
+  isPlain({ withPermits }: { withPermits: boolean }): boolean {
     const { queue, demand } = this;
     if (queue || demand.shadow || this.isReported || this.charge) return false;
-    const { holdsPermits, isPaced, isTimed } = demand.limits;
+    const { holdsPermits, isTimed } = demand.limits;
     if (!holdsPermits) return true;
-    return withPermits && !(mayWait && isPaced) && (this.paid === undefined || !isTimed);
+    return withPermits && (this.paid === undefined || !isTimed);
   }
 
-  /** A claim for what it lacks. */
-  claim(withPermits: boolean, mayWait: boolean, place: Place | undefined): PolicyClaim {
+  /** A claim for what it lacks. With a `horizonMs` of 0, the call can't wait. */
+  claim(withPermits: boolean, horizonMs: number, place: Place | undefined): PolicyClaim {
+    const mayWait = horizonMs > 0;
     // To a store, a call that goes on to wait looks like one that is rejected.
     const mayBlock = !(mayWait && this.queue) && !this.isTopUp;
     this.place = place;
-    return this.claimOf(this.amountsLacking(withPermits), mayWait, mayBlock, place);
+    // In shadow nobody waits, so the bucket itself holds the turns of those who would.
+    const maxDelayMs = mayWait && this.demand.shadow ? MAX_WAIT : horizonMs;
+    return this.claimOf(this.amountsLacking(withPermits), maxDelayMs, mayBlock, place);
   }
 
   /** The claim that a retry would make, for when the call is known to be rejected. */
   wholeClaim(mayWait: boolean, mayBlock: boolean): PolicyClaim {
-    return this.claimOf(this.demand.amounts, mayWait, mayBlock, undefined);
+    return this.claimOf(this.demand.amounts, mayWait ? MAX_WAIT : 0, mayBlock, undefined);
   }
 
   /** The claim that a retry would make under other overrides. */
@@ -186,7 +239,7 @@ export class Ticket {
   claimToRead(): PolicyClaim {
     return this.claimOf(
       this.demand.amounts.map(() => null),
-      false,
+      0,
       false,
       undefined,
     );
@@ -195,16 +248,20 @@ export class Ticket {
   /** A claim for final use of its windows and buckets. */
   claimToRecord(amounts: readonly number[]): PolicyClaim {
     const timed = this.demand.limits.all.map(({ held }, at) => (held ? null : amounts[at]!));
-    const claim = this.claimOf(timed, false, false, undefined);
+    const claim = this.claimOf(timed, 0, false, undefined);
     return claim.pending === 'own' ? { ...claim, pending: 'others' } : claim;
   }
 
   /** Takes in the store's answer to a claim. */
   hear(claim: PolicyClaim, answer: Decision): void {
+    const isEarly = claim.maxDelayMs > 0 && this.needsTurn && answer.status !== 'charged';
+    this.turnInMs = isEarly ? timeToTurn(claim, answer) : 0;
+    if (this.turnInMs > 0) answer = withTurn(claim, answer, this.turnInMs);
     this.readings = answer.readings;
     this.isDegraded = answer.isDegraded === true;
     this.blockedMs = answer.status === 'refused' ? answer.blockedMs : 0;
     this.ahead = answer.status === 'refused' ? answer.ahead : 0;
+    this.isBehind = this.ahead > 0;
     this.refusal = refusalOf(claim, answer);
     if (this.refusal && this.demand.usual) {
       this.refusal = untilOverrideEnds(
@@ -215,7 +272,6 @@ export class Ticket {
       );
     }
     if (answer.status === 'refused' && answer.startedBlock) this.issuer.wake(claim);
-    if (this.refusal?.isPaused) this.waitOutPause();
     if (answer.status !== 'charged') return;
     const charge = new Charge(this, claim, answer.receipt, claim.amounts, this.charge);
     if (this.lacksPermits && asksForPermits(claim)) this.permits = charge;
@@ -224,50 +280,43 @@ export class Ticket {
     this.paid = this.demand.amounts;
   }
 
-  /** A paused leaky bucket books no turn, so its calls wait in a line: as many as it holds, and all that it held. */
-  waitOutPause(): void {
-    const bucket = this.demand.limits.all.find(({ paced }) => paced);
-    if (bucket) this.queue ??= { ...ENDLESS_QUEUE, limit: bucket.capacity };
-    if (bucket && this.hasSlept && !this.policy.queue) this.queue = ENDLESS_QUEUE;
-  }
-
-  /** Not while an answer is on its way, which has to be read as it was asked. */
-  followOverrides(): void {
-    this.demand = this.demand.applied.overrides.apply(this.demand);
+  /** Follows plans and overrides. Not while an answer is on its way, which has to be read as it was asked. */
+  updateLimits(): void {
+    const { nextDemand: next, demand } = this;
+    this.nextDemand = undefined;
+    if (next?.limits.hasShapesOf(demand.limits)) this.demand = { ...next, amounts: demand.amounts };
+    else if (next && !this.charge && !this.permits) {
+      this.demand = next;
+      this.paid = this.keptPaid = paidAtFirst(next);
+    }
+    this.demand = demand.applied.overrides.apply(this.demand);
   }
 
   excuse(): void {
     this.isExcused = true;
   }
 
-  /** The limits that it would be given now, as the caller's plan may have changed, if that can be told. */
-  lookUpLimits(): MaybePromise<LimitSet | undefined> {
-    return orElse<LimitSet | undefined>(
-      () => this.demand.applied.limitsAgain(this.demand, this.holder),
+  /** The demand that it would have now, as the caller's plan may have changed, if that can be told. */
+  lookUpAgain(): MaybePromise<Demand | undefined> {
+    return orElse<Demand | undefined>(
+      () => this.demand.applied.withLimitsAgain(this.demand, this.holder),
       () => undefined,
     );
   }
 
-  /** Takes the sizes of newer limits. True if any has changed. */
-  resize(newer: LimitSet): boolean {
-    const { demand, usualLimits } = this;
-    const limits = usualLimits.resizedTo(newer);
-    if (limits === usualLimits) return false;
-    const { usual } = demand;
-    this.demand = usual ? { ...demand, usual: { ...usual, limits } } : { ...demand, limits };
+  /** Takes over what another call for its key has just been charged, if it would be charged the same. */
+  takeChargeOf(other: Ticket): boolean {
+    this.updateLimits();
+    const { limits, amounts } = this.demand;
+    const isAlike =
+      limits.isLike(other.demand.limits) &&
+      amounts.every((amount, at) => amount === other.demand.amounts[at]) &&
+      this.claimToRead().pending === other.charge!.claim.pending;
+    if (!isAlike || !this.needsTurn) return false;
+    const { charge, permits, readings } = other;
+    Object.assign(this, { charge, permits, readings, paid: amounts, blockedMs: 0 });
+    other.charge = other.permits = other.paid = undefined;
     return true;
-  }
-
-  /** Whether each limit that refuses a waiter is far larger for this ticket, or not one of its own. */
-  outgrows(waiter: Ticket): boolean {
-    const { limits } = this.demand;
-    if (limits === waiter.demand.limits) return false;
-    const { refusingLimits } = waiter;
-    const isOutgrown = (limit: Limit) => {
-      const own = limits.all.find(({ id }) => id === limit.id);
-      return !own || sizeOf([own]) >= sizeOf([limit]) + TWICE;
-    };
-    return refusingLimits.length > 0 && refusingLimits.every(isOutgrown);
   }
 
   /** Its stage has passed, so what it has taken stays. */
@@ -357,6 +406,19 @@ export class Ticket {
     Promise.resolve(work).then(end, end);
   }
 
+  /** Its work starts, and is timed if `adaptive` has a `latency`. */
+  startTiming(): void {
+    const { workTimer, limits, amounts } = this.demand;
+    if (!workTimer) return;
+    const at = limits.all.findLastIndex(({ held }) => held);
+    const share = at < 0 ? 0 : amounts[at]! / limits.all[at]!.capacity;
+    this.stopTimer ??= workTimer.start(this.issuer.store.clock, share);
+  }
+
+  stopTiming(hasFailed: boolean): void {
+    this.stopTimer?.(hasFailed);
+  }
+
   /** Ends its reservation, if it has one. */
   endWork(hasRun: boolean): void {
     if (!this.reserves) return;
@@ -373,6 +435,12 @@ export class Ticket {
     this.issuer.onRelease(this);
     this.issuer.reporter.released(this.policy, heldSince);
     permits.releasePermits();
+  }
+
+  /** Whether time or a release can end its refusal. Only a queue waits out a pause. */
+  private get isWaitable(): boolean {
+    const { reason, isPaused } = this.refusal!;
+    return isPaused ? this.queue !== undefined : reason === 'limit';
   }
 
   private amountsLacking(withPermits: boolean): Amounts {
@@ -393,7 +461,7 @@ export class Ticket {
 
   private claimOf(
     amounts: Amounts,
-    mayWait: boolean,
+    maxDelayMs: number,
     mayBlock: boolean,
     place: Place | undefined,
   ): PolicyClaim {
@@ -407,7 +475,7 @@ export class Ticket {
       limits: limits.all,
       amounts,
       calendars,
-      mayWait,
+      maxDelayMs: limits.isPaced ? maxDelayMs : 0,
       shadow,
       blockMs: mayBlock && !this.holder.isPatient && !isLetOff ? blockMs : 0,
       pending: !mayBePending ? 'none' : this.awaitsOutcome || this.reserves ? 'own' : 'others',
@@ -424,6 +492,11 @@ export class Ticket {
         : reading,
     );
   }
+}
+
+/** A ticket with only permits to take has no charge to pay. */
+function paidAtFirst({ limits, amounts }: Demand): readonly number[] | undefined {
+  return !limits.isTimed && limits.holdsPermits ? amounts : undefined;
 }
 
 function asksForPermits({ limits, amounts }: PolicyClaim): boolean {

@@ -1,22 +1,17 @@
 import { performance } from 'node:perf_hooks';
 import { compileLimits, SCALE, toDefinitions } from '../../limits/compile-limits.js';
 import type { Limits } from '../../limits/factories.js';
-import {
-  expected,
-  optional,
-  readFunction,
-  readOptions,
-  required,
-  within,
-} from '../../options/setting.js';
+import { parseDuration, type Duration } from '../../options/duration.js';
+import { expected, readFields, readFunction, within } from '../../options/setting.js';
 import { systemClock } from '../clock.js';
-import { HOST, type Context, type PolicyContext } from './context.js';
+import { HOST, WORK_TIMER, type Context, type PolicyContext } from './context.js';
+import { LatencyController, SAMPLE_MS } from './latency-controller.js';
 import { andThen, type MaybePromise } from '../maybe-promise.js';
 
 /** A `limits` function with this member can be checked at start-up. */
 export const CHECK = Symbol.for('nestjs-sluice:check');
 
-const SAMPLE_MS = 100;
+const DEFAULT_FLOOR = 0.01;
 const TARGET_LOAD = 0.86;
 /** Load this near the target changes nothing, so noise doesn't move the limit. */
 const TOLERANCE = 0.04;
@@ -27,33 +22,38 @@ const SATURATED = 0.98;
 
 /** How `adaptive` scales. */
 export interface AdaptiveOptions {
-  /** The fraction of each count that is always left: above 0, up to 1. */
-  floor: number | string;
+  /** The fraction of each count that is always left: above 0, up to 1. Default 0.01. */
+  floor?: number | string;
   /** Load from 0 to 1. Default: the event loop's utilisation. */
   signal?: () => MaybePromise<number>;
+  /** Also scale down while admitted work takes longer than this, on average. */
+  latency?: Duration;
 }
 
 /**
- * A `limits` function that scales the counts down while load is high, and back as it falls. The
- * scaled counts apply to this process's calls, and the full ones to the fleet's.
+ * A `limits` function that scales the counts down while load is high or work is slow, and back
+ * afterwards. The scaled counts apply to this process's calls, and the full ones to the fleet's.
  */
 export function adaptive<C extends Context = Context>(
   limits: Limits | ((context: C) => MaybePromise<Limits>),
-  options: AdaptiveOptions,
+  options: AdaptiveOptions = {},
 ): (context: C) => MaybePromise<Limits> {
-  let controller: LoadController | undefined;
-  const control = () => (controller ??= within('adaptive', () => new LoadController(options)));
+  let controllers: ReturnType<typeof controllersFor> | undefined;
+  const control = () => (controllers ??= within('adaptive', () => controllersFor(options)));
 
-  const scaledLimits = (context: C & Pick<PolicyContext, typeof HOST>) => {
+  const scaledLimits = (context: C & Pick<PolicyContext, typeof HOST | typeof WORK_TIMER>) => {
     const { clock, place } = context[HOST] ?? { clock: systemClock, place: 'adaptive' };
     const scaleAll = (full: unknown, scale: number) =>
       within(place, () => toDefinitions(full)).map((limit) => ({
         ...limit,
         [SCALE]: scale,
       })) as unknown as Limits;
-    return andThen(control().scaleAt(clock.now(), place), (scale) =>
+    const { load, latency } = control();
+    context[WORK_TIMER] = latency;
+    const byLatency = latency?.scaleAt(clock.now()) ?? 1;
+    return andThen(load.scaleAt(clock.now(), place), (byLoad) =>
       andThen(typeof limits === 'function' ? limits(context) : limits, (full) =>
-        scaleAll(full, scale),
+        scaleAll(full, Math.min(byLoad, byLatency)),
       ),
     );
   };
@@ -65,19 +65,26 @@ export function adaptive<C extends Context = Context>(
   });
 }
 
+const READERS = { floor: readFloor, signal: readFunction<() => unknown>, latency: parseDuration };
+
+function controllersFor(options: unknown) {
+  const { floor = DEFAULT_FLOOR, signal = eventLoopLoad(), latency } = readFields(options, READERS);
+  return {
+    load: new LoadController(floor, signal),
+    latency: latency === undefined ? undefined : new LatencyController(latency, floor),
+  };
+}
+
 /** Steers the scale toward the one at which load meets its target. Requests drive it, not a timer. */
 class LoadController {
-  private readonly floor: number;
-  private readonly signal: () => unknown;
   private scale = 1;
   private saturatedSamples = 0;
   private sampledAt: number | undefined;
 
-  constructor(settings: unknown) {
-    const options = readOptions(settings, ['floor', 'signal']);
-    this.floor = required(options, 'floor', readFloor);
-    this.signal = optional(options, 'signal', readFunction<() => unknown>) ?? eventLoopLoad();
-  }
+  constructor(
+    private readonly floor: number,
+    private readonly signal: () => unknown,
+  ) {}
 
   scaleAt(now: number, place: string): MaybePromise<number> {
     const samples = Math.abs(now - (this.sampledAt ?? now - SAMPLE_MS)) / SAMPLE_MS;

@@ -9,12 +9,14 @@ import type { Clock } from '../clock.js';
 import { andThen, inSequence, type MaybePromise } from '../maybe-promise.js';
 import type { Overridable, PolicyOverrides } from '../overrides/policy-overrides.js';
 import type { Reporter } from '../report/reporter.js';
-import { HOST, PolicyContext, type RateLimitRequest, type Subject } from './context.js';
+import { HOST, PolicyContext, WORK_TIMER, type RateLimitRequest, type Subject } from './context.js';
 import { CostReader, higherCost, type Cost } from './cost.js';
 import { EVERYONE, identify, keyText, storedKey, type Identity, type Scopes } from './identity.js';
 import { defaultUserId } from './keys.js';
 import { readLabel } from './label.js';
-import type { ContextFunction, Policy, Price } from './policy.js';
+import { isRanked, type ContextFunction, type Policy, type Price } from './policy.js';
+import { readGroup, readPriority } from './queue-position.js';
+import type { WorkTimer } from './latency-controller.js';
 
 /** Some of a handler's methods and paths. */
 export interface RoutePart {
@@ -22,8 +24,19 @@ export interface RoutePart {
   includes(request: RateLimitRequest): boolean;
 }
 
+/** What only a policy's functions can give a call. */
+interface Extras {
+  /** From `queue.priority` and `queue.fairBy`. */
+  readonly priority: number;
+  readonly group: string;
+  /** Set if `adaptive` wants to know how long the call's work takes. */
+  readonly workTimer: WorkTimer | undefined;
+}
+
+const NO_EXTRAS: Extras = { priority: 0, group: '', workTimer: undefined };
+
 /** What a policy comes to for one call: who is counted, against what, and at what cost. */
-export interface Demand extends Overridable {
+export interface Demand extends Overridable, Extras {
   readonly policy: Policy;
   readonly applied: AppliedPolicy;
   readonly identity: Identity;
@@ -136,8 +149,10 @@ export class AppliedPolicy {
     // A unit that the cost lacks stops the start-up.
     this.costs.amountsOf(limits, this.cost);
     const asksForKey = typeof key === 'function' || (key.by === 'user' && key.getId !== undefined);
-    const isFixed = !policy.skip && !policy.shadow && !asksForKey && typeof blockMs === 'number';
-    if (isFixed) this.fixed = { limits, cost: this.cost, blockMs };
+    const asksMore = policy.skip || policy.shadow || (policy.queue && isRanked(policy.queue));
+    if (!asksForKey && !asksMore && typeof blockMs === 'number') {
+      this.fixed = { limits, cost: this.cost, blockMs };
+    }
   }
 
   /** Whether a handler has limits, and so a count, of its own. */
@@ -177,10 +192,13 @@ export class AppliedPolicy {
     return inSequence(this.askCost(paid, subject));
   }
 
-  /** The limits that a call which is still waiting would be given now, but for overrides. */
-  limitsAgain({ identity, cost }: Demand, subject: Subject): MaybePromise<LimitSet> {
-    const definitions = this.definitionsFor(subject, this.contextFor(subject, identity));
-    return andThen(definitions, (known) => this.limitsFrom(known, cost));
+  /** The demand of a call that is still waiting, with the limits that it would be given now. */
+  withLimitsAgain(demand: Demand, subject: Subject): MaybePromise<Demand> {
+    const { identity, cost, blockMs } = demand;
+    const { shadow } = demand.usual ?? demand;
+    return andThen(this.definitionsFor(subject, this.contextFor(subject, identity)), (known) =>
+      this.demand(identity, this.limitsFrom(known, cost), cost, known, shadow, blockMs, demand),
+    );
   }
 
   /** A key's limits alone, with no `skip` and no cost. */
@@ -228,7 +246,14 @@ export class AppliedPolicy {
       const definitions = yield this.definitionsFor(subject, context);
       const limits = this.limitsFrom(definitions, cost);
       const blockMs = this.readBlockMs(yield answerOf(this.blockMs, context));
-      return this.demand(identity, limits, cost, definitions, shadow, blockMs);
+      const { priority, fairBy } = this.policy.queue ?? {};
+      const rank = priority
+        ? this.readQueueOption('priority', readPriority, yield priority(context))
+        : 0;
+      const read = (value: unknown) => readGroup(value, subject);
+      const group = fairBy ? this.readQueueOption('fairBy', read, yield fairBy(context)) : '';
+      const extras = { priority: rank, group, workTimer: context[WORK_TIMER] };
+      return this.demand(identity, limits, cost, definitions, shadow, blockMs, extras);
     } catch (error) {
       if (!isAsked) shadow = this.readShadow(yield answerOf(this.policy.shadow, context));
       return this.fail(error, shadow);
@@ -261,6 +286,10 @@ export class AppliedPolicy {
     return within(`${this.policy.place}: shadow`, () => readFlag(answer));
   }
 
+  private readQueueOption<T>(name: string, read: (value: unknown) => T, answer: unknown): T {
+    return within(`${this.policy.place}: queue: ${name}`, () => read(answer));
+  }
+
   private readBlockMs(answer: unknown): number {
     if (typeof this.blockMs === 'number') return this.blockMs;
     if (answer == null || answer === false || answer === 0) return 0;
@@ -276,6 +305,7 @@ export class AppliedPolicy {
     definitions: unknown,
     shadow: boolean,
     blockMs: number,
+    { priority, group, workTimer } = NO_EXTRAS,
   ): Demand {
     const scope = this.scopes[identity.kind];
     const { policy } = this;
@@ -295,6 +325,9 @@ export class AppliedPolicy {
       shadow,
       blockMs,
       definitions,
+      priority,
+      group,
+      workTimer,
       usual: undefined,
     });
   }

@@ -121,12 +121,13 @@ export function checkLimits(
   limits: Policy['limits'],
   { queue, onAlert }: Partial<Pick<Policy, 'queue' | 'onAlert'>>,
 ): void {
-  if (typeof limits === 'function') return;
-  if (queue && limits.isPaced) {
+  if (queue?.limit === Infinity && (typeof limits === 'function' || !limits.isPaced)) {
     throw new SettingError(
-      'a leakyBucket is a queue already. Remove "queue", and set its "capacity".',
+      'queue: limit: expected a whole number of calls that may wait. Only a leakyBucket can do ' +
+        'without, as it has a "capacity".',
     );
   }
+  if (typeof limits === 'function') return;
   if (limits.hasAlerts && !onAlert) {
     throw new SettingError('a limit has "alertAt", but nobody would be told. Add "onAlert".');
   }
@@ -231,15 +232,19 @@ const QUEUE_READERS = {
   limit: (value: unknown) => readCount(value, 0, MAX_WAITERS),
   order: oneOf('oldestFirst', 'newestFirst'),
   maxWait: parseDuration,
+  priority: readFunction<ContextFunction>,
+  fairBy: readGrouping,
 };
 
 function readQueue(value: unknown): Queue | undefined {
-  const {
-    limit,
-    order = 'oldestFirst',
-    maxWait = 30_000,
-  } = readFields(value, QUEUE_READERS, 'limit');
-  return limit > 0 ? { limit, order, maxWaitMs: maxWait } : undefined;
+  const options = readFields(value, QUEUE_READERS);
+  const { limit = Infinity, order = 'oldestFirst', maxWait = 30_000, priority, fairBy } = options;
+  return limit > 0 ? { limit, order, maxWaitMs: maxWait, priority, fairBy } : undefined;
+}
+
+function readGrouping(value: unknown): ContextFunction {
+  if (typeof value === 'function' && !isKeyFactory(value)) return value as ContextFunction;
+  throw expected('a function such as ({ user }) => user.tenant', value);
 }
 
 type HeaderSettings = Pick<PolicyDefaults, 'headers' | 'ownHeaders'>;

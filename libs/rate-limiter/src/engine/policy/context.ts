@@ -1,8 +1,12 @@
 import { SettingError } from '../../options/setting.js';
 import type { Clock } from '../clock.js';
+import type { WorkTimer } from './latency-controller.js';
 
 /** The member of a context that gives `adaptive` the store's clock, and a place for messages. */
 export const HOST = Symbol.for('nestjs-sluice:host');
+
+/** The member of a context by which `adaptive` asks to have the call's work timed. */
+export const WORK_TIMER = Symbol.for('nestjs-sluice:work-timer');
 
 /** How a call arrived. `'manual'` is a call on a `RateLimiter`. */
 export type CallType = 'http' | 'graphql' | 'ws' | 'rpc' | 'manual';
@@ -53,6 +57,7 @@ export class PolicyContext implements Context {
   readonly #beforeAuth: boolean;
   key = '';
   [HOST]?: { clock: Clock; place: string };
+  [WORK_TIMER]?: WorkTimer;
 
   constructor(subject: Subject, policy: string, beforeAuth: boolean) {
     this.#subject = subject;

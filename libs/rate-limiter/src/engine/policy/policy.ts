@@ -35,13 +35,21 @@ export interface Price {
 export const MAX_WAITERS = 100_000;
 
 export interface Queue {
+  /** `Infinity` if a leaky bucket's `capacity` is the only bound. */
   readonly limit: number;
   readonly order: 'oldestFirst' | 'newestFirst';
   readonly maxWaitMs: number;
+  readonly priority?: ContextFunction | undefined;
+  readonly fairBy?: ContextFunction | undefined;
+}
+
+/** Whether a queue orders its waiters by more than their age. */
+export function isRanked({ priority, fairBy }: Queue): boolean {
+  return priority !== undefined || fairBy !== undefined;
 }
 
 export const ENDLESS_QUEUE: Queue = {
-  limit: MAX_WAITERS,
+  limit: Infinity,
   order: 'oldestFirst',
   maxWaitMs: Infinity,
 };

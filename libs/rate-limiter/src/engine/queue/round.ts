@@ -2,21 +2,21 @@ import { isCheaper } from '../../limits/limit-set.js';
 import type { Limit } from '../../limits/limit.js';
 import type { Ticket } from '../admission/ticket.js';
 import { SLICE } from './slices.js';
-import type { Spot } from './waiter.js';
+import type { QueueEntry } from './waiter.js';
 
 /** Asks that may prove wasted, for each millisecond since the last such asks. */
 const GUESSES_PER_MS = 4;
 
-/** Works out which of a line's waiters to ask for in one round trip: as many as may fit. */
+/** Works out which of a queue's waiters to ask for in one round trip: as many as may fit. */
 export class RoundPlanner {
-  /** What each limit had left, by the latest answer. */
-  private room: number[] = [];
+  /** What each limit had in use, by the latest answer. */
+  private used: number[] = [];
   private guesses = 0;
 
   constructor(private guessedAt: number) {}
 
-  hear({ demand, readings }: Ticket): void {
-    this.room = readings.map(({ used }, at) => demand.limits.all[at]!.capacity - used);
+  noteAnswer({ readings }: Ticket): void {
+    this.used = readings.map(({ used }) => used);
   }
 
   /** Something has come back, or is due to, which the latest answer doesn't show. */
@@ -28,38 +28,34 @@ export class RoundPlanner {
     this.guessedAt = now;
   }
 
-  /** Those after `first` that are known to fit, and then as many more as are worth a guess. */
-  followers(first: Spot, next: (spot: Spot) => Spot | undefined): Spot[] {
-    const { guesses, room } = this;
-    const limits = first.ticket.demand.limits.all;
-    const total = [...amountsOf(first)];
-    const followers: Spot[] = [];
+  /** The first waiter, those behind it that are known to fit, and as many more as are worth a guess. */
+  plan(waiters: Iterable<QueueEntry>, horizonMs: number): QueueEntry[] {
+    const { used } = this;
+    const round: QueueEntry[] = [];
+    const totals: number[] = [];
+    let { guesses } = this;
     this.guesses = 0;
-    let guessed = 0;
-    let previous = first;
-    for (let spot = next(first); spot && followers.length < SLICE; spot = next(spot)) {
-      const amounts = amountsOf(spot);
-      if (!mayAsk(previous) || !mayAsk(spot) || amounts.length !== total.length) break;
-      amounts.forEach((amount, at) => (total[at]! += amount));
-      if (total.some((sum, at) => !(sum <= room[at]!))) {
+    for (const entry of waiters) {
+      const { limits, amounts } = entry.ticket.demand;
+      const previous = round.at(-1)?.ticket.demand.amounts;
+      if (round.length > SLICE || (previous && previous.length !== amounts.length)) break;
+      amounts.forEach((amount, at) => (totals[at] = (totals[at] ?? 0) + amount));
+      const exceeds = (limit: Limit, at: number) => totals[at]! > mostAtOnce(limit, horizonMs);
+      const isKnownToFit = (limit: Limit, at: number) =>
+        limit.paced || used[at]! + totals[at]! <= limit.capacity;
+      if (previous && limits.all.some(exceeds)) break;
+      if (previous && (limits.isPaced || !limits.all.every(isKnownToFit))) {
         // A cheaper call could pass where the one before it fails, and would have to be undone.
-        if (isCheaper(amounts, amountsOf(previous))) break;
-        if (exceeds(total, limits) || guessed++ >= guesses) break;
+        if (isCheaper(amounts, previous)) break;
+        if (!limits.all.every(isKnownToFit) && guesses-- <= 0) break;
       }
-      followers.push((previous = spot));
+      round.push(entry);
     }
-    return followers;
+    return round;
   }
 }
 
-function amountsOf({ ticket: { demand } }: Spot): readonly number[] {
-  return demand.amounts;
-}
-
-function exceeds(total: number[], limits: readonly Limit[]): boolean {
-  return total.some((sum, at) => sum > limits[at]!.capacity);
-}
-
-export function mayAsk(spot: Spot): boolean {
-  return spot.waiter.current === spot && !spot.isLookingUp;
+/** A leaky bucket gives out only the turns that come within the horizon. */
+function mostAtOnce({ paced, capacity, count, window }: Limit, horizonMs: number): number {
+  return paced ? Math.min(capacity, 1 + (horizonMs * count) / window) : capacity;
 }

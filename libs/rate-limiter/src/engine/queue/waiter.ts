@@ -1,86 +1,102 @@
 import type { LimitSet } from '../../limits/limit-set.js';
 import type { Caller } from '../admission/caller.js';
-import type { Stage } from '../admission/stage.js';
+import { nextArrival, type Stage } from '../admission/stage.js';
 import type { Ticket } from '../admission/ticket.js';
-import type { Listed } from './arrival-list.js';
+import type { Demand } from '../policy/applied-policy.js';
+import { idOf } from '../store.js';
+import type { Position } from './wait-order.js';
 
-/** What a waiter's spot knows of its line. */
-export interface SpotHolder {
-  remove(spot: Spot): void;
-}
+/**
+ * - `waiting`: in the queue's order.
+ * - `asking`: likewise, and the store's answer for it is on its way.
+ * - `booked`: charged, and starts at a leaky bucket's turn in a few milliseconds.
+ * - `reserved`: waits in another queue, while this one keeps room for it.
+ * - `out`: not in the queue, but it keeps its position in case it comes back.
+ */
+export type EntryState = 'waiting' | 'asking' | 'booked' | 'reserved' | 'out';
 
-/** A waiter's spot in the line of one of its tickets. */
-export interface Spot extends Listed<Spot> {
+/** A waiter as the queue of one of its tickets knows it. */
+export interface QueueEntry extends Position {
   readonly waiter: Waiter;
   readonly ticket: Ticket;
-  readonly line: SpotHolder;
-  /** The latest limits of another call for which it has looked its own up again. */
+  readonly queueId: string;
+  /** When it first joined this queue. */
+  readonly since: number;
+  state: EntryState;
+  /** How often it has joined this queue. */
+  visits: number;
+  /** The demand that the queue's totals include. */
+  counted?: Demand;
+  /** The latest limits of another call that made it look its own up again. */
   comparedWith?: LimitSet;
   /** Set during its first such look-up, which it waits for. Later ones could go on without end. */
   isLookingUp?: boolean;
-  /** Whether its line has asked the store for it, and is waiting for the answer. */
-  isAsking: boolean;
 }
 
-/** A stage from its first wait to its answer. In between it may queue, sleep, and queue again. */
+/** A stage from its first wait to its answer. It waits in one queue at a time. */
 export class Waiter {
+  /** As it was when the wait began. A request that is answered meanwhile has left. */
   readonly caller: Caller;
-  /** It keeps a spot in some lines while it waits in another, so that nobody passes it there. */
-  spots: Spot[] = [];
-  /** The spot whose line decides when it next asks. Undefined while it sleeps. */
-  current: Spot | undefined = undefined;
-  /** The ticket that its present wait is for. */
-  ticket: Ticket | undefined = undefined;
-  /** When it has to stop queueing. The first queue that it joins sets this. */
-  deadline: number | undefined = undefined;
-  /** Whether it has come out of a line, only to sleep for a turn. */
-  hasSleptAfterLine = false;
-  /** How long it has waited so far in the line of each ticket, if it has been in several. */
-  private waitedMs: Map<Ticket, number> | undefined = undefined;
-  /** When it joined the line of `current`. */
-  private joinedAt = 0;
-  /** Ends the present wait, and takes the stage's next step. */
-  resume: (() => void) | undefined;
+  /** One for each queue that it has been in. */
+  readonly entries: QueueEntry[] = [];
+  /** The entry that it waits at. */
+  current: QueueEntry | undefined = undefined;
+  /** When it first came to the front of a queue. */
+  atFront: { arrival: number; since: number } | undefined = undefined;
+  /** Set by the first queue with a `maxWait` that it joins. */
+  deadline = Infinity;
+  /** When the turn that it has booked comes. */
+  startsAt = 0;
+  /** Cancels the timer of its deadline, or of that turn. */
+  cancelTimer: (() => void) | undefined = undefined;
+  /** Ends the wait, and takes the stage's next step. */
+  resume: (() => void) | undefined = undefined;
 
-  constructor(
-    readonly stage: Stage,
-    readonly since: number,
-  ) {
+  constructor(readonly stage: Stage) {
     this.caller = stage.holder.caller;
   }
 
-  /** Goes on to wait at a spot, and leaves the lines in which it has no need to keep its own. */
-  moveTo(spot: Spot, now: number): void {
-    const { current } = this;
-    if (current) {
-      const waitedMs = (this.waitedMs ??= new Map<Ticket, number>());
-      waitedMs.set(current.ticket, (waitedMs.get(current.ticket) ?? 0) + now - this.joinedAt);
-    }
-    this.current = spot;
-    this.ticket = spot.ticket;
-    this.joinedAt = now;
-    this.leaveLines((other) => other === spot || this.keeps(other.ticket, spot.ticket));
+  noteFront(now: number): void {
+    this.atFront ??= { arrival: nextArrival(), since: now };
   }
 
-  /** Leaves all lines but those of the spots to `keep`. */
-  leaveLines(keep: (spot: Spot) => boolean = () => false): void {
-    const leaving = this.spots.filter((spot) => !keep(spot));
-    this.spots = this.spots.filter(keep);
-    for (const spot of leaving) spot.line.remove(spot);
+  entryOf(ticket: Ticket): QueueEntry | undefined {
+    return this.entries.find((entry) => entry.ticket === ticket);
   }
 
   /**
-   * A waiter that needs two policies could lose each to newcomers while it waits for the other. But
-   * a spot that it keeps holds up that whole line, so it keeps no more than it has to.
+   * A call that comes from another queue counts as having arrived when it got to the front there.
+   * With its first arrival, all of a tenant's old backlog would pass the others in a shared queue.
    */
-  private keeps(kept: Ticket, awaited: Ticket): boolean {
-    if (kept.queue!.order !== 'oldestFirst' || kept.demand.shadow) return false;
-    if (isShared(kept) !== isShared(awaited)) return isShared(awaited);
-    const awaitedMs = this.waitedMs?.get(awaited);
-    return awaitedMs !== undefined && this.waitedMs!.get(kept)! >= awaitedMs;
+  entryFor(ticket: Ticket, now: number): QueueEntry {
+    let entry = this.entryOf(ticket);
+    if (entry) return entry;
+    const first = this.entries.length === 0 ? this.stage.arrival : nextArrival();
+    const { arrival, since } = this.atFront ?? { arrival: first, since: now };
+    const known = { waiter: this, ticket, queueId: idOf(ticket.demand), since };
+    entry = { ...positionOf(ticket, arrival), ...known, state: 'out', visits: 0 };
+    this.entries.push(entry);
+    return entry;
+  }
+
+  /**
+   * Whether another policy keeps room for the call while it waits at `current`. The caller's own key
+   * does so beside a shared queue, so that a tenant with 5 permits has 5 calls at most in there.
+   * Other policies do once the call has had to come back, as it might else never find both free.
+   */
+  reserves(ticket: Ticket): boolean {
+    const { ticket: awaited, visits } = this.current!;
+    if (!ticket.queue || ticket.refusal || ticket.demand.shadow) return false;
+    if (!this.stage.needs(ticket)) return false;
+    if (ticket.isShared !== awaited.isShared) return awaited.isShared;
+    // All calls reserve in one order of policies, so no two of them can wait for each other.
+    const lead = Number(ticket.needsTurn) - Number(awaited.needsTurn);
+    return visits > 1 && (lead === 0 ? ticket.policy.name < awaited.policy.name : lead > 0);
   }
 }
 
-function isShared({ demand }: Ticket): boolean {
-  return demand.scope.kind === 'shared';
+export function positionOf({ demand }: Ticket, arrival: number): Position {
+  const { priority, group, cost, amounts } = demand;
+  const turns = typeof cost === 'number' ? cost : Math.max(...amounts);
+  return { priority, group, arrival, cost: Math.max(1, turns) };
 }

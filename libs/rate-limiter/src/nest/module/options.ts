@@ -77,12 +77,16 @@ export interface RateLimitPolicy extends RejectionOptions {
   skip?: FromContext<boolean>;
   /** Lets calls wait for a permit instead of being rejected. */
   queue?: {
-    /** Waiting calls, per key and process. */
-    limit: Count;
+    /** Waiting calls, per key and process. Required, except beside a `leakyBucket`'s `capacity`. */
+    limit?: Count;
     /** Default `'oldestFirst'`. */
     order?: 'oldestFirst' | 'newestFirst';
     /** Default `'30s'`. */
     maxWait?: Duration;
+    /** Calls with a higher number go first. It never interrupts work that has started. */
+    priority?: FromContext<number>;
+    /** Within a priority, the groups that this names take turns. Nothing means the client's address. */
+    fairBy?: FromContext<Key>;
   };
   /** After a window or bucket rejects a key, keep rejecting it for this long. */
   blockFor?: Duration | FromContext<Duration | null | undefined>;

@@ -7,6 +7,7 @@ import {
   type NestInterceptor,
 } from '@nestjs/common';
 import { Observable, type Subscriber } from 'rxjs';
+import type { Ticket } from '../../engine/admission/ticket.js';
 import { orElse } from '../../engine/maybe-promise.js';
 import { isObject } from '../../options/setting.js';
 import { findCall, type Call, type Work } from './call.js';
@@ -26,7 +27,7 @@ export const workInterceptor: NestInterceptor = {
     }
     return new Observable((subscriber) => {
       const work: Work = (attempt, onEnd) => {
-        const run = () => runHandler(call, context, next, subscriber, onEnd);
+        const run = () => runHandler(call, attempt.payers, context, next, subscriber, onEnd);
         if (!attempt.reserves) return run();
         watchStart(context.getHandler(), () => attempt.onHandlerStart(), run);
       };
@@ -41,6 +42,7 @@ export const workInterceptor: NestInterceptor = {
 /** Tells `onEnd`, once, how the handler ended: with no status if nobody stayed for its answer. */
 function runHandler(
   call: Call,
+  tickets: readonly Ticket[],
   context: ExecutionContext,
   next: CallHandler,
   subscriber: Subscriber<unknown>,
@@ -48,7 +50,11 @@ function runHandler(
 ): void {
   let hasAnswered = false;
   let hasEnded = false;
+  // Work is timed to its first answer, so neither a stream's length nor a slow reader counts.
+  const stopTiming = (status: number) => tickets.forEach((it) => it.stopTiming(status >= 400));
+  for (const ticket of tickets) ticket.startTiming();
   const end = (status: number) => {
+    stopTiming(status);
     if (!hasEnded) onEnd(subscriber.closed && !hasAnswered ? undefined : status);
     hasEnded = true;
   };
@@ -56,6 +62,7 @@ function runHandler(
     .handle(() => next.handle())
     .subscribe({
       next(value) {
+        stopTiming(200);
         if (!subscriber.closed) {
           hasAnswered = true;
           return subscriber.next(value);

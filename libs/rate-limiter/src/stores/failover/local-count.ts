@@ -80,7 +80,8 @@ export class LocalCount implements Usage {
     const resetMs = this.timeUntil(limit, now, Math.min(used, limit.capacity) - 1);
     if (amount === null) return { used, resetMs, waitMs: 0, isPending: false };
     if (amount > limit.maxCharge) return { used, resetMs, waitMs: Infinity, isPending: false };
-    const room = limit.paced && !claim.mayWait ? 0 : limit.capacity - amount;
+    const isEarly = limit.paced && this.timeUntil(limit, now, 0) > claim.maxDelayMs;
+    const room = isEarly ? 0 : limit.capacity - amount;
     // A snapshot doesn't say how much of its use was pending.
     const isUnsure =
       now < this.assumedUntil || (claim.pending !== 'none' && now < this.rememberedUntil);

@@ -86,7 +86,7 @@ export class LocalFallback {
       return { at, entry: this.enter(act), charge, pending };
     });
     this.recovery.snapshots.countPermits(claim, 1);
-    return adjustedOf(claim, key, new LocalReceipt(parts, isPending), false);
+    return adjustedOf(claim, key, new LocalReceipt(parts, isPending));
   }
 
   /** Gives negative amounts back. Undefined if the store has the charge by now. */
@@ -96,7 +96,6 @@ export class LocalFallback {
     amounts: readonly number[],
   ): MaybePromise<Adjusted | undefined> {
     const sent: unknown[] = [];
-    let tookTurn = false;
     for (const part of receipt.parts) {
       const [limit, amount, { count, local }] = [
         claim.limits[part.at]!,
@@ -108,7 +107,6 @@ export class LocalFallback {
       const pending = Math.min(amount, part.pending);
       part.pending -= pending;
       count.pending -= pending;
-      tookTurn ||= limit.paced && cameBack;
       if (part.charge!.lapsesAt <= local.now()) continue;
       part.entry.whenKnown(() => {
         const { act } = part.entry;
@@ -119,7 +117,7 @@ export class LocalFallback {
       });
     }
     if (sent.length > 0) return Promise.all(sent).then(() => undefined);
-    return adjustedOf(claim, this.recovery.journal.localOf(claim), receipt, tookTurn);
+    return adjustedOf(claim, this.recovery.journal.localOf(claim), receipt);
   }
 
   release(claim: Claim, { parts }: LocalReceipt): void {
@@ -203,12 +201,7 @@ export class LocalFallback {
   }
 }
 
-function adjustedOf(
-  claim: Claim,
-  key: LocalKey,
-  receipt: LocalReceipt,
-  tookTurn: boolean,
-): Adjusted {
+function adjustedOf(claim: Claim, key: LocalKey, receipt: LocalReceipt): Adjusted {
   const { readings } = key.read({ ...claim, amounts: claim.amounts.map(() => null) });
-  return { readings, blockedMs: key.blockedMs, tookTurn, receipt };
+  return { readings, blockedMs: key.blockedMs, receipt };
 }

@@ -93,7 +93,7 @@ function holdsFor({ limits, place }: Claim, answer: Answer): number {
 function isRepeat(claim: Claim, other: Claim): boolean {
   return (
     claim.limits === other.limits &&
-    claim.mayWait === other.mayWait &&
+    claim.maxDelayMs === other.maxDelayMs &&
     claim.blockMs === other.blockMs &&
     claim.place === undefined &&
     (claim.amounts === other.amounts || claim.amounts.every((it, at) => it === other.amounts[at]))

@@ -189,6 +189,6 @@ export function claimOn(
   pending: Claim['pending'],
 ): Claim {
   const amounts = limits.map((_, index) => (index === at ? amount : null));
-  const terms = { mayWait: false, shadow: false, blockMs: 0, place: undefined };
+  const terms = { maxDelayMs: 0, shadow: false, blockMs: 0, place: undefined };
   return { scope, key, limits, amounts, calendars, pending, ...terms };
 }

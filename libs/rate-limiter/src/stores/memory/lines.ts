@@ -1,42 +1,36 @@
 import type { Claim, Stay } from '../../engine/store.js';
-import { sizeOf, TWICE } from '../../limits/limit.js';
 
 interface Standing {
   expiresAt: number;
   readonly since: number;
   readonly graceMs: number;
-  readonly size: number;
+  readonly priority: number;
 }
 
 /** For each key of a scope, the apps that have waiters for it. An app says when it has none left. */
 export class Lines {
   private readonly byKey = new Map<string, Map<string, Standing>>();
 
-  stand({ key, place, limits }: Claim, stay: Stay | undefined, now: number): void {
+  stand({ key, place }: Claim, stay: Stay | undefined, now: number): void {
     const line = this.byKey.get(key) ?? new Map<string, Standing>();
-    const { process, waitedMs = 0 } = place!;
+    const { process, priority, waitedMs = 0 } = place!;
     if (stay) {
       const { forMs, graceMs } = stay;
-      line.set(process, {
-        expiresAt: now + forMs,
-        since: now - waitedMs,
-        graceMs,
-        size: sizeOf(limits),
-      });
+      line.set(process, { expiresAt: now + forMs, since: now - waitedMs, graceMs, priority });
     } else line.delete(process);
     if (line.size > 0) this.byKey.set(key, line);
     else this.byKey.delete(key);
   }
 
   /** How many apps are ahead of a claim. Those that hold back one that `fits` have to show up soon. */
-  ahead({ key, place, limits }: Claim, fits: boolean, now: number): number {
+  ahead({ key, place }: Claim, fits: boolean, now: number): number {
     const line = this.byKey.get(key);
     if (!line) return 0;
-    const { process, waitedMs = -1 } = place!;
+    const { process, priority, waitedMs = -1 } = place!;
     let ahead = 0;
     for (const [other, standing] of line) {
       if (other === process || standing.expiresAt <= now) continue;
-      if (standing.since >= now - waitedMs || standing.size + TWICE <= sizeOf(limits)) continue;
+      if ((standing.priority - priority || now - waitedMs - standing.since) <= 0) continue;
       ahead++;
       if (fits) standing.expiresAt = Math.min(standing.expiresAt, now + standing.graceMs);
     }

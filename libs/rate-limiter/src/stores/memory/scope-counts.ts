@@ -55,7 +55,8 @@ export class ScopeCounts {
       let waitMs = 0;
       let isPending = false;
       if (amount !== null) {
-        const room = limit.paced && !claim.mayWait ? 0 : limit.capacity - amount;
+        const isEarly = limit.paced && used > 0 && this.timeUntil(limit, at, 0) > claim.maxDelayMs;
+        const room = isEarly ? 0 : limit.capacity - amount;
         if (amount > limit.maxCharge) waitMs = Infinity;
         else if (used > room) {
           waitMs = this.timeUntil(limit, at, room);
@@ -130,15 +131,14 @@ export class ScopeCounts {
 
   /** Corrects a charge of the claim that was read. */
   adjust(claim: Claim, receipt: Receipt, amounts: readonly number[]): Adjusted<Receipt> {
-    let tookTurn = false;
     claim.limits.forEach((limit, at) => {
       const amount = amounts[at]!;
       if (amount > 0) this.add(claim, at, amount, receipt.pending?.shares);
-      if (amount < 0 && this.refund(limit, at, -amount, receipt) && limit.paced) tookTurn = true;
+      if (amount < 0) this.refund(limit, at, -amount, receipt);
     });
     this.noteResets(claim);
     const { readings, blockedMs = 0 } = this;
-    return { readings, blockedMs, tookTurn, receipt: this.receipt(receipt.pending) };
+    return { readings, blockedMs, receipt: this.receipt(receipt.pending) };
   }
 
   /** Charges the claim that was read, whether or not it fits. */
@@ -153,7 +153,7 @@ export class ScopeCounts {
       readings[at]!.used += amount;
     });
     this.noteResets(claim);
-    return { readings, blockedMs, tookTurn: false, receipt: this.receipt(pending) };
+    return { readings, blockedMs, receipt: this.receipt(pending) };
   }
 
   /** Marks the windows of the claim that was read. */
@@ -206,19 +206,16 @@ export class ScopeCounts {
     shares?.push((reading.share = this.pending.add(limit.id, claim.key, reading.lapsesAt, amount)));
   }
 
-  /** Says whether anything came back. */
-  private refund(limit: Limit, at: number, amount: number, receipt: Receipt): boolean {
+  private refund(limit: Limit, at: number, amount: number, receipt: Receipt): void {
     const { row, entries } = this.rows;
     const [entry, reading] = [entries[at], this.readings[at]!];
     const { lapsesAt, share } = receipt.tallies[at]!;
     if (share) receipt.scope.pending.reduce(share, amount);
-    const { used } = reading;
-    if (!entry || used === 0 || row?.serial !== receipt.serial) return false;
+    if (!entry || reading.used === 0 || row?.serial !== receipt.serial) return;
     const time = this.rows.timeFor(entry);
-    if (lapsesAt <= time) return false;
+    if (lapsesAt <= time) return;
     entry.algorithm.refund(row.enter(entry), limit, time, amount, lapsesAt, receipt.chargedAt);
     reading.used = this.inUse(limit, at);
-    return reading.used < used;
   }
 
   private receipt(pending: Receipt['pending']): Receipt {

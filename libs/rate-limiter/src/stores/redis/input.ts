@@ -1,10 +1,14 @@
 import type { Claim } from '../../engine/store.js';
-import { isOwnCount, sizeOf, type Limit } from '../../limits/limit.js';
+import { isOwnCount, type Limit } from '../../limits/limit.js';
 import { ledgerSuffix } from './key-names.js';
+import { PRIORITY_ZERO } from './lua/lines.js';
 
 // How the parts of a batch are written for its script, as JSON.
 
 const PENDING = { none: 0, others: 1, own: 2 };
+
+/** In thousandths, a larger one would not fit a record. Between processes it counts as this. */
+const MAX_PRIORITY = 4e12;
 
 const encodedLimits = new WeakMap<readonly Limit[], string>();
 
@@ -25,18 +29,21 @@ export function listAmounts({ amounts, calendars = [] }: Claim, wallTime: number
 }
 
 /** A claim's place as the script takes it. */
-export function placeOf({ place, limits }: Claim): [string, number, number] | false {
-  return place !== undefined && [`wait:${place.process}`, place.waitedMs ?? -1, sizeOf(limits)];
+export function placeOf({ place }: Claim): [string, number, number] | false {
+  if (!place) return false;
+  const priority = Math.max(-MAX_PRIORITY, Math.min(MAX_PRIORITY, place.priority));
+  const stored = PRIORITY_ZERO + Math.round(priority * 1000);
+  return [`wait:${place.process}`, place.waitedMs ?? -1, stored];
 }
 
 export function encodeTerms(claim: Claim): string {
-  const { blockMs, shadow, mayWait, pending, limits, place } = claim;
+  const { blockMs, shadow, maxDelayMs, pending, limits, place } = claim;
   let encoded = encodedLimits.get(limits);
   if (encoded === undefined) {
     encodedLimits.set(limits, (encoded = limits.map(encodeLimit).join('')));
   }
   const rank = place ? JSON.stringify(placeOf(claim)) : false;
-  return `[${blockMs},${shadow},${mayWait},${PENDING[pending]},${rank}${encoded}]`;
+  return `[${blockMs},${shadow},${maxDelayMs},${PENDING[pending]},${rank}${encoded}]`;
 }
 
 function encodeLimit(limit: Limit): string {

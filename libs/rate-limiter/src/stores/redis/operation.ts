@@ -36,12 +36,11 @@ export interface Operand {
 }
 
 /**
- * An answer as the script gives it. A correction is `charged`, with `blockedMs` and `tookTurn` as well.
+ * An answer as the script gives it. A correction is `charged`, with `blockedMs` as well.
  * An operation that has nothing to tell `fits`, with no readings.
  */
 export type RedisAnswer = Answer<Receipt> & {
   blockedMs?: number;
-  tookTurn?: boolean;
   record?: StoredRecord | undefined;
   batch?: BatchId;
 };
@@ -141,7 +140,7 @@ export class Operation {
 export function haveSameTerms(a: Claim, b: Claim): boolean {
   return (
     a.limits === b.limits &&
-    a.mayWait === b.mayWait &&
+    a.maxDelayMs === b.maxDelayMs &&
     a.shadow === b.shadow &&
     a.blockMs === b.blockMs &&
     a.pending === b.pending &&
@@ -224,12 +223,7 @@ function correctionOf(
   record: StoredRecord | undefined,
 ): RedisAnswer {
   const start = skip(reply, operand);
-  const tookTurn = reply.numbers[start] === 1;
-  return {
-    ...chargeAt(reply, start, operand, record, 0),
-    ...blockAt(reply.numbers, start),
-    tookTurn,
-  };
+  return { ...chargeAt(reply, start, operand, record, 0), ...blockAt(reply.numbers, start) };
 }
 
 function acknowledgementOf(

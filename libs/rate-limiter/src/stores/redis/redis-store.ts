@@ -1,6 +1,6 @@
 import { setImmediate } from 'node:timers/promises';
 import type { Board, BoardTerms } from '../../engine/board.js';
-import { detached, type Clock } from '../../engine/clock.js';
+import { detached, systemClock, type Clock } from '../../engine/clock.js';
 import { Channel } from '../../engine/report/events.js';
 import {
   chargesRates,
@@ -86,7 +86,10 @@ export class RedisStore implements RateLimitStore {
       operands[at] = this.operand(claims[at]!, needsHolder(claims[at]!));
       hasHolder ||= operands[at]!.holder !== undefined;
     }
-    const answers = this.batcher.add('acquire', operands);
+    let answers = this.batcher.add('acquire', operands);
+    if (this.clock !== systemClock && claims.some(({ maxDelayMs }) => maxDelayMs > 0)) {
+      answers = whenever(answers, (all) => all.map((each) => this.asOfNow(each)));
+    }
     if (!hasHolder) return answers;
     return whenever(answers, (all) => all.map((each, at) => this.keepLeases(operands[at]!, each)));
   }
@@ -232,6 +235,13 @@ export class RedisStore implements RateLimitStore {
       receipt.pending = this.leases.keep({ key, holdings });
     }
     return answer;
+  }
+
+  /** A test's clock may have jumped past a booked turn while the answer was on its way. */
+  private asOfNow(answer: RedisAnswer): RedisAnswer {
+    if (answer.status !== 'charged') return answer;
+    const lateMs = Math.max(0, this.clock.now() - answer.receipt.chargedAt);
+    return { ...answer, delayMs: Math.max(0, answer.delayMs - lateMs) };
   }
 
   private change(name: 'block' | 'unblock' | 'reset', owner: Owner, detail: unknown) {

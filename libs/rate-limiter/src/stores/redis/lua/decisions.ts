@@ -63,7 +63,8 @@ local function read(index, terms, amounts, repeats)
   for n = 1, #terms do
     local limit, slot = terms[n], start + 1 + n * 3
     local used, amount, wait = seek(limit, index, record), list and list[n] or amounts, 0
-    local room = (limit.paced and not terms.mayWait) and 0 or limit.capacity - amount
+    local isEarly = limit.paced and used > 0 and limit.timeUntil(limit.usage, limit, 0, used) > terms.maxDelay
+    local room = isEarly and 0 or limit.capacity - amount
     if amount < 0 then -- only read
     elseif amount > limit.maxCharge then
       wait, repeats = UNKNOWN, 0

@@ -31,17 +31,17 @@ ${lateWrites}
     finish(index, terms, amounts, nil, start, 0)
   end
 
-  -- Answers as for a charge, but with whether a turn came back, and with the block.
-  local function answerChange(index, terms, lapses, tookTurn)
+  -- Answers as for a charge, but with the block.
+  local function answerChange(index, terms, lapses)
     local start, record = length, records[index]
     read(index, terms, -1, 1)
     finish(index, terms, -1, nil, start, 0)
-    reply[start + 1], reply[start + 3] = tookTurn, record.reset and record.reset[2] or 0
+    reply[start + 1], reply[start + 3] = 0, record.reset and record.reset[2] or 0
     for n = 1, #terms do reply[start + 3 + n * 3] = lapses[n] or 0 end
   end
 
-  -- Says whether anything came back. A window that was restored may hold the charge under another
-  -- lapse time than its receipt names, so what can't be found there comes off the oldest use.
+  -- A window that was restored may hold the charge under another lapse time
+  -- than its receipt names, so what can't be found there comes off the oldest use.
   local function refund(limit, index, used, amount, lapsesAt, chargedAt)
     local target = max(0, used - amount)
     changed[index] = true
@@ -53,20 +53,19 @@ ${lateWrites}
       left = seek(limit, index, records[index])
       if left >= before then break end
     end
-    return left < used
   end
 ${restore}
   function operations.restore(at)
     local index, terms, _, detail = claimAt(at)
     restore(index, terms, detail)
-    answerChange(index, terms, {}, 0)
+    answerChange(index, terms, {})
   end
 
   -- The detail is the charge's time and reset mark, a holder if what is added is pending, and the
   -- charge's own holder. Then for each limit: the change, the lapse time, and what is pending.
   function operations.adjust(at)
     local index, terms, _, detail = claimAt(at)
-    local record, lapses, tookTurn = records[index] or load(index), {}, 0
+    local record, lapses = records[index] or load(index), {}
     local chargedAt, generation, holder, firstHolder = unpack(detail, 1, 4)
     -- A mark is a time. One that is older than the charge has come back with a snapshot or a replica.
     local mark = record.reset and record.reset[2] or generation
@@ -77,7 +76,7 @@ ${restore}
       if amount > 0 then
         lapses[n] = charge(limit, index, used, amount, holder)
       elseif amount < 0 and used > 0 and lapsesAt > now and isCurrent then
-        if refund(limit, index, used, -amount, lapsesAt, chargedAt) and limit.paced then tookTurn = 1 end
+        refund(limit, index, used, -amount, lapsesAt, chargedAt)
       end
       if amount < 0 and pending > 0 then
         local ledger, key = getLedger(), KEYS[index] .. limit.pending
@@ -86,7 +85,7 @@ ${restore}
         end
       end
     end
-    answerChange(index, terms, lapses, tookTurn)
+    answerChange(index, terms, lapses)
   end
 
   -- The detail is a holder. For use from an outage, it goes on with the time until it lapses, and its age.
@@ -102,7 +101,7 @@ ${restore}
         lapses[n] = charge(limit, index, used, amount, holder, lapsesIn and now + lapsesIn)
       end
     end
-    answerChange(index, terms, lapses, 0)
+    answerChange(index, terms, lapses)
   end
 
   -- Gives the mark that the limit's open window had.
@@ -129,7 +128,7 @@ ${restore}
         marks[n] = raiseMark(limit, index, mark)
       end
     end
-    answerChange(index, terms, marks, 0)
+    answerChange(index, terms, marks)
     for n, final in next, finals do reply[start + 1 + n * 3] = final end
   end
 
@@ -161,8 +160,8 @@ ${restore}
   -- The detail is a place, and then how long it lasts and its grace, unless it is given up.
   function operations.stand(at)
     local index, _, _, detail = claimAt(at)
-    local record, id, waited, size, lasts, grace = records[index] or load(index), unpack(detail)
-    record[id], changed[index] = lasts and { now + lasts, max(0, now - waited), grace, size }, true
+    local record, id, waited, priority, lasts, grace = records[index] or load(index), unpack(detail)
+    record[id], changed[index] = lasts and { now + lasts, max(0, now - waited), grace, priority }, true
   end
 
   -- The detail is the block's duration and its quiet time, its age, and whether it is a pause.

@@ -49,7 +49,7 @@ local algorithms, termsOf = {}, {}
 for n, packed in ipairs(allTerms) do
   local pending = packed[4]
   local terms = {
-    blockMs = packed[1], shadow = packed[2], mayWait = packed[3], isPending = pending == 2,
+    blockMs = packed[1], shadow = packed[2], maxDelay = packed[3], isPending = pending == 2,
     place = packed[5],
   }
   for at = 6, #packed do

@@ -1,0 +1,45 @@
+import type { Ticket } from '../admission/ticket.js';
+
+const FASTEST_POLL_MS = 2;
+const USUAL_POLL_MS = 100;
+/** The others have to wait for two of these polls before they know that a process is dead. */
+const SLOW_POLL_MS = 500;
+
+/** Nothing tells a queue of what another process frees, so it asks. This says how soon. */
+export class Polling {
+  /** How many processes were ahead of this one, by the latest answer. */
+  ahead = 0;
+  /** Whether permits have come from this process alone, which wakes the queue by itself. */
+  isFedLocally: boolean | undefined;
+
+  constructor(
+    private readonly room: { readonly queueCount: number },
+    /** When a waiter was last served, here or in a process ahead, or a known wait ended. */
+    public movedAt: number,
+  ) {}
+
+  /** All queues together poll about 1,000 times a second at most, and ten times that while they move. */
+  get usualMs(): number {
+    return Math.max(USUAL_POLL_MS, this.room.queueCount);
+  }
+
+  noteAnswer({ refusal, ahead }: Ticket, now: number): void {
+    if (!refusal || ahead !== this.ahead) this.movedAt = now;
+    this.ahead = ahead;
+    if (ahead > 0) this.isFedLocally = false;
+  }
+
+  /** `waitMs` is how long the first waiter is known to have to wait, or 0. */
+  nextMs(waitMs: number, now: number): number {
+    const { usualMs } = this;
+    if (waitMs > 0) {
+      return Math.ceil(Math.max(usualMs, Math.min(SLOW_POLL_MS, waitMs / 64), waitMs / 1024));
+    }
+    if (this.isFedLocally) return usualMs;
+    // A permit that is kept for this process lies idle until it asks. Polling at an eighth of the
+    // time since the queue last moved keeps that loss to about a sixteenth.
+    const share = Math.ceil(((now - this.movedAt) * Math.max(1, this.ahead)) / 8);
+    const fastestMs = Math.max(FASTEST_POLL_MS, Math.ceil(this.room.queueCount / 10));
+    return Math.min(usualMs, Math.max(fastestMs, share));
+  }
+}

@@ -1,0 +1,294 @@
+// This process's waiters for one key under one policy. The store knows nothing of them: the queue
+// asks it for the first waiter, and for as many behind that one as may fit. That is a round. If the
+// first waiter is refused, the queue rests until the refusal's time, a local release or its next poll.
+//
+// A leaky bucket is asked `leadMs` before its next turn, and books the turns that come within twice
+// that time. So neither a round trip nor a late timer slows the pace.
+
+import { isCheaper } from '../../limits/limit-set.js';
+import type { Refusal } from '../admission/refusal.js';
+import { LEAD_MS, type Stage } from '../admission/stage.js';
+import type { Ticket } from '../admission/ticket.js';
+import { isPromise, type MaybePromise } from '../maybe-promise.js';
+import { isRanked, type Queue } from '../policy/policy.js';
+import type { SafeStore } from '../safe-store.js';
+import { FleetPlace } from './fleet-place.js';
+import { PlanChanges } from './plan-changes.js';
+import { Polling } from './polling.js';
+import { RoundPlanner } from './round.js';
+import { SLICE, type Slices } from './slices.js';
+import { Totals } from './totals.js';
+import { WaitOrder, type Position } from './wait-order.js';
+import type { EntryState, QueueEntry } from './waiter.js';
+
+/** A round trip that takes longer is a stall, and no reason to book further ahead. */
+const LONGEST_TRIP_MS = 100;
+
+export interface QueueOwner {
+  readonly store: SafeStore;
+  readonly process: string;
+  readonly slices: Slices;
+  readonly queueCount: number;
+  /** Asks the store for a waiter. Afterwards it has moved on, or its refusal is up to date. */
+  attempt(entry: QueueEntry, queue: WaitQueue): MaybePromise<void>;
+  timeOut(entry: QueueEntry): void;
+}
+
+export class WaitQueue {
+  readonly order: WaitOrder<QueueEntry>;
+  /** What the waiters in that order ask for. */
+  readonly waiting = new Totals();
+  /** The entries that wait in another queue, and what they ask for at each priority. */
+  readonly reserved = new Set<QueueEntry>();
+  readonly reservedTotals = new Map<number, Totals>();
+  readonly plans = new PlanChanges((entry) => entry === this.order.first && this.wake(SLICE));
+  leadMs = LEAD_MS;
+  /** Until then no waiter is rejected or moved for lack of a permit. */
+  nextTurnAt = 0;
+  /** Whether the store has refused a waiter of the round that is under way. */
+  hasRefusal = false;
+  private readonly planner: RoundPlanner;
+  private readonly polling: Polling;
+  private readonly fleetPlace: FleetPlace | undefined;
+  /** The first waiter's latest refusal, when it came, and when to ask again if that is known. */
+  private refused: { refusal: Refusal; at: number; askAt: number } | undefined;
+  /** In a plain queue a process keeps one age, for as long as it serves those who were waiting. */
+  private turn: { since: number; lastArrival: number } | undefined;
+  private lastArrival = 0;
+  private servedAt: number;
+  /** The most processes that have been ahead of this one since it was last served. */
+  private rivals = 0;
+  private askedAt = 0;
+  private booked = 0;
+  private asking = 0;
+  /** For each limit, the most that any waiter is asking for. */
+  private highestAsked: readonly number[] = [];
+  private overdue = new Set<QueueEntry>();
+  private isServing = false;
+  private isStale = false;
+  private cancelTimer: (() => void) | undefined;
+
+  constructor(
+    private readonly settings: Queue,
+    private readonly owner: QueueOwner,
+    private readonly onEmpty: () => void,
+  ) {
+    const now = (this.servedAt = this.now());
+    this.order = new WaitOrder(settings.order === 'newestFirst');
+    this.planner = new RoundPlanner(now);
+    this.polling = new Polling(owner, now);
+    if (hasFleetOrder(settings)) this.fleetPlace = new FleetPlace(owner.store, owner.process);
+  }
+
+  /** The calls that count toward the queue's `limit`. */
+  get length(): number {
+    return this.order.size + this.booked;
+  }
+
+  /** Time until the first waiter passes and makes room, if that is known. */
+  get roomInMs(): number | undefined {
+    const refusal = this.refused?.refusal;
+    const isKnown = refusal?.isTimed && this.polling.ahead === 0;
+    return isKnown ? Math.max(1, this.leftOf(refusal.waitMs)) : undefined;
+  }
+
+  /** The least time until the first waiter passes. */
+  get certainMs(): number {
+    return this.leftOf(this.refused?.refusal.certainMs);
+  }
+
+  /** The time by which the store ranks this process, when it asks for an entry. */
+  sinceFor(entry: QueueEntry): number {
+    if (isRanked(this.settings)) return this.servedAt;
+    return (entry.state === 'asking' && this.turn ? this.turn : entry).since;
+  }
+
+  /**
+   * Whether a call may not even be charged. Waiters whose asks are on their way are ahead of it
+   * anyway, but a cheaper call could pass where they fail.
+   */
+  holdsBack(position: Position, { demand }: Ticket): boolean {
+    if (!this.order.isAheadOf(position)) return false;
+    return this.asking < this.order.size || isCheaper(demand.amounts, this.highestAsked);
+  }
+
+  /** Whether a call that the store has answered would pass a waiter. */
+  isPassedBy(position: Position, stage: Stage): boolean {
+    if (!this.order.isAheadOf(position)) return false;
+    // A Cluster's answers may come in another order than they were given.
+    const { state, waiter } = this.order.first!;
+    return !(state === 'asking' && waiter.stage.askNumber < stage.askNumber);
+  }
+
+  /** Puts an entry in another state. `isServed` if it leaves the order with its permits. */
+  move(entry: QueueEntry, state: EntryState, isServed = false): void {
+    const { first } = this.order;
+    const wasReserved = entry.state === 'reserved';
+    if (isServed) this.servedAt = this.now();
+    this.count(entry, -1, isServed);
+    entry.state = state;
+    entry.counted = entry.ticket.demand;
+    this.count(entry, 1, false);
+    if (this.order.first !== first) {
+      this.refused = undefined;
+      this.order.first?.waiter.noteFront(this.now());
+    }
+    if (this.length + this.reserved.size === 0) {
+      this.cancelTimer?.();
+      this.fleetPlace?.giveUp();
+      return this.onEmpty();
+    }
+    if (state === 'waiting' || this.order.first?.state === 'asking') return;
+    if (this.order.first !== first || wasReserved || !first) this.serveSoon();
+  }
+
+  /** A permit due at the very deadline still counts, so the queue is served before anyone times out. */
+  expire(entry: QueueEntry): void {
+    this.overdue.add(entry);
+    this.serveSoon();
+  }
+
+  /** Something has changed in this process that may let so many waiters pass. */
+  wake(waiters = 1): void {
+    this.polling.isFedLocally ??= true;
+    this.planner.expectMore(this.now(), waiters);
+    this.serveSoon();
+  }
+
+  /** Serves waiters until one has to go on waiting. */
+  serveSoon(): void {
+    this.isStale = true;
+    if (!this.isServing) this.serve();
+  }
+
+  /** The store has answered for a waiter. */
+  noteAnswer(entry: QueueEntry): void {
+    const { ticket } = entry;
+    const { refusal, turnInMs } = ticket;
+    const now = this.now();
+    entry.state = 'waiting';
+    this.asking--;
+    this.leadMs = LEAD_MS + Math.min(now - this.askedAt, LONGEST_TRIP_MS);
+    this.planner.noteAnswer(ticket);
+    this.polling.noteAnswer(ticket, now);
+    this.rivals = refusal ? Math.max(this.rivals, ticket.ahead) : 0;
+    this.hasRefusal ||= refusal !== undefined;
+    if (!refusal || entry !== this.order.first) return;
+    if (ticket.nextDemand) this.isStale = true;
+    // Counted from the ask, so that the next ask reaches the store just as the wait ends.
+    const waitMs = refusal.waitMs - (refusal.waitMs === turnInMs ? this.leadMs : 0);
+    this.refused = { refusal, at: now, askAt: waitMs > 0 ? this.askedAt + waitMs : 0 };
+  }
+
+  private count(entry: QueueEntry, sign: 1 | -1, isServed: boolean): void {
+    const { state, priority, counted } = entry;
+    if (state === 'booked') this.booked += sign;
+    if (state === 'asking') this.asking += sign;
+    if (state === 'reserved') {
+      const totals = this.reservedTotals.get(priority) ?? new Totals();
+      totals.change(counted!, sign);
+      if (totals.isEmpty) this.reservedTotals.delete(priority);
+      else this.reservedTotals.set(priority, totals);
+      if (sign > 0) this.reserved.add(entry);
+      else this.reserved.delete(entry);
+    }
+    if (state !== 'waiting' && state !== 'asking') return;
+    this.waiting.change(counted!, sign);
+    this.overdue.delete(entry);
+    this.lastArrival = Math.max(this.lastArrival, entry.arrival);
+    if (sign > 0) this.order.add(entry);
+    else this.order.remove(entry, isServed);
+  }
+
+  private serve(): void {
+    this.isServing = true;
+    while (this.isStale && this.order.first) {
+      if (!this.owner.slices.take()) return this.owner.slices.later(() => this.serve());
+      this.isStale = false;
+      const round = this.askRound(this.order.first);
+      if (isPromise(round)) {
+        return void round.then(() => {
+          this.timeOutOverdue();
+          this.serve();
+        });
+      }
+      this.timeOutOverdue();
+    }
+    this.isServing = false;
+    this.rest();
+  }
+
+  /** Asks for the first waiter and, if the store takes time to answer, for all that may fit with it. */
+  private askRound(first: QueueEntry): MaybePromise<unknown> {
+    if (!this.plans.isReady(first)) return undefined;
+    if (!this.turn || this.hasRefusal || first.arrival > this.turn.lastArrival) {
+      this.turn = { since: first.since, lastArrival: this.lastArrival };
+    }
+    this.hasRefusal = false;
+    this.askedAt = this.now();
+    if (this.owner.store.isShared) this.keepPlace(0, 0);
+    const asked = this.ask(first);
+    if (!isPromise(asked)) return undefined;
+    const round = this.planner.plan(this.order, 2 * this.leadMs);
+    // When 10 permits come back together, each of 4 processes in turn takes only its share.
+    if (isRanked(this.settings)) round.length = Math.ceil(round.length / (this.rivals + 1));
+    // Look-ups begin for all of the round, so that its waiters needn't do them one by one.
+    const unready = round.map((entry) => this.plans.isReady(entry)).indexOf(false);
+    const followers = round.slice(1, unready < 0 ? undefined : unready);
+    return Promise.all([asked, ...followers.map(async (entry) => this.ask(entry))]);
+  }
+
+  private ask(entry: QueueEntry): MaybePromise<void> {
+    if (entry.state !== 'waiting') return;
+    entry.state = 'asking';
+    const others = this.asking++ === 0 ? [] : this.highestAsked;
+    this.highestAsked = entry.ticket.demand.amounts.map((it, at) => Math.max(it, others[at] ?? 0));
+    return this.owner.attempt(entry, this);
+  }
+
+  private timeOutOverdue(): void {
+    // While waiters are getting through, an overdue one may be next.
+    if (this.overdue.size === 0 || (this.isStale && this.overdue.has(this.order.first!))) return;
+    const { overdue, owner } = this;
+    this.overdue = new Set();
+    for (const entry of overdue) owner.slices.run(() => owner.timeOut(entry));
+  }
+
+  private rest(): void {
+    const { polling, refused } = this;
+    const now = this.now();
+    this.cancelTimer?.();
+    this.turn = undefined;
+    if (this.order.size + this.reserved.size === 0) return this.fleetPlace?.giveUp();
+    const waitMs = refused?.askAt ? Math.max(1, refused.askAt - now) : 0;
+    const pollMs = this.order.first ? polling.nextMs(waitMs, now) : polling.usualMs;
+    // A turn that could be booked already was refused for another cause, which may end with it.
+    const turnInMs = this.leftOf(refused && this.order.first!.ticket.turnInMs);
+    const dueMs = waitMs || turnInMs || Math.max(0, this.nextTurnAt - now);
+    const isDue = dueMs > 0 && dueMs <= pollMs;
+    this.keepPlace(waitMs, pollMs);
+    this.cancelTimer = this.owner.store.clock.schedule(isDue ? dueMs : pollMs, () => {
+      if (isDue) this.planner.expectMore((polling.movedAt = this.now()));
+      this.serveSoon();
+    });
+  }
+
+  private keepPlace(waitMs: number, pollMs: number): void {
+    const [entry = this.order.first!] = this.reserved;
+    const nextAskMs = Math.max(pollMs, this.polling.usualMs);
+    this.fleetPlace?.keep(entry, this.sinceFor(entry), waitMs, nextAskMs);
+  }
+
+  private leftOf(waitMs = 0): number {
+    return this.refused ? Math.max(0, this.refused.at + waitMs - this.now()) : 0;
+  }
+
+  private now(): number {
+    return this.owner.store.clock.now();
+  }
+}
+
+/** A plain `newestFirst` queue keeps its order within each process only. */
+export function hasFleetOrder(settings: Queue): boolean {
+  return settings.order === 'oldestFirst' || isRanked(settings);
+}
