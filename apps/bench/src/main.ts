@@ -6,6 +6,7 @@ import { dashboard, overrides } from './groups/dashboard.js';
 import { http } from './groups/http.js';
 import { guard, memory } from './groups/memory.js';
 import { heap, stall } from './groups/million-keys.js';
+import { queues } from './groups/queues.js';
 import { cluster, functions, redis } from './groups/redis.js';
 import { cellsOf, hardware, progress, table, type Row } from './harness/report.js';
 
@@ -24,6 +25,7 @@ const groups = new Map(
     dashboard,
     overrides,
     adaptive,
+    queues,
   }),
 );
 

@@ -62,6 +62,20 @@ it('runs one export for each tenant, with a short queue', async () => {
   expect([north, south]).toEqual([{ 200: 3, 429: 1 }, { 200: 1 }]);
 });
 
+it("lets a paying user pass a free one's backlog of charts", async () => {
+  const charts = app.get(RateLimiterService).policy('charts');
+  const holder = await charts.acquire('', { user: { plan: 'free', tenant: 'west' } });
+  const answers = [];
+  const requests = [];
+  for (const account of ['free', 'free', 'pro']) {
+    requests.push(send('/reports/chart', as(account)).then(({ body }) => answers.push(body)));
+    await until(() => charts.statistics().queued === requests.length);
+  }
+  holder.release();
+  await Promise.all(requests);
+  expect(answers.join('')).toBe('A chart for pro\nA chart for free\nA chart for free\n');
+});
+
 it('reserves tokens for a stream, settles them, and shares the budget with the chat', async () => {
   const long = send(`/generate?prompt=${'word+'.repeat(150)}`, as('pro'));
   await long.started;

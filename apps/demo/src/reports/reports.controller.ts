@@ -18,4 +18,12 @@ export class ReportsController {
     await setTimeout(Number(this.config.get('REPORT_MS', 2000)));
     return `tenant,orders\n${user.tenant},128\n`;
   }
+
+  @Get('chart')
+  @Header('Content-Type', 'text/plain')
+  @EnableRateLimiting('charts')
+  async chart(@CurrentUser() user: User) {
+    await setTimeout(Number(this.config.get('REPORT_MS', 2000)));
+    return `A chart for ${user.id}\n`;
+  }
 }

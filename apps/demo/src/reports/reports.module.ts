@@ -1,5 +1,11 @@
 import { Module } from '@nestjs/common';
-import { byUser, concurrency, RateLimiterModule, shared } from 'nestjs-sluice';
+import {
+  byUser,
+  concurrency,
+  RateLimiterModule,
+  shared,
+  type RateLimitContext,
+} from 'nestjs-sluice';
 import type { User } from '../auth/accounts.js';
 import { ReportsController } from './reports.controller.js';
 
@@ -16,6 +22,16 @@ import { ReportsController } from './reports.controller.js';
           key: shared(),
           limits: concurrency(4),
           queue: { limit: 8, maxWait: '10s' },
+        },
+        // One chart is drawn at a time. Paying users go first, and tenants take turns.
+        charts: {
+          key: shared(),
+          limits: concurrency(1),
+          queue: {
+            limit: 10,
+            priority: ({ user }: RateLimitContext<User>) => (user?.plan === 'pro' ? 1 : 0),
+            fairBy: ({ user }: RateLimitContext<User>) => user?.tenant,
+          },
         },
       },
     }),
