@@ -356,6 +356,21 @@ describeWithRedis.each([
     expect(await usedOf(await fleet.stranger())).toEqual([0]);
   });
 
+  it('keeps what was written back after a reset, of which only the other process knows', async () => {
+    const fleet = await startHosted(2, MONTHLY, SHORT_TIMEOUT);
+    const [stale, fresh] = fleet.limiters;
+    await stale.record('key', 5);
+    await fresh.reset('key');
+    await fleet.clock.advance('1s');
+    await recoverInTurn(fleet, () =>
+      fleet
+        .server()
+        .restart()
+        .then(() => stale.record('key', 50)),
+    );
+    expect(await usedOf(await fleet.stranger())).toEqual([50]);
+  });
+
   it("keeps what was written back, though the newest memory doesn't know the key's limits", async () => {
     const fleet = await startHosted(2, MONTHLY, SHORT_TIMEOUT);
     const [stale, fresh] = fleet.limiters;

@@ -250,7 +250,11 @@ export class Books {
       const [amount, size] = [amountOf(limit, cost), Math.max(...limit.sizes)];
       if (limit.algorithm === 'concurrency') {
         const held = account.permitsOf(limit, (other) => other === app);
-        if (held + amount > (account.policy.resizable ? size : limit.sizes[0])) {
+        // Permits that Redis has evicted are put back only with their next renewal.
+        if (
+          !this.hasEvicted &&
+          held + amount > (account.policy.resizable ? size : limit.sizes[0])
+        ) {
           fail('had no permit');
         }
       }

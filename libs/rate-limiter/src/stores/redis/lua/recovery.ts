@@ -82,9 +82,13 @@ export const restore = /* lua */ `
     for name, older in next, record do
       local id = name:match('^restored:(.+)')
       local entry = id and record[id]
-      -- With no terms to merge by, a count that has changed since stays, unless the newer snapshot has less.
+      -- With no terms to merge by, only a fixed window can be corrected. Any other count that has
+      -- changed since stays, unless the newer snapshot has less.
       local isChanged = entry and entry[USED] and entry[USED] ~= older[USED]
-      if id and not (isChanged and ((entries[id] or {})[USED] or 0) >= older[USED]) then
+      local newer = id and (entries[id] or {})[USED] or 0
+      if isChanged and id:find('^f%d') and entry[EXPIRES_AT] == older[3] then
+        entry[USED], older[USED] = max(0, entry[USED] - older[USED] + newer), newer
+      elseif id and not (isChanged and newer >= older[USED]) then
         record[name] = nil
         if entry then record[id] = IS_BAN[id] and older[USED] > now and { older[USED] } or nil end
       end
