@@ -198,7 +198,8 @@ describeFleet('an override', (start) => {
     await clock.advance('40s');
     await lease.settle(11);
     await clock.advance('40s');
-    expect((await limiter().peek('key')).remaining).toBe(1);
+    // Of the 101, the override's second has given back 2.8, and the 80 seconds since then 2.2.
+    expect((await limiter().peek('key')).remaining).toBe(4);
   });
 
   it('leaves adaptive limits room for the call at hand', async () => {

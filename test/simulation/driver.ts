@@ -1,7 +1,7 @@
 import { SteppingClock } from './backends.js';
 import { ManualCall, RouteCall } from './calls.js';
 import { MIDNIGHT, startFleet } from './fleet.js';
-import { setOverrides } from './overrides.js';
+import { lifeOf, setOverrides } from './overrides.js';
 import { unitsOf } from './quotas.js';
 import { ADDRESSES, keyOf, keysOf, USERS } from './scenario.js';
 
@@ -29,6 +29,8 @@ class Driver {
   alerts = [];
   published = [];
   errors = [];
+  /** For each policy whose override ends by itself, when it does. */
+  overrideEnds = {};
 
   constructor(scenario, createBackend) {
     this.scenario = scenario;
@@ -53,14 +55,17 @@ class Driver {
     }
   }
 
-  async take({ advance, resize, actions }) {
+  async take(step) {
+    const { advance, resize, actions } = step;
     if (advance) return this.advance(advance);
     if (resize) {
       this.levels[resize] = 1 - this.levels[resize];
       const policy = this.scenario.policies.find(({ name }) => name === resize);
       const limiters = this.apps.map(({ service }) => service.policy(resize));
       if (policy?.isOverridden) {
-        await setOverrides(limiters, policy, this.levels[resize], keysOf(policy));
+        const lifeMs = this.levels[resize] ? lifeOf(this.scenario, step) : undefined;
+        this.overrideEnds[resize] = lifeMs && this.clock.now() - MIDNIGHT + lifeMs;
+        await setOverrides(limiters, policy, this.levels[resize], keysOf(policy), lifeMs);
       }
       return this.record([{ do: 'resize', policy: resize }]);
     }
@@ -75,7 +80,10 @@ class Driver {
       const step = Math.min(left, this.clock.untilNextTimer());
       left -= step;
       await this.clock.advance(step);
-      await this.record([]);
+      const now = this.clock.now() - MIDNIGHT;
+      const ended = Object.keys(this.levels).filter((name) => this.overrideEnds[name] === now);
+      for (const name of ended) [this.levels[name], this.overrideEnds[name]] = [0, undefined];
+      await this.record(ended.map((policy) => ({ do: 'resize', policy })));
     }
   }
 
@@ -142,6 +150,7 @@ class Driver {
     this.ticks.push({
       now: this.clock.now() - MIDNIGHT,
       levels: { ...this.levels },
+      overrideEnds: { ...this.overrideEnds },
       actions,
       events: this.events.splice(0),
       alerts: this.alerts.splice(0),

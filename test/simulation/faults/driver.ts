@@ -152,7 +152,10 @@ class Driver {
     // Of two changes in one millisecond, either may win.
     await this.clock.advance(1);
     const limiter = this.apps[app].service.policy(name);
-    const sizes = policy.limits.map((limit) => [limit.name ?? limit.algorithm, limit.sizes[1]]);
+    const sizes = policy.limits.map((limit) => [
+      limit.name ?? limit.algorithm,
+      (limit.counts ?? limit.sizes)[1],
+    ]);
     this.isOverridden[name] = !this.isOverridden[name];
     if (!this.isOverridden[name]) return limiter.clearOverride();
     await limiter.override({ counts: Object.fromEntries(sizes), for: '1y' });

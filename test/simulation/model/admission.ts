@@ -176,6 +176,7 @@ function wait(world, call, verdicts) {
   const isCertain =
     isWaitKnown(verdicts) &&
     !verdicts.some(({ isBehind }) => isBehind) &&
+    !verdicts.some(({ policy }) => world.tick.overrideEnds[policy.name]) &&
     !waits.some(({ isPending }) => isPending);
   const isInVain = !call.deadline && isCertain && longest(waits) > maxWait;
   must(!isInVain, `call ${call.id} would wait past maxWait`);

@@ -1,6 +1,6 @@
 import { doubtQuiet } from './blocks.js';
 import { must } from './choices.js';
-import { amountOf, charge, isConcurrency, isLeaky, refund } from './counters.js';
+import { amountOf, charge, isConcurrency, isLeaky, rateOf, refund } from './counters.js';
 import { callerOf, countersOf, hasPermits, stageOf } from './world.js';
 
 function isPendingUnder(world, call, { name, refundIf, reserves }) {
@@ -62,7 +62,7 @@ export function checkSpacing(world, call) {
   if (!bucket || another || !turnOf(bucket.counter, call)) return;
   const { limit, counter, amount } = bucket;
   must(!(world.now < counter.nextStart), `call ${call.id} starts too soon after the one before`);
-  counter.nextStart = world.now + Math.floor((amount * limit.window) / limit.count);
+  counter.nextStart = world.now + Math.floor((amount * limit.window) / rateOf(limit, counter));
 }
 
 /** A settlement by unit is for every policy of the call. */

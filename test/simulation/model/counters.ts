@@ -34,18 +34,25 @@ const windows = {
   remove() {},
 };
 
+/** An override gives a counter a rate of its own. */
+export const rateOf = (limit, counter) => counter.count ?? limit.count;
+
 /** `end` is when the bucket is full again, in ticks of 1/count ms, so that it stays whole. */
 const smoothBucket = {
   age(limit, counter, now) {
-    if (counter.end > now * limit.count) return;
+    if (counter.end > now * rateOf(limit, counter)) return;
     counter.charges = [];
     counter.end = undefined;
   },
-  used: (limit, { end }, now) => (end ? Math.ceil((end - now * limit.count) / limit.window) : 0),
-  waitUntil: (limit, { end = 0 }, most, now) =>
-    Math.max(0, Math.ceil((end - most * limit.window) / limit.count) - now),
+  used: (limit, counter, now) =>
+    counter.end ? Math.ceil((counter.end - now * rateOf(limit, counter)) / limit.window) : 0,
+  waitUntil: (limit, counter, most, now) =>
+    Math.max(
+      0,
+      Math.ceil(((counter.end ?? 0) - most * limit.window) / rateOf(limit, counter)) - now,
+    ),
   add(limit, counter, amount, now) {
-    counter.end = (counter.end ?? now * limit.count) + amount * limit.window;
+    counter.end = (counter.end ?? now * rateOf(limit, counter)) + amount * limit.window;
     return { at: now, end: counter.end, usedAfter: smoothBucket.used(limit, counter, now) };
   },
   refundable(limit, charge, amount, now) {
@@ -61,15 +68,19 @@ const smoothBucket = {
 const steppedBucket = {
   age(limit, counter, now) {
     const steps = Math.floor((now - counter.since) / limit.window);
-    counter.used -= steps * limit.count;
+    counter.used -= steps * rateOf(limit, counter);
     counter.since += steps * limit.window;
     if (counter.used > 0) return;
     counter.charges = [];
     counter.used = counter.since = undefined;
   },
   used: (limit, { used = 0 }) => used,
-  waitUntil: (limit, { used = 0, since }, most, now) =>
-    used > most ? since + Math.ceil((used - most) / limit.count) * limit.window - now : 0,
+  waitUntil: (limit, counter, most, now) =>
+    counter.used > most
+      ? counter.since +
+        Math.ceil((counter.used - most) / rateOf(limit, counter)) * limit.window -
+        now
+      : 0,
   add(limit, counter, amount, now) {
     counter.since ??= now;
     counter.used = (counter.used ?? 0) + amount;
@@ -106,18 +117,43 @@ export { amountOf } from '../quotas.js';
 export const emptyCounter = () => ({ charges: [] });
 
 /** Forgets what has lapsed. The other functions take a counter that is up to date. */
-export const age = (limit, counter, now) => kindOf(limit).age(limit, counter, now);
+export function age(limit, counter, now) {
+  if (counter.expiresAt <= now) Object.assign(counter, { end: 0, used: 0, expiresAt: undefined });
+  kindOf(limit).age(limit, counter, now);
+}
+
+/** Gives a bucket another rate from now on, and leaves its usage as it is. */
+export function changeRate(limit, counter, count, now) {
+  if (counter.end) counter.end += now * (count - rateOf(limit, counter));
+  counter.count = count;
+  counter.nextStart = undefined;
+  for (const each of counter.charges) each.isCorrected = true;
+}
+
 export const used = (limit, counter, now) => kindOf(limit).used(limit, counter, now);
 
 /** How long it is until at most `most` is in use. */
 export function waitUntil(limit, counter, most, now) {
-  return kindOf(limit).waitUntil(limit, counter, most, now);
+  const ms = kindOf(limit).waitUntil(limit, counter, most, now);
+  return Math.min(ms, (counter.expiresAt ?? Infinity) - now);
 }
 
 export function charge(limit, counter, { call, amount, ...marks }, now) {
   const timing = kindOf(limit).add(limit, counter, amount, now);
-  counter.charges.push({ call, amount, ...timing, ...marks });
+  const isCorrected = rateOf(limit, counter) !== limit.count || undefined;
+  counter.charges.push({ call, amount, ...timing, isCorrected, ...marks });
+  if (limit.counts) counter.expiresAt = expiryOf(limit, counter, now);
   counter.charges.sort((one, other) => one.call - other.call);
+}
+
+/** A store forgets a bucket when it is full at the slower of its usual rate and the one that it was charged at. */
+function expiryOf(limit, counter, now) {
+  const timeAt = (count) => {
+    const copy = { ...counter, charges: [] };
+    changeRate(limit, copy, count, now);
+    return now + kindOf(limit).waitUntil(limit, copy, 0, now);
+  };
+  return Math.max(timeAt(limit.count), timeAt(rateOf(limit, counter)));
 }
 
 /** Gives back what a call was charged, or `most` of it. */
@@ -131,6 +167,8 @@ export function refund(limit, counter, call, now, most = Infinity) {
     each.amount -= amount;
   }
   counter.charges = counter.charges.filter(({ amount }) => amount > 0);
+  if (counter.expiresAt)
+    counter.expiresAt = Math.min(counter.expiresAt, expiryOf(limit, counter, now));
   age(limit, counter, now);
 }
 

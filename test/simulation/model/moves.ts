@@ -4,7 +4,7 @@ import { block, startBlock, unblock } from './blocks.js';
 import { closeResponse, endWork, giveBack, settle } from './charges.js';
 import { checkNobodyIsOverdue, checkTick } from './checks.js';
 import { maybe, must } from './choices.js';
-import { charge } from './counters.js';
+import { changeRate, charge } from './counters.js';
 import { mayKeepPlace, waitersOf } from './queues.js';
 import {
   addTask,
@@ -85,6 +85,7 @@ const TASKS = {
 
   reset(world, _, { key }) {
     world.keys[key] = emptyKey(world.facts.policies[key]);
+    followRates(world, key);
   },
 
   end(world, call, { status }) {
@@ -108,6 +109,16 @@ const TASKS = {
     finish(world, call);
   },
 };
+
+function followRates(world, key) {
+  const policy = world.facts.policies[key];
+  const level = world.facts.ticks[world.index].levels[policy.name];
+  for (const { limit, counter } of countersOf(world, { key, policy })) {
+    const count = limit.counts?.[level];
+    if (count && count !== (counter.count ?? limit.count))
+      changeRate(limit, counter, count, world.now);
+  }
+}
 
 function nextTick(world) {
   if (world.tick) {
@@ -153,6 +164,7 @@ function begin(world, action) {
     };
   } else if (action.do === 'resize') {
     for (const call of callsOf(world)) call.unsure = [...new Set([...call.unsure, action.policy])];
+    for (const key of Object.keys(world.keys)) followRates(world, key);
   } else if (action.call === undefined) {
     const policy = facts.scenario.policies.find(({ name }) => name === action.policy);
     const key = `${policy.name}/${keyOf(policy, action)}`;

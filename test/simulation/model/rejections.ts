@@ -1,6 +1,6 @@
 import { blockIfDue } from './blocks.js';
 import { must, oneOf } from './choices.js';
-import { isLeaky, used } from './counters.js';
+import { isLeaky, rateOf, used } from './counters.js';
 import {
   isPrompt,
   isRanked,
@@ -144,6 +144,9 @@ function checkRetryTime(world, call, { verdicts, turnedAwayBy, blocks }, event) 
   const isContested = (it) => it.isBehind && (it.policy.queue || it.waits.length === 0);
   const isBehind = verdicts.some(isContested);
   const isBlocked = blocks.some(Boolean);
+  const latest =
+    world.now + Math.max(time, event.retryAfterMs ?? 0, ...verdicts.map((it) => it.turnMs));
+  if (verdicts.some(({ policy }) => world.tick.overrideEnds[policy.name] <= latest)) return;
   const allowed = [];
   if (isWaitKnown(verdicts) && (!isBehind || isBlocked)) allowed.push(time);
   // A retry that would only have to queue for another policy is not rejected by it.
@@ -204,6 +207,9 @@ function timesToRoom(world, call, verdict, waiters) {
   if (!verdict.turn) return [];
   const { limit, counter } = verdict.turn;
   const turns = totalOf(world, [call, ...waiters], verdict.key, limit) - limit.sizes[verdict.level];
-  const ms = Math.max(1, Math.ceil((counter.end + turns * limit.window) / limit.count) - world.now);
+  const ms = Math.max(
+    1,
+    Math.ceil((counter.end + turns * limit.window) / rateOf(limit, counter)) - world.now,
+  );
   return [ms, ms + 1];
 }

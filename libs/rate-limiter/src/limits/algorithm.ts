@@ -88,11 +88,13 @@ export interface TimedAlgorithm extends Algorithm {
     amount: number,
     lapsesAt: number,
   ): number;
+  /** For a bucket: whether it was last charged under another plan. A charge of 0 starts the new rate. */
+  hasOldRate?(usage: Usage, limit: Limit): boolean;
   /** Time until the latest charge lapses, from what a store's reading shows right after it. */
   timeToLapse(limit: Limit, used: number, resetMs: number): number;
   /** For a bucket: what is left of `used`, so long before all of it has lapsed. */
   draining?(limit: Limit, used: number, lapsesInMs: number): number;
-  /** Takes back permits of a charge that has not lapsed yet. */
+  /** Takes back permits of a charge that `mayRefund` allows. */
   refund(
     usage: Usage,
     limit: Limit,
@@ -101,4 +103,9 @@ export interface TimedAlgorithm extends Algorithm {
     lapsesAt: number,
     chargedAt: number,
   ): void;
+}
+
+/** Whether a charge may still be in use. Under an override, a bucket may take longer than it said. */
+export function mayRefund(limit: Limit, lapsesAt: number, now: number): boolean {
+  return lapsesAt > now || limit.rates !== undefined;
 }

@@ -1,5 +1,5 @@
 import type { Calendars } from './calendar.js';
-import type { Limit } from './limit.js';
+import { isBucket, type Limit } from './limit.js';
 
 /** One amount for each limit of a set. A limit with `null` is read, but not checked or charged. */
 export type Amounts = readonly (number | null)[];
@@ -10,6 +10,7 @@ export class LimitSet {
   /** Whether it has a window or a bucket. */
   readonly isTimed: boolean;
   readonly isPaced: boolean;
+  readonly hasBuckets: boolean;
   readonly hasAlerts: boolean;
   private lastCost = NaN;
   private lastAmounts: readonly number[] = [];
@@ -23,10 +24,13 @@ export class LimitSet {
     readonly shown = all,
     /** Those of the definitions that it was made from. Callers that share it may have others. */
     readonly calendars?: Calendars,
+    /** The same limits, if this set adds their buckets' `rates`. */
+    readonly withoutRates?: LimitSet,
   ) {
     this.holdsPermits = all.some(({ held }) => held);
     this.isTimed = all.some(({ held }) => !held);
     this.hasAlerts = all.some(({ alerts }) => alerts.length > 0);
+    this.hasBuckets = all.some(isBucket);
     this.isPaced = all.some(({ paced }) => paced);
   }
 

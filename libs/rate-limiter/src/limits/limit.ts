@@ -3,6 +3,12 @@ import type { LimitDefinition } from './factories.js';
 
 export type AlgorithmName = LimitDefinition['algorithm'];
 
+/** A bucket's count for each window, up to a time on the store's `clock`. */
+export interface TimedRate {
+  readonly count: number;
+  readonly until: number;
+}
+
 /** A limit as stores get it: checked, with every default filled in and times in milliseconds. */
 export interface Limit {
   readonly algorithm: AlgorithmName;
@@ -14,6 +20,8 @@ export interface Limit {
   readonly name: string;
   /** Permits per window, or at once for `concurrency`. */
   readonly count: number;
+  /** For a bucket under an override or after one: its counts in order of time. The last has no end. */
+  readonly rates?: readonly TimedRate[];
   /** 0 for `concurrency`. */
   readonly window: number;
   /** The most permits that can be in use. A soft limit's is out of reach. */
@@ -40,6 +48,10 @@ export interface Limit {
   readonly hasCalendar: boolean;
   /** The window in true months, for a calendar window given in months or years; else 0. */
   readonly months: number;
+}
+
+export function isBucket({ algorithm, paced }: Limit): boolean {
+  return paced || algorithm === 'tokenBucket';
 }
 
 /** A bucket's `burst` or `capacity`, and any other limit's count. */

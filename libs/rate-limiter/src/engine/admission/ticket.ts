@@ -140,10 +140,9 @@ export class Ticket {
     return (this.demand.usual ?? this.demand).limits;
   }
 
-  /** A limit that an override has closed has no rate to settle at. */
+  /** Its limits under the overrides of the moment. */
   get presentLimits(): readonly Limit[] {
-    const { all } = this.demand.applied.overrides.apply(this.demand).limits;
-    return all.some(({ capacity }) => capacity === 0) ? this.usualLimits.all : all;
+    return this.demand.applied.overrides.apply(this.demand).limits.all;
   }
 
   /** Whether an override has come or gone since it last asked. */

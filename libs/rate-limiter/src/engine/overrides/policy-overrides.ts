@@ -6,7 +6,12 @@ import type { Clock } from '../clock.js';
 import { KnownKey } from '../policy/identity.js';
 import { hintOf, isAlias, keyIdOf } from '../policy/key-id.js';
 import type { Owner, Scope } from '../store.js';
+import { refillMsOf, withRates, type Period } from './bucket-rates.js';
 import type { Change } from './override.js';
+
+/** Buckets need the times of overrides that have ended. Beyond so many, they count the usual rate. */
+const MAX_ENDED = 1000;
+const MAX_EARLIER = 3;
 
 /** What overrides read and change of a call's demand. */
 export interface Overridable extends Owner {
@@ -26,11 +31,17 @@ interface Sizes extends Pick<Change, 'counts' | 'scale'> {
   readonly resized: WeakMap<LimitSet, LimitSet>;
 }
 
-/** One flat record, as among thousands each object that a call has to read is a cache miss. */
-interface Entry {
+interface SizedPeriod extends Period {
   readonly sizes: Sizes;
+}
+
+/** One flat record, as among thousands each object that a call has to read is a cache miss. */
+interface Entry extends SizedPeriod {
   readonly shadow: boolean | undefined;
-  readonly endsAt: number;
+  /** The overrides of its key that came before it, oldest first. */
+  readonly earlier: readonly SizedPeriod[];
+  /** What it has made of each set with buckets, beside that override for all. */
+  rated: WeakMap<LimitSet, { all: Entry | undefined; limits: LimitSet }> | undefined;
   readonly id: string;
   readonly kind: Scope['kind'];
   /** The key itself, once this process has met it. Until then, it may be an alias. */
@@ -44,53 +55,58 @@ export class PolicyOverrides {
   keyCount = 0;
   private forAll: Entry | undefined = undefined;
   private readonly byHint = new Map<number, Entry>();
+  /** The entries of keys whose override has ended, oldest first. */
+  private readonly ended = new Set<Entry>();
   private readonly recentSizes = new Recent<Sizes>(100);
 
   constructor(private readonly clock: Clock) {}
 
   /** The demand as it is under the overrides of the moment, or of a later time. */
   apply<D extends Overridable>(demand: D, time?: number): D {
-    if (!this.forAll && this.keyCount === 0 && !demand.usual) return demand;
+    if (!this.forAll && this.byHint.size === 0 && !demand.usual) return demand;
     const { limits, shadow } = demand.usual ?? demand;
-    return this.applyToNew({ ...demand, limits, shadow, usual: undefined }, time);
+    const usual = limits.withoutRates ?? limits;
+    return this.applyToNew({ ...demand, limits: usual, shadow, usual: undefined }, time);
   }
 
   /** Likewise in place, for a demand that nothing else has seen. */
   applyToNew<D extends Overridable>(demand: D, time?: number): D {
-    let all = this.forAll;
-    let own = this.keyCount > 0 ? this.find(demand.scope.kind, demand.key) : undefined;
-    if (!all && !own) return demand;
+    const { forAll } = this;
+    const ofKey = this.byHint.size > 0 ? this.find(demand.scope.kind, demand.key) : undefined;
+    if (!forAll && !ofKey) return demand;
     time ??= this.clock.now();
-    if (all && all.endsAt <= time) all = undefined;
-    if (own && own.endsAt <= time) own = undefined;
-    if (!all && !own) return demand;
+    const all = forAll && forAll.endsAt > time ? forAll : undefined;
+    const own = ofKey && ofKey.endsAt > time ? ofKey : undefined;
     const { limits, shadow } = demand;
-    const overrideEndsAt = Math.min(all?.endsAt ?? Infinity, own?.endsAt ?? Infinity);
     const changed: { -readonly [Field in keyof Overridable]: Overridable[Field] } = demand;
     changed.limits = resize(limits, own?.sizes, all?.sizes);
+    if (limits.hasBuckets) changed.limits = rated(limits, changed.limits, ofKey, forAll, time);
+    if (!all && !own) return demand;
+    const overrideEndsAt = Math.min(all?.endsAt ?? Infinity, own?.endsAt ?? Infinity);
     changed.shadow = own?.shadow ?? all?.shadow ?? shadow;
     changed.usual = { limits, shadow, overrideEndsAt };
     return demand;
   }
 
-  /** Sets or removes the override of one key, or of all. */
+  /** Sets or ends the override of one key, or of all. */
   set(known: KnownKey | undefined, override: (Change & { endsAt: number }) | undefined): void {
     const { kind, key } = known ?? new KnownKey('shared', '');
-    const id = keyIdOf(kind, key);
-    const entry = override && this.entryOf(override, id, kind, key);
+    const now = this.clock.now();
+    const before = known ? this.find(kind, key) : this.forAll;
+    const last = before && { ...before, endsAt: Math.min(before.endsAt, now), rated: undefined };
+    const entry = override ? this.entryOf(override, kind, key, last) : last;
     if (!known) return void (this.forAll = entry);
 
-    const hint = hintOf(key);
-    let first = entry;
-    for (let other = this.byHint.get(hint), next; other; other = next) {
-      next = other.next;
-      if (other.id !== id) first = Object.assign(other, { next: first });
-      else if (entry) entry.key = other.key;
-      if (other.id === id) this.keyCount--;
+    if (before) this.remove(before);
+    if (!entry) return;
+    entry.next = this.byHint.get(hintOf(key));
+    this.byHint.set(hintOf(key), entry);
+    if (override) this.keyCount++;
+    else this.ended.add(entry);
+    for (const oldest of this.ended) {
+      if (this.ended.size <= MAX_ENDED) break;
+      this.remove(oldest);
     }
-    if (entry) this.keyCount++;
-    if (first) this.byHint.set(hint, first);
-    else this.byHint.delete(hint);
   }
 
   /** The key itself, if it has an override and this process has met it. Else it is given back. */
@@ -99,11 +115,21 @@ export class PolicyOverrides {
     return entry ? new KnownKey(entry.kind, entry.key) : known;
   }
 
+  private remove(entry: Entry): void {
+    if (!this.ended.delete(entry)) this.keyCount--;
+    const hint = hintOf(entry.key);
+    let other = this.byHint.get(hint)!;
+    if (other === entry)
+      return void (entry.next ? this.byHint.set(hint, entry.next) : this.byHint.delete(hint));
+    while (other.next !== entry) other = other.next!;
+    other.next = entry.next;
+  }
+
   private entryOf(
     override: Change & { endsAt: number },
-    id: string,
     kind: Scope['kind'],
     key: string,
+    last: Entry | undefined,
   ): Entry {
     const { counts, scale, shadow, endsAt } = override;
     const sizes = this.recentSizes.get(JSON.stringify([counts, scale]), () => ({
@@ -111,7 +137,22 @@ export class PolicyOverrides {
       scale,
       resized: new WeakMap(),
     }));
-    return { sizes, shadow, endsAt, id, kind, key, next: undefined };
+    const now = this.clock.now();
+    // The store's board tells of an override again after a reconnect.
+    const goesOn = last?.sizes === sizes && last.endsAt === now;
+    const earlier = !last ? [] : goesOn ? last.earlier : periodsOf(last).slice(-MAX_EARLIER);
+    return {
+      sizes,
+      shadow,
+      startsAt: goesOn ? last.startsAt : now,
+      endsAt,
+      earlier,
+      rated: undefined,
+      id: keyIdOf(kind, key),
+      kind,
+      key: last?.key ?? key,
+      next: undefined,
+    };
   }
 
   private find(kind: Scope['kind'], key: string): Entry | undefined {
@@ -128,8 +169,37 @@ export class PolicyOverrides {
   }
 }
 
+/** Copies, as an entry would keep all that came before it alive. */
+function periodsOf(entry: Entry | undefined): SizedPeriod[] {
+  if (!entry) return [];
+  const { sizes, startsAt, endsAt, earlier } = entry;
+  return [...earlier, { sizes, startsAt, endsAt }];
+}
+
+/** The `present` limits, with the rates that their buckets have had and will have. */
+function rated(
+  usual: LimitSet,
+  present: LimitSet,
+  own: Entry | undefined,
+  all: Entry | undefined,
+  time: number,
+): LimitSet {
+  const endsAt = Math.max(own?.endsAt ?? -Infinity, all?.endsAt ?? -Infinity);
+  if (time >= endsAt && time - endsAt > refillMsOf(usual)) return present;
+  const cache = ((own ?? all!).rated ??= new WeakMap());
+  let known = cache.get(present);
+  if (!known || known.all !== all) {
+    const periods = [periodsOf(own), periodsOf(all)];
+    const sizesAt = (at: number) =>
+      periods.map((some) => some.find((it) => it.startsAt <= at && at < it.endsAt)?.sizes);
+    const limitsAt = (at: number) => resize(usual, ...(sizesAt(at) as [Sizes?, Sizes?]));
+    cache.set(present, (known = { all, limits: withRates(present, periods.flat(), limitsAt) }));
+  }
+  return known.limits;
+}
+
 /** Equal results are the very same set, which stores cache on. */
-function resize(usual: LimitSet, own: Sizes | undefined, all: Sizes | undefined): LimitSet {
+function resize(usual: LimitSet, own?: Sizes, all?: Sizes): LimitSet {
   const sizes = own ?? all;
   if (!sizes) return usual;
   const base = own ? resize(usual, undefined, all) : usual;

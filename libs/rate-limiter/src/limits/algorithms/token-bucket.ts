@@ -1,14 +1,24 @@
+// A bucket is not refilled by a timer. It stores how many tokens were missing at some moment, and each
+// read works out how many have come back since.
+//
+// That needs the rate of that time, which may not be today's. An override comes with its start and end,
+// in `limit.rates`. A change of plan doesn't, so the old rate is read off the stored time at which the
+// bucket is full, and holds until the first call under the new plan.
+
 import { oneOf, readCount, readFields } from '../../options/setting.js';
 import { RATE_OPTIONS, type TimedAlgorithm, type Usage } from '../algorithm.js';
 import { MAX_WAIT, quotient, remainder } from '../exact-math.js';
-import type { Limit } from '../limit.js';
+import type { Limit, TimedRate } from '../limit.js';
 
 const OPTIONS = { ...RATE_OPTIONS, burst: readCount, refill: oneOf('smooth', 'stepped') };
 
 /**
  * `used` tokens were missing at the time `since`. With a smooth refill, the next of them had come
- * `position / window` of its way back. The bucket was last found full at `openedAt`.
+ * `position / window` of its way back.
  */
+type Level = Pick<Usage, 'used' | 'since' | 'position'>;
+
+/** A bucket was last found full at `openedAt`. */
 export const tokenBucket: TimedAlgorithm = {
   code: 't',
   fields: 4,
@@ -19,39 +29,36 @@ export const tokenBucket: TimedAlgorithm = {
   },
 
   inUse(usage, limit, now) {
-    const elapsed = Math.max(0, now - usage.since);
-    const refilled = limit.stepped
-      ? Math.floor(elapsed / limit.window) * limit.count
-      : quotient(elapsed, limit.count, usage.position, limit.window);
-    return Math.max(0, usage.used - refilled);
+    const level = levelOf(usage);
+    refill(level, limit, changingRates(usage, limit, now), now);
+    return level.used;
   },
 
-  timeUntil: (usage, limit, now, target) =>
-    Math.min(usage.expiresAt, refillTime(usage, limit, target)) - now,
+  timeUntil(usage, limit, now, target) {
+    const time = timeAt(usage, limit, changingRates(usage, limit, now), target);
+    return Math.min(usage.expiresAt, time) - now;
+  },
 
   charge(usage, limit, now, inUse, amount) {
-    const elapsed = Math.max(0, now - usage.since);
     if (inUse === 0) {
       usage.since = usage.openedAt = now;
       usage.position = 0;
-    } else if (limit.stepped) {
-      usage.since += elapsed - (elapsed % limit.window);
-    } else {
-      usage.since += elapsed;
-      usage.position = remainder(elapsed, limit.count, usage.position, limit.window);
-    }
+    } else refill(usage, limit, changingRates(usage, limit, now), now);
     usage.used = inUse + amount;
-    usage.expiresAt = refillTime(usage, limit, 0);
-    return usage.expiresAt;
+    return (usage.expiresAt = expiryOf(usage, limit));
   },
 
   chargeLate(usage, limit, now, inUse, amount, lapsesAt) {
-    const chargedAt = inUse > 0 ? now : Math.min(now, lapsesAt - timeToRefill(limit, amount));
+    const isNow = inUse > 0 || limit.count === 0;
+    const chargedAt = isNow ? now : Math.min(now, lapsesAt - timeToRefill(limit, amount));
     return tokenBucket.charge(usage, limit, chargedAt, inUse, amount);
   },
 
+  hasOldRate: (usage, limit) => !isOverridden(limit, usage.since) && !isAtRate(usage, limit),
+
   timeToLapse(limit, used, resetMs) {
     const staying = Math.min(used, limit.capacity) - 1;
+    if (staying < 0) return timeToRefill(limit, used);
     const rest = limit.stepped
       ? timeToRefill(limit, used) - timeToRefill(limit, used - staying)
       : timeToRefill(limit, staying);
@@ -59,6 +66,7 @@ export const tokenBucket: TimedAlgorithm = {
   },
 
   draining({ count, window, stepped }, used, lapsesInMs) {
+    if (count === 0) return used;
     const steps = Math.ceil(used / count) - Math.ceil(lapsesInMs / window);
     return Math.min(
       used,
@@ -69,27 +77,100 @@ export const tokenBucket: TimedAlgorithm = {
   refund(usage, limit, now, amount, lapsesAt, chargedAt) {
     // What the refill has replaced already must not come back a second time.
     if (chargedAt < usage.openedAt) return;
+    const rates = changingRates(usage, limit, now);
+    if (rates) refill(usage, limit, rates, now);
+    // Once the rate has changed, nothing tells how much that is, and the doubt favours the caller.
+    const isKnown = !rates && !isOverridden(limit, chargedAt) && limit.count > 0;
+    const leftMs = Math.max(0, lapsesAt - now);
     const outstanding = limit.stepped
-      ? Math.ceil((lapsesAt - now) / limit.window) * limit.count
-      : quotient(lapsesAt - now, limit.count, limit.window - 1, limit.window);
-    usage.used = Math.max(0, usage.used - Math.min(amount, outstanding));
-    usage.expiresAt =
-      usage.used === 0 ? now : Math.min(usage.expiresAt, refillTime(usage, limit, 0));
+      ? Math.ceil(leftMs / limit.window) * limit.count
+      : quotient(leftMs, limit.count, limit.window - 1, limit.window);
+    usage.used = Math.max(0, usage.used - (isKnown ? Math.min(amount, outstanding) : amount));
+    usage.expiresAt = usage.used === 0 ? now : Math.min(usage.expiresAt, expiryOf(usage, limit));
   },
 };
 
-/** The first whole millisecond at which no more than `target` tokens are missing. */
-function refillTime(usage: Usage, { count, window, stepped }: Limit, target: number): number {
-  const tokens = usage.used - target;
-  const time = stepped
-    ? Math.ceil(tokens / count) * window
-    : quotient(tokens - 1, window, window - usage.position + count - 1, count);
-  return usage.since + Math.min(time, MAX_WAIT);
+function levelOf({ used, since, position }: Level): Level {
+  return { used, since, position };
 }
 
-function timeToRefill({ count, window, stepped }: Limit, tokens: number): number {
+/** Whether an override has had a say in the rate since then. */
+function isOverridden({ rates }: Limit, since: number): boolean {
+  return rates !== undefined && rates.at(-2)!.until > since;
+}
+
+function isAtRate(usage: Usage, limit: Limit): boolean {
+  return refillTime(usage, limit, limit.count, 0) === usage.expiresAt;
+}
+
+/** The rates from `usage.since` on. Undefined in the usual case, where there is only the limit's own. */
+function changingRates(usage: Usage, limit: Limit, now: number): readonly TimedRate[] | undefined {
+  if (isOverridden(limit, usage.since)) return limit.rates;
+  if (isAtRate(usage, limit)) return undefined;
+  const { used, position } = usage;
+  const { window, stepped, count } = limit;
+  const ms = Math.max(1, usage.expiresAt - usage.since);
+  // Several counts take the same number of steps. The largest favours the caller.
+  const steps = Math.ceil(ms / window);
+  const former = stepped
+    ? Math.max(1, steps > 1 ? Math.ceil(used / (steps - 1)) - 1 : used)
+    : quotient(used - 1, window, window - position + ms - 1, ms);
+  return [
+    { count: former, until: now },
+    { count, until: Infinity },
+  ];
+}
+
+/** Moves a level on to a later time. */
+function refill(level: Level, limit: Limit, rates: readonly TimedRate[] | undefined, to: number) {
+  if (!rates) return refillAt(level, limit, limit.count, to);
+  for (const { count, until } of rates) refillAt(level, limit, count, Math.min(until, to));
+}
+
+function refillAt(level: Level, { window, stepped }: Limit, count: number, to: number): void {
+  const elapsed = Math.max(0, to - level.since);
+  const steps = Math.floor(elapsed / window);
+  const tokens = stepped ? steps * count : quotient(elapsed, count, level.position, window);
+  level.used = Math.max(0, level.used - tokens);
+  level.since += stepped ? steps * window : elapsed;
+  if (!stepped) level.position = remainder(elapsed, count, level.position, window);
+}
+
+/** The first whole millisecond at which no more than `target` tokens are missing. */
+function timeAt(
+  from: Level,
+  limit: Limit,
+  rates: readonly TimedRate[] | undefined,
+  target: number,
+) {
+  if (!rates) return refillTime(from, limit, limit.count, target);
+  const level = levelOf(from);
+  let time = 0;
+  for (const { count, until } of rates) {
+    time = refillTime(level, limit, count, target);
+    if (time <= until) break;
+    refillAt(level, limit, count, until);
+  }
+  return time;
+}
+
+/** The same at one rate. */
+function refillTime(level: Level, { window, stepped }: Limit, count: number, target: number) {
+  if (count === 0) return level.since + MAX_WAIT;
+  const tokens = level.used - target;
   const time = stepped
     ? Math.ceil(tokens / count) * window
-    : quotient(tokens, window, count - 1, count);
-  return Math.min(time, MAX_WAIT);
+    : quotient(tokens - 1, window, window - level.position + count - 1, count);
+  return level.since + Math.min(time, MAX_WAIT);
+}
+
+/** No sooner than at the usual rate, as an override that raises the rate may be ended early. */
+function expiryOf(usage: Usage, limit: Limit): number {
+  if (!isOverridden(limit, usage.since)) return refillTime(usage, limit, limit.count, 0);
+  const usual = refillTime(usage, limit, limit.rates!.at(-1)!.count, 0);
+  return Math.max(usual, timeAt(usage, limit, limit.rates, 0));
+}
+
+function timeToRefill(limit: Limit, tokens: number): number {
+  return tokens && refillTime({ used: tokens, since: 0, position: 0 }, limit, limit.count, 0);
 }

@@ -1,5 +1,5 @@
 import type { Claim, Reading } from '../../engine/store.js';
-import type { Usage } from '../../limits/algorithm.js';
+import { mayRefund, type Usage } from '../../limits/algorithm.js';
 import { timedAlgorithmOf } from '../../limits/algorithms/index.js';
 import type { Calendar } from '../../limits/calendar.js';
 import type { Limit } from '../../limits/limit.js';
@@ -40,6 +40,8 @@ export class LocalCount implements Usage {
     limit: Limit,
     readonly share: number,
     now: number,
+    /** How far the store's clock is ahead of this process's. */
+    private readonly lead: number,
     entry: readonly number[] = [],
     uses: readonly Use[] = [],
   ) {
@@ -50,7 +52,14 @@ export class LocalCount implements Usage {
     this.segments = fields.slice(4);
     for (const [amount, lapsesAt] of uses) {
       if (lapsesAt > now) {
-        algorithm.chargeLate(this, limit, now, this.inUse(limit, now), amount, lapsesAt);
+        algorithm.chargeLate(
+          this,
+          this.shifted(limit),
+          now,
+          this.inUse(limit, now),
+          amount,
+          lapsesAt,
+        );
       }
     }
     this.rememberedUntil = this.expiresAt;
@@ -65,13 +74,13 @@ export class LocalCount implements Usage {
   }
 
   inUse(limit: Limit, now: number): number {
-    return this.expiresAt > now ? timedAlgorithmOf(limit).inUse(this, limit, now) : 0;
+    return this.expiresAt > now ? timedAlgorithmOf(limit).inUse(this, this.shifted(limit), now) : 0;
   }
 
   /** Time until at most `target` permits are in use. */
   timeUntil(limit: Limit, now: number, target: number): number {
     const isOver = target >= 0 && this.inUse(limit, now) > target;
-    return isOver ? timedAlgorithmOf(limit).timeUntil(this, limit, now, target) : 0;
+    return isOver ? timedAlgorithmOf(limit).timeUntil(this, this.shifted(limit), now, target) : 0;
   }
 
   read(claim: Claim, at: number, now: number): Reading {
@@ -80,6 +89,10 @@ export class LocalCount implements Usage {
     const resetMs = this.timeUntil(limit, now, Math.min(used, limit.capacity) - 1);
     if (amount === null) return { used, resetMs, waitMs: 0, isPending: false };
     if (amount > limit.maxCharge) return { used, resetMs, waitMs: Infinity, isPending: false };
+    // A new plan's rate starts with this call, also if it is refused.
+    if (used > 0 && timedAlgorithmOf(limit).hasOldRate?.(this, this.shifted(limit))) {
+      this.charge(limit, 0, now, undefined);
+    }
     const isEarly = limit.paced && this.timeUntil(limit, now, 0) > claim.maxDelayMs;
     const room = isEarly ? 0 : limit.capacity - amount;
     // A snapshot doesn't say how much of its use was pending.
@@ -95,7 +108,7 @@ export class LocalCount implements Usage {
     this.remainder = exact - total;
     const lapsesAt = timedAlgorithmOf(limit).charge(
       this,
-      limit,
+      this.shifted(limit),
       now,
       this.inUse(limit, now),
       total,
@@ -108,9 +121,16 @@ export class LocalCount implements Usage {
   /** Gives back some of a charge, with as much of what was assumed beside it. Says whether anything came back. */
   refund(limit: Limit, amount: number, charge: LocalCharge, now: number): boolean {
     const before = this.inUse(limit, now);
-    if (before === 0 || charge.lapsesAt <= now) return false;
+    if (before === 0 || !mayRefund(limit, charge.lapsesAt, now)) return false;
     const total = Math.round((amount * charge.total) / charge.amount);
-    timedAlgorithmOf(limit).refund(this, limit, now, total, charge.lapsesAt, charge.chargedAt);
+    timedAlgorithmOf(limit).refund(
+      this,
+      this.shifted(limit),
+      now,
+      total,
+      charge.lapsesAt,
+      charge.chargedAt,
+    );
     return this.inUse(limit, now) < before;
   }
 
@@ -128,7 +148,12 @@ export class LocalCount implements Usage {
       const lapsesAt = algorithm.draining
         ? this.expiresAt
         : now + this.timeUntil(limit, now, used - 1);
-      algorithm.refund(this, limit, now, used - target, lapsesAt, now);
+      algorithm.refund(this, this.shifted(limit), now, used - target, lapsesAt, now);
     }
+  }
+
+  private shifted(limit: Limit): Limit {
+    const rates = limit.rates?.map(({ count, until }) => ({ count, until: until + this.lead }));
+    return rates ? { ...limit, rates } : limit;
   }
 }

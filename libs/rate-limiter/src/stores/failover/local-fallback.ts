@@ -11,6 +11,7 @@ import {
   type Refused,
 } from '../../engine/store.js';
 import { timedAlgorithmOf } from '../../limits/algorithms/index.js';
+import { mayRefund } from '../../limits/algorithm.js';
 import { ownCopy } from '../../options/recent.js';
 import type { JournalEntry } from './journal-entry.js';
 import { block } from './key-changes.js';
@@ -107,7 +108,7 @@ export class LocalFallback {
       const pending = Math.min(amount, part.pending);
       part.pending -= pending;
       count.pending -= pending;
-      if (part.charge!.lapsesAt <= local.now()) continue;
+      if (!mayRefund(limit, part.charge!.lapsesAt, local.now())) continue;
       part.entry.whenKnown(() => {
         const { act } = part.entry;
         if (act.written) {

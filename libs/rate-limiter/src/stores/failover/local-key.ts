@@ -50,7 +50,10 @@ export class LocalKey extends Ban {
     if (!counts.has(id)) {
       const uses = remembered?.uses[remembered.claim.limits.findIndex((each) => each.id === id)];
       const share = isOwnCount(id) ? 1 : this.share;
-      counts.set(id, new LocalCount(limit, share, this.now(), remembered?.entries[id], uses));
+      counts.set(
+        id,
+        new LocalCount(limit, share, this.now(), this.lead, remembered?.entries[id], uses),
+      );
     }
     return counts.get(id)!;
   }

@@ -32,6 +32,7 @@ export function decidePlain(
   const time = entry.calendar ? host.clock.wallTime() : now;
   const used = row.enter(entry).expiresAt > time ? algorithm.inUse(row, limit!, time) : 0;
   if (used + amount > capacity) {
+    if (algorithm.hasOldRate?.(row, limit!)) return undefined;
     row.rank = Rank.rejected;
     const waitMs = algorithm.timeUntil(row, limit!, time, capacity - amount);
     const resetMs = algorithm.timeUntil(row, limit!, time, Math.min(used, capacity) - 1);

@@ -163,6 +163,7 @@ export class MemoryStore implements RateLimitStore {
       const claim = claims[at]!;
       const scope = space.of(claim.scope);
       scope.read(claim, now);
+      if (mayCharge && !scope.fits) scope.startNewRates(claim);
       if (scope.fits) missing += scope.missing;
       else if (!claim.shadow) isAdmitted = false;
     }

@@ -1,4 +1,5 @@
 import type { Adjusted, Alerted, Answer, Charged, Claim, Reading } from '../../engine/store.js';
+import { mayRefund } from '../../limits/algorithm.js';
 import { markReached } from '../../limits/alerts.js';
 import type { Limit } from '../../limits/limit.js';
 import { AlertMarks } from './alert-marks.js';
@@ -99,6 +100,17 @@ export class ScopeCounts {
       reading.resetMs = this.timeToReset(limit, at);
     }
     return { status: 'charged', readings, delayMs, receipt: this.receipt(pending) };
+  }
+
+  /** Starts a new plan's rates for the claim that was read, so that its refusal's time comes true. */
+  startNewRates(claim: Claim): void {
+    const { rows, readings } = this;
+    claim.limits.forEach((limit, at) => {
+      const entry = readings[at]!.used > 0 && rows.entries[at];
+      if (!entry || !entry.algorithm.hasOldRate?.(rows.row!.enter(entry), limit)) return;
+      this.add(claim, at, 0, undefined);
+      this.read(claim, this.now);
+    });
   }
 
   /** Answers the claim that was read, without charging it. */
@@ -213,7 +225,7 @@ export class ScopeCounts {
     if (share) receipt.scope.pending.reduce(share, amount);
     if (!entry || reading.used === 0 || row?.serial !== receipt.serial) return;
     const time = this.rows.timeFor(entry);
-    if (lapsesAt <= time) return;
+    if (!mayRefund(limit, lapsesAt, time)) return;
     entry.algorithm.refund(row.enter(entry), limit, time, amount, lapsesAt, receipt.chargedAt);
     reading.used = this.inUse(limit, at);
   }

@@ -1,3 +1,4 @@
+import type { Clock } from '../../engine/clock.js';
 import type { Claim } from '../../engine/store.js';
 import { isOwnCount, type Limit } from '../../limits/limit.js';
 import { ledgerSuffix } from './key-names.js';
@@ -36,19 +37,28 @@ export function placeOf({ place }: Claim): [string, number, number] | false {
   return [`wait:${place.process}`, place.waitedMs ?? -1, stored];
 }
 
-export function encodeTerms(claim: Claim): string {
+export function encodeTerms(claim: Claim, clock: Clock): string {
   const { blockMs, shadow, maxDelayMs, pending, limits, place } = claim;
   let encoded = encodedLimits.get(limits);
   if (encoded === undefined) {
-    encodedLimits.set(limits, (encoded = limits.map(encodeLimit).join('')));
+    encoded = limits.map((limit) => encodeLimit(limit, clock.now())).join('');
+    if (!limits.some(({ rates }) => rates)) encodedLimits.set(limits, encoded);
   }
   const rank = place ? JSON.stringify(placeOf(claim)) : false;
   return `[${blockMs},${shadow},${maxDelayMs},${PENDING[pending]},${rank}${encoded}]`;
 }
 
-function encodeLimit(limit: Limit): string {
+/** Redis has a clock of its own, so the ends of rates go as times from `now`. */
+function encodeLimit(limit: Limit, now: number): string {
   const { algorithm, id, count, window, capacity, maxCharge, segments } = limit;
   const isShape = !limit.held && !isOwnCount(id);
-  const rare = [limit.months, limit.calendar, limit.stepped, ledgerSuffix(limit) ?? false];
+  const rates = limit.rates?.flatMap(({ count, until }) => [count, until - now]).slice(0, -1);
+  const rare = [
+    limit.months,
+    limit.calendar,
+    limit.stepped,
+    ledgerSuffix(limit) ?? false,
+    rates ?? false,
+  ];
   return `,${JSON.stringify([algorithm, id, count, window, capacity, maxCharge, isShape, segments, ...(rare.some(Boolean) ? rare : [])])}`;
 }

@@ -47,8 +47,10 @@ export function scriptFor(some: readonly (readonly Limit[])[]): Script | undefin
 }
 
 function liesInRecord(limit: Limit): boolean {
-  const { held, paced, algorithm } = limit;
-  return !held && !paced && !algorithms[algorithm].logged && fieldsOf(limit) <= MAX_FIELDS;
+  const { held, paced, rates, algorithm } = limit;
+  return (
+    !held && !paced && !rates && !algorithms[algorithm].logged && fieldsOf(limit) <= MAX_FIELDS
+  );
 }
 
 export function scriptOf(lua: string): Script {

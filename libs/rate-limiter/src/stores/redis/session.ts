@@ -125,7 +125,7 @@ export class Session implements ConnectionListener, PipelineHost, SideLink {
 
   commandOf(batch: Batch): Command {
     const { clock, leaseTtlMs } = this.settings;
-    return batch.command(clock === systemClock ? -1 : clock.now(), clock.wallTime(), leaseTtlMs);
+    return batch.command(clock, leaseTtlMs);
   }
 
   retryDelay(attempt: number): number {

@@ -92,6 +92,21 @@ local function read(index, terms, amounts, repeats)
   return repeats
 end
 
+-- Like read. A refusal also starts a new plan's rates, so that the time that it gives comes true.
+local function readToCharge(index, terms, amounts, repeats)
+  local start = length
+  local grants = read(index, terms, amounts, repeats)
+  for n = 1, grants == 0 and #terms or 0 do
+    local limit, used = terms[n], reply[start + 1 + n * 3]
+    if used > 0 and limit.changing and limit.changing ~= limit.rates then
+      charge(limit, index, used, 0)
+      length = start
+      read(index, terms, amounts, repeats)
+    end
+  end
+  return grants
+end
+
 -- Starts the block that a refusal calls for. The quiet time keeps retries from starting another.
 local function startBlock(index, terms, amounts, start)
   local record, longest, isFinal = records[index], 0, false
@@ -146,7 +161,7 @@ end
 local function acquireAlone(index, terms, amounts, holder, repeats)
   local start = length
   useCalendars(terms, amounts)
-  local grants = read(index, terms, amounts, repeats)
+  local grants = readToCharge(index, terms, amounts, repeats)
   finish(index, terms, amounts, holder, start, grants)
   if grants > 0 and grants < repeats then acquireAlone(index, terms, amounts, holder, 1) end
 end

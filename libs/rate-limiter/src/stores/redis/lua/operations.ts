@@ -15,7 +15,7 @@ ${lateWrites}
     local start, last, admitted, fits = length, first + claims * 4 - 1, true, {}
     for at = first, last, 4 do
       local index, terms, amounts = claimAt(at)
-      fits[at] = read(index, terms, amounts, 1)
+      fits[at] = readToCharge(index, terms, amounts, 1)
       admitted = admitted and (fits[at] == 1 or terms.shadow)
     end
     for at = first, last, 4 do
@@ -75,7 +75,7 @@ ${restore}
       local used = seek(limit, index, record)
       if amount > 0 then
         lapses[n] = charge(limit, index, used, amount, holder)
-      elseif amount < 0 and used > 0 and lapsesAt > now and isCurrent then
+      elseif amount < 0 and used > 0 and (lapsesAt > now or limit.rates) and isCurrent then
         refund(limit, index, used, -amount, lapsesAt, chargedAt)
       end
       if amount < 0 and pending > 0 then

@@ -135,6 +135,7 @@ function decisionFor(limits: readonly Limit[]): string {
       if amount${n} > room then
         wait${n}, grants = ${algorithm}.timeUntil(usage${n}, limit${n}, limit${n}.capacity - amount${n}), 0
       elseif amount${n} * grants > room then grants = floor(room / amount${n}) end`;
+  const hasOldRate = ({ n }: Part) => `used${n} > 0 and limit${n}.changing`;
   const charge = ({ n, algorithm }: Part) => /* lua */ `
         limit${n}.bounds = amounts[${limits.length + n}]
         wait${n} = ${algorithm}.charge(usage${n}, limit${n}, used${n}, amount${n} * grants)
@@ -155,6 +156,8 @@ function decisionFor(limits: readonly Limit[]): string {
     -- If only some repeats pass, a second answer is for the rest.
     while isPlain and repeats > 0 do
       local grants, expiredAt = repeats, ${latest}${each(read)}
+      -- A bucket with a new plan's rate is changed by a refusal too.
+      if grants == 0 and (${each(hasOldRate, ' or ')}) then isPlain = false break end
       if grants > 0 then${each(charge)}
         stored[index] = pack('>${format}', ${values})
         local expiresAt = ${latest}
