@@ -85,6 +85,34 @@ describe('adaptive with a latency', () => {
     expect(await sizeAfter(app, 0)).toBe(100);
   });
 
+  it('scales a backlog down and up again, with no new call', async () => {
+    const { limiter, clock } = await startLimiter(
+      policyFor(concurrency(100), '200ms', { limit: 9999 }),
+    );
+    let msForEach = 10;
+    const work = () =>
+      new Promise((end) => clock.schedule(20 + msForEach * limiter.statistics().held, end));
+    const heldAfter = async (ms) => {
+      for (let left = ms; left > 0; left -= 10) await clock.advance(10);
+      return limiter.statistics().held;
+    };
+    for (let n = 0; n < 9000; n++) watch(limiter.run('', work));
+    expect(await heldAfter(6000)).toBeLessThan(30);
+    msForEach = 1;
+    expect(await heldAfter(3000)).toBe(100);
+  });
+
+  it('is back at its full size after an idle spell', async () => {
+    const app = await startLimiter(policyFor(concurrency(100), '200ms'));
+    const work = gate();
+    for (let n = 0; n < 9; n++) watch(app.limiter.run('', work.pass));
+    expect(await sizeAfter(app, 3000)).toBe(1);
+    work.open();
+    await until(() => app.limiter.statistics().held === 0);
+    await app.clock.advance('1m');
+    expect(await sizeAfter(app, 0)).toBe(100);
+  });
+
   it('is not fooled by calls that fail at once', async () => {
     const app = await startLimiter(policyFor(concurrency(1000), '200ms'));
     for (let step = 0; step < 50; step++) {

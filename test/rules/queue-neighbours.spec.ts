@@ -136,6 +136,33 @@ describeFleet("a tenant's own queue beside a shared one", (start) => {
     );
   });
 
+  it.each([
+    [-1, 1],
+    [1, 2],
+  ])('holds a backlog whose priorities go by %d, but for %d calls', async (step, passed) => {
+    let priority = 0;
+    const own = {
+      stage: 'afterAuth',
+      limits: concurrency(1),
+      queue: { ...queue, priority: () => (priority += step) },
+    };
+    const { limiter, send } = await start(
+      1,
+      { own, pool: pool(1) },
+      { controllers: [limitedRoute(['own', 'pool'])] },
+    );
+    const holder = await limiter('pool').acquire();
+    const queued = () => ['own', 'pool'].map((name) => limiter(name).statistics().queued);
+    const requests = [];
+    while (requests.length < 12) {
+      requests.push(send('/'));
+      await until(() => queued()[0] + queued()[1] === requests.length);
+    }
+    expect(queued()).toEqual([12 - passed, passed]);
+    holder.release();
+    expect((await Promise.all(requests)).map(({ status }) => status)).toEqual(Array(12).fill(200));
+  });
+
   it('lets all calls that are within a generous limit wait in the shared queue', async () => {
     const own = { stage: 'afterAuth', limits: '100/minute', queue: { limit: 1 } };
     const { limiter, send } = await start(
@@ -170,11 +197,41 @@ describeFleet('a waiter that needs two shared policies', (start) => {
     expect((await request).status).toBe(200);
   });
 
-  it('is not starved by others who keep both busy', async () => {
+  it('stays put while its own queue refuses it', async () => {
+    const fair = {
+      ...pool(1),
+      queue: { ...queue, fairBy: (ctx) => ctx.header('x-tenant') ?? 'a' },
+    };
+    const { limiter, send, pass } = await start(
+      1,
+      { z: fair, a: pool(1) },
+      { controllers: [limitedRoute(['z', 'a'])] },
+    );
+    const holders = [await limiter('z').acquire(), await limiter('a').acquire()];
+    const requests = [...'bc'].map((tenant) => send('/', { headers: { 'x-tenant': tenant } }));
+    await until(() => limiter('z').statistics().queued === 2);
+    holders[0].release();
+    for (let step = 0; step < 5; step++) {
+      await pass(100);
+      expect(limiter('a').statistics().queued).toBe(2);
+    }
+    holders[1].release();
+    expect((await Promise.all(requests)).map(({ status }) => status)).toEqual([200, 200]);
+  });
+
+  it.each([
+    [['one', 'other'], 0],
+    [['other', 'one'], 0],
+    [['one', 'other'], 1],
+  ])('is not starved by others who keep %j busy, at a priority of %d', async (names, own) => {
+    const ranked = {
+      ...pool(1),
+      queue: { ...queue, priority: ({ type }) => (type === 'http' ? own : 0) },
+    };
     const { limiter, send, clock, pass } = await start(
       1,
-      { one: pool(1), other: pool(1) },
-      { controllers: [limitedRoute(['one', 'other'])] },
+      { one: ranked, other: ranked },
+      { controllers: [limitedRoute(names)] },
     );
     async function loop(name, ms) {
       for (;;) await limiter(name).run('a', () => new Promise((end) => clock.schedule(ms, end)));
@@ -248,6 +305,18 @@ describeFleet('callers with different limits on one key', (start) => {
     slow.open();
     await settle();
     expect([slow.entered, states(calls)]).toEqual([1, 'acquired acquired waiting']);
+  });
+
+  it('go on beside a look-up that hangs', async () => {
+    const plans = [concurrency(1), concurrency(1), concurrency(5)];
+    const limits = () => plans.shift() ?? gate().pass();
+    const { limiter, settle, pass } = await start(1, { test: { limits, queue } });
+    const calls = times(2, () => watch(limiter().acquire('a')));
+    await settle();
+    await passes(limiter(), 1, 'a');
+    calls[0].lease.release();
+    await pass(1100, 100);
+    expect(states(calls)).toBe('acquired acquired');
   });
 
   it('pass no waiter that has limits like their own', async () => {

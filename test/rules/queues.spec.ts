@@ -55,6 +55,15 @@ describeFleet('a queue', (start) => {
     expect(states(calls)).toBe('acquired acquired acquired waiting acquired');
   });
 
+  it('ends a wait that a listener aborts as it begins', async () => {
+    const { limiter, service } = await start(1, { test: { limits: concurrency(1), queue } });
+    const abort = new AbortController();
+    service.events.subscribe(({ type }) => type === 'queued' && abort.abort());
+    await limiter().acquire('a');
+    expect((await watch(limiter().acquire('a', abort)).done).state).toBe('AbortError');
+    expect(limiter().statistics().queued).toBe(0);
+  });
+
   it('serves the old waiter and a new call when a plan grows', async () => {
     let count = 1;
     const { limiter, settle } = await start(1, {
@@ -180,6 +189,44 @@ describeFleet('a leaky bucket', (start) => {
     expect(started()).toBe(7);
     await pass(300, 50);
     expect(started()).toBe(13);
+  });
+
+  it('frees its waiters when their plan has no bucket any more', async () => {
+    let limits = leakyBucket('1/minute', { capacity: 9 });
+    const { limiter, settle } = await start(1, { test: { limits: () => limits } });
+    const calls = [1, 2, 3].map(() => watch(limiter().acquire('a')));
+    await settle();
+    limits = fixedWindow('9/minute');
+    await limiter().acquire('a');
+    await until(() => states(calls) === 'acquired acquired acquired');
+  });
+
+  it('waits out an override of 0 if it has a queue', async () => {
+    const { limiter, pass } = await start(1, {
+      test: { limits: leakyBucket('1/s', { capacity: 9 }), queue },
+    });
+    await limiter().override({ scale: 0, for: '500ms' });
+    const call = watch(limiter().acquire('a'));
+    await pass(500, 100);
+    expect(call.state).toBe('acquired');
+  });
+
+  it('keeps a costly call that has pushed others out', async () => {
+    const { limiter, settle } = await start(1, {
+      test: {
+        limits: leakyBucket('1/s', { capacity: 5 }),
+        queue: { priority: ({ data }) => data },
+      },
+    });
+    const calls = [
+      [1, 0],
+      [3, 1],
+      [1, 0],
+      [3, 1],
+      [1, 1],
+    ].map(([cost, data]) => watch(limiter().acquire('a', { cost, data })));
+    await settle();
+    expect(states(calls)).toBe('acquired waiting queueFull waiting queueFull');
   });
 
   it('counts its capacity in turns, and shows the waiters in its quota', async () => {

@@ -34,6 +34,11 @@ export class LimitSet {
     this.isPaced = all.some(({ paced }) => paced);
   }
 
+  /** Whether `adaptive` has made it. */
+  get isScaled(): boolean {
+    return this.all.length > this.shown.length;
+  }
+
   /** What a call of this cost takes from each limit. Equal costs in a row get the same list. */
   amountsFor(cost: number): readonly number[] {
     if (cost !== this.lastCost) {

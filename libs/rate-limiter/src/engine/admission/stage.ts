@@ -73,15 +73,17 @@ export class Stage {
    * The ticket in whose queue a refused stage waits, or undefined if a policy rejects it. Permits are
    * needed only at a leaky bucket's turn, so until then their lack rejects nobody.
    */
-  get awaited(): Ticket | undefined {
+  ticketToWaitFor(current?: Ticket): Ticket | undefined {
     if (!this.mode.mayWait) return undefined;
     const refused = this.asked.filter(isRefused);
     const turn = refused.find(({ awaitsTurn }) => awaitsTurn);
     if (!refused.every((it) => it.mayWait || (turn && it.lacksOnlyPermits))) return undefined;
     // A caller's own queue comes first, so that one tenant can't fill a queue that all share.
+    // A waiter stays in its `current` queue while that refuses it, or two could swap without end.
     const byPreference = (one: Ticket, other: Ticket) =>
-      Number(one.isShared) - Number(other.isShared) ||
+      Number(one.hasSharedKey) - Number(other.hasSharedKey) ||
       Number(other.awaitsTurn) - Number(one.awaitsTurn) ||
+      Number(other === current) - Number(one === current) ||
       gravityOf(other.refusal!) - gravityOf(one.refusal!);
     return refused.filter((it) => it.mayWait || it === turn).sort(byPreference)[0];
   }
@@ -137,7 +139,7 @@ export class Stage {
     for (const ticket of this.asked) {
       if (!isRefused(ticket)) continue;
       const lead = gravest ? this.gravityOf(ticket) - this.gravityOf(gravest) : 1;
-      if (lead > 0 || (!lead && gravest!.isShared)) gravest = ticket;
+      if (lead > 0 || (!lead && gravest!.hasSharedKey)) gravest = ticket;
     }
     this.refused = gravest;
   }

@@ -117,7 +117,7 @@ export class Ticket {
     return this.isWaitable && this.obstacles.every(({ held }) => held);
   }
 
-  get isShared(): boolean {
+  get hasSharedKey(): boolean {
     return this.demand.scope.kind === 'shared';
   }
 

@@ -59,8 +59,11 @@ export class LatencyController implements WorkTimer {
     const { targetMs, running } = this;
     const elapsedMs = Math.abs(now - this.sampledAt);
     if (elapsedMs < SAMPLE_MS) return this.scale;
+    // Once nothing has run for a while, what happened before says nothing of the dependency.
+    const idleMs = running.size > 0 ? 0 : now - Math.max(this.lastEndedAt, this.lastSlowAt);
+    if (idleMs > targetMs) this.busyMs = 0;
     const slow = [...running].filter((work) => this.count(work, now));
-    // The tenth lets the mean fade with its two parts, once all work has ended.
+    // Adding 0.1 avoids a division by zero, and lets the mean fall to 0 as both parts fade.
     const meanMs = this.busyMs / (this.ended + 0.1);
     const step = Math.min(MAX_GROWTH, Math.sqrt(targetMs / Math.min(meanMs, SLOWEST * targetMs)));
     // A change shows only once the work that it lets in has ended. Stepping faster would overshoot.

@@ -17,7 +17,9 @@ export function overflowOf(queue: WaitQueue, ticket: Ticket): Overflow | undefin
   const { demand, readings, turnInMs, ahead } = ticket;
   for (const [at, limit] of demand.limits.all.entries()) {
     const waiting = queue.waiting.of(limit);
-    if (!limit.paced || (readings[at]?.used ?? 0) + waiting <= limit.capacity) continue;
+    // A bucket that an override has closed has no capacity to go by.
+    if (!limit.paced || demand.amounts[at]! > limit.maxCharge) continue;
+    if ((readings[at]?.used ?? 0) + waiting <= limit.capacity) continue;
     // The waiters' turns begin once the bucket has drained, and follow each other at its pace.
     const roomInMs = turnInMs + ((waiting - limit.capacity) * limit.window) / limit.count;
     return ahead === 0 && turnInMs > 0 ? { roomInMs: Math.max(1, Math.ceil(roomInMs)) } : {};

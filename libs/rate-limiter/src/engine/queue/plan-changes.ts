@@ -1,10 +1,14 @@
 import type { LimitSet } from '../../limits/limit-set.js';
 import { andThen, isPromise } from '../maybe-promise.js';
+import { SAMPLE_MS } from '../policy/latency-controller.js';
 import type { QueueEntry } from './waiter.js';
 
+/** A look-up that hangs holds a queue up for this long. */
+const LOOK_UP_MS = 1000;
+
 /**
- * Lets one queue's waiters follow a change of plan. If a new call for the key has other limits than
- * a waiter, `limits` runs again for that waiter before it is next asked for.
+ * Runs `limits` again for one queue's waiters, before they are asked for. That is due when a new call
+ * for the key has other limits, as after a change of plan, and all the time under `adaptive`.
  */
 export class PlanChanges {
   /** The limits of the latest call for the key. */
@@ -13,23 +17,27 @@ export class PlanChanges {
   /** `onNews` hears of a waiter that has new limits, or no longer has to wait for them. */
   constructor(private readonly onNews: (entry: QueueEntry) => void) {}
 
-  /** Starts a look-up if one is due. False if the waiter has to wait for it. */
-  isReady(entry: QueueEntry): boolean {
+  lookUpIfDue(entry: QueueEntry, now: number): void {
     const { latest } = this;
     const { ticket, comparedWith } = entry;
-    if (latest && !ticket.usualLimits.isLike(latest) && !comparedWith?.isLike(latest)) {
-      entry.comparedWith = latest;
-      const lookedUp = ticket.lookUpAgain();
-      if (isPromise(lookedUp) && !comparedWith) entry.isLookingUp = true;
-      void andThen(lookedUp, (demand) => {
-        // A slow look-up may give a plan that a still later call has outdated.
-        const isNew = demand && (demand.usual ?? demand).limits.isLike(this.latest!);
-        if (isNew) ticket.nextDemand = demand;
-        if (!isNew && !entry.isLookingUp) return;
-        entry.isLookingUp = false;
-        this.onNews(entry);
-      });
-    }
-    return !entry.isLookingUp;
+    const { isScaled } = ticket.usualLimits;
+    const isDue = isScaled
+      ? now - entry.lookedUpAt >= SAMPLE_MS
+      : latest && !ticket.usualLimits.isLike(latest) && !comparedWith?.isLike(latest);
+    if (!isDue || now < entry.heldUntil) return;
+    entry.comparedWith = latest ?? ticket.usualLimits;
+    entry.lookedUpAt = now;
+    const lookedUp = ticket.lookUpAgain();
+    // Only its first look-up holds a waiter, or plans that keep changing could do so for ever.
+    if (isPromise(lookedUp) && !comparedWith) entry.heldUntil = now + LOOK_UP_MS;
+    void andThen(lookedUp, (demand) => {
+      const limits = demand && (demand.usual ?? demand).limits;
+      // A slow look-up may give a plan that a still later call has outdated.
+      const isNew = isScaled ? !limits?.isLike(ticket.usualLimits) : limits?.isLike(this.latest!);
+      if (isNew) ticket.nextDemand = demand;
+      if (!isNew && entry.heldUntil === 0) return;
+      entry.heldUntil = 0;
+      this.onNews(entry);
+    });
   }
 }

@@ -1,7 +1,6 @@
 // Keeps calls from passing waiters. A call that has to let one go first is only read from the store,
 // not charged. One that was charged while a waiter joined ahead of it is refused afterwards.
 
-import type { Limit } from '../../limits/limit.js';
 import { untimed } from '../admission/refusal.js';
 import type { Ranking, Stage } from '../admission/stage.js';
 import type { Ticket } from '../admission/ticket.js';
@@ -29,7 +28,7 @@ export class Precedence implements Ranking {
   }
 
   placeOf(stage: Stage, ticket: Ticket): Place | undefined {
-    if (!hasFleetOrder(ticket.queue!) || !this.takesItsTurn(stage, ticket)) return undefined;
+    if (!hasFleetOrder(ticket.queue!) || !this.mustKeepOrder(stage, ticket)) return undefined;
     const { priority } = ticket.demand;
     const waiter = this.waiters.get(stage);
     const entry = waiter?.entryOf(ticket);
@@ -43,7 +42,7 @@ export class Precedence implements Ranking {
   holdsBack(stage: Stage, hasPeeked: boolean): boolean {
     if (this.queues.size === 0) return false;
     return stage.tickets.some((ticket) => {
-      const queue = this.takesItsTurn(stage, ticket) && this.queueOf(ticket);
+      const queue = this.mustKeepOrder(stage, ticket) && this.queueOf(ticket);
       if (!queue) return false;
       if (queue.reserved.size > 0 && (!hasPeeked || needsReserved(queue, ticket))) return true;
       return (
@@ -71,7 +70,7 @@ export class Precedence implements Ranking {
       if (isBehind) ticket.isBehind = true;
       if (isBehind) ticket.refusal ??= untimed('limit', limitThatRefuses(queue));
       const { refusal } = ticket;
-      if (refusal && hasRivals(queue, stage) && ticket.mayWait) {
+      if (refusal && hasOtherWaiters(queue, stage) && ticket.mayWait) {
         ticket.refusal = { ...refusal, isContested: true };
       }
     }
@@ -92,7 +91,7 @@ export class Precedence implements Ranking {
   }
 
   private isBehind(queue: WaitQueue, stage: Stage, ticket: Ticket): boolean {
-    if (!this.takesItsTurn(stage, ticket)) return false;
+    if (!this.mustKeepOrder(stage, ticket)) return false;
     const isElsewhere = this.waiters.has(stage) && !this.isAskedByQueue(stage, ticket);
     if (stage.refused && !isElsewhere && this.clock.now() < queue.nextTurnAt) return true;
     return needsReserved(queue, ticket) || queue.order.isAheadOf(this.positionIn(stage, ticket));
@@ -102,7 +101,7 @@ export class Precedence implements Ranking {
    * Whether the ticket has to mind its queue's order. It has had its turn there if room is reserved
    * for it, or if it only tops up what the middleware has charged.
    */
-  private takesItsTurn(stage: Stage, ticket: Ticket): boolean {
+  private mustKeepOrder(stage: Stage, ticket: Ticket): boolean {
     if (!ticket.queue || ticket.demand.shadow || !stage.needs(ticket)) return false;
     const entry = this.waiters.get(stage)?.entryOf(ticket);
     return entry ? entry.state !== 'reserved' : !ticket.isTopUp;
@@ -120,17 +119,25 @@ export class Precedence implements Ranking {
 }
 
 /** Whether others wait in the queue, who may take the room that a retry would need. */
-export function hasRivals({ order }: WaitQueue, stage: Stage): boolean {
+export function hasOtherWaiters({ order }: WaitQueue, stage: Stage): boolean {
   return order.size > (order.first?.waiter.stage === stage ? 1 : 0);
 }
 
-/** Whether the ticket fits only in room that is reserved for calls of its priority. */
-function needsReserved({ reservedTotals }: WaitQueue, { demand, readings }: Ticket): boolean {
-  const reserved = reservedTotals.get(demand.priority);
-  const isTaken = (limit: Limit, at: number) =>
-    limit.paced ||
-    (readings[at]?.used ?? 0) + reserved!.of(limit) + demand.amounts[at]! > limit.capacity;
-  return reserved !== undefined && demand.limits.all.some(isTaken);
+/**
+ * Whether the ticket fits only in room that is reserved. A call of a higher priority than all of those
+ * may have that room too, up to once more the limit, so it needn't wait for them to be served.
+ */
+function needsReserved(
+  { reserved, reservedTotals }: WaitQueue,
+  { demand, readings }: Ticket,
+): boolean {
+  if (!reserved.first) return false;
+  const isHigher = demand.priority > reserved.first.priority;
+  return demand.limits.all.some((limit, at) => {
+    if (limit.paced) return reserved.size > (isHigher ? 1 : 0);
+    const kept = Math.max(0, reservedTotals.of(limit) - (isHigher ? limit.capacity : 0));
+    return (readings[at]?.used ?? 0) + kept + demand.amounts[at]! > limit.capacity;
+  });
 }
 
 function limitThatRefuses({ order }: WaitQueue): string | undefined {

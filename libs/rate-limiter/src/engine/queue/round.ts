@@ -44,10 +44,9 @@ export class RoundPlanner {
       const isKnownToFit = (limit: Limit, at: number) =>
         limit.paced || used[at]! + totals[at]! <= limit.capacity;
       if (previous && limits.all.some(exceeds)) break;
-      if (previous && (limits.isPaced || !limits.all.every(isKnownToFit))) {
+      if (previous && !limits.all.every(isKnownToFit)) {
         // A cheaper call could pass where the one before it fails, and would have to be undone.
-        if (isCheaper(amounts, previous)) break;
-        if (!limits.all.every(isKnownToFit) && guesses-- <= 0) break;
+        if (isCheaper(amounts, previous) || guesses-- <= 0) break;
       }
       round.push(entry);
     }

@@ -9,10 +9,6 @@ export class Totals {
     return this.byLimit.get(id) ?? 0;
   }
 
-  get isEmpty(): boolean {
-    return this.byLimit.size === 0;
-  }
-
   change({ limits, amounts }: Demand, sign: 1 | -1): void {
     limits.all.forEach((limit, at) => {
       const total = this.of(limit) + sign * amounts[at]!;

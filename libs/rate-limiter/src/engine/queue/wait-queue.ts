@@ -38,12 +38,12 @@ export class WaitQueue {
   readonly order: WaitOrder<QueueEntry>;
   /** What the waiters in that order ask for. */
   readonly waiting = new Totals();
-  /** The entries that wait in another queue, and what they ask for at each priority. */
-  readonly reserved = new Set<QueueEntry>();
-  readonly reservedTotals = new Map<number, Totals>();
+  /** The entries that wait in another queue, and what they ask for. */
+  readonly reserved = new WaitOrder<QueueEntry>(false);
+  readonly reservedTotals = new Totals();
   readonly plans = new PlanChanges((entry) => entry === this.order.first && this.wake(SLICE));
   leadMs = LEAD_MS;
-  /** Until then no waiter is rejected or moved for lack of a permit. */
+  /** After a turn has gone unused for lack of a permit, the time of the next. Nobody leaves before it. */
   nextTurnAt = 0;
   /** Whether the store has refused a waiter of the round that is under way. */
   hasRefusal = false;
@@ -53,11 +53,11 @@ export class WaitQueue {
   /** The first waiter's latest refusal, when it came, and when to ask again if that is known. */
   private refused: { refusal: Refusal; at: number; askAt: number } | undefined;
   /** In a plain queue a process keeps one age, for as long as it serves those who were waiting. */
-  private turn: { since: number; lastArrival: number } | undefined;
+  private fleetAge: { since: number; lastArrival: number } | undefined;
   private lastArrival = 0;
   private servedAt: number;
   /** The most processes that have been ahead of this one since it was last served. */
-  private rivals = 0;
+  private processesAhead = 0;
   private askedAt = 0;
   private booked = 0;
   private asking = 0;
@@ -65,7 +65,7 @@ export class WaitQueue {
   private highestAsked: readonly number[] = [];
   private overdue = new Set<QueueEntry>();
   private isServing = false;
-  private isStale = false;
+  private mustAskAgain = false;
   private cancelTimer: (() => void) | undefined;
 
   constructor(
@@ -100,7 +100,7 @@ export class WaitQueue {
   /** The time by which the store ranks this process, when it asks for an entry. */
   sinceFor(entry: QueueEntry): number {
     if (isRanked(this.settings)) return this.servedAt;
-    return (entry.state === 'asking' && this.turn ? this.turn : entry).since;
+    return (entry.state === 'asking' && this.fleetAge ? this.fleetAge : entry).since;
   }
 
   /**
@@ -138,6 +138,7 @@ export class WaitQueue {
       this.fleetPlace?.giveUp();
       return this.onEmpty();
     }
+    // Whoever adds a waiter serves the queue, and so does the answer to an ask that is on its way.
     if (state === 'waiting' || this.order.first?.state === 'asking') return;
     if (this.order.first !== first || wasReserved || !first) this.serveSoon();
   }
@@ -157,7 +158,7 @@ export class WaitQueue {
 
   /** Serves waiters until one has to go on waiting. */
   serveSoon(): void {
-    this.isStale = true;
+    this.mustAskAgain = true;
     if (!this.isServing) this.serve();
   }
 
@@ -171,40 +172,35 @@ export class WaitQueue {
     this.leadMs = LEAD_MS + Math.min(now - this.askedAt, LONGEST_TRIP_MS);
     this.planner.noteAnswer(ticket);
     this.polling.noteAnswer(ticket, now);
-    this.rivals = refusal ? Math.max(this.rivals, ticket.ahead) : 0;
+    this.processesAhead = refusal ? Math.max(this.processesAhead, ticket.ahead) : 0;
     this.hasRefusal ||= refusal !== undefined;
     if (!refusal || entry !== this.order.first) return;
-    if (ticket.nextDemand) this.isStale = true;
+    if (ticket.nextDemand) this.mustAskAgain = true;
     // Counted from the ask, so that the next ask reaches the store just as the wait ends.
     const waitMs = refusal.waitMs - (refusal.waitMs === turnInMs ? this.leadMs : 0);
     this.refused = { refusal, at: now, askAt: waitMs > 0 ? this.askedAt + waitMs : 0 };
+    if (waitMs > 0 && this.refused.askAt <= now) this.mustAskAgain = true;
   }
 
   private count(entry: QueueEntry, sign: 1 | -1, isServed: boolean): void {
-    const { state, priority, counted } = entry;
+    const { state, counted } = entry;
     if (state === 'booked') this.booked += sign;
     if (state === 'asking') this.asking += sign;
-    if (state === 'reserved') {
-      const totals = this.reservedTotals.get(priority) ?? new Totals();
-      totals.change(counted!, sign);
-      if (totals.isEmpty) this.reservedTotals.delete(priority);
-      else this.reservedTotals.set(priority, totals);
-      if (sign > 0) this.reserved.add(entry);
-      else this.reserved.delete(entry);
-    }
-    if (state !== 'waiting' && state !== 'asking') return;
-    this.waiting.change(counted!, sign);
+    if (state === 'out' || state === 'booked') return;
+    const isReserved = state === 'reserved';
+    const order = isReserved ? this.reserved : this.order;
+    (isReserved ? this.reservedTotals : this.waiting).change(counted!, sign);
     this.overdue.delete(entry);
     this.lastArrival = Math.max(this.lastArrival, entry.arrival);
-    if (sign > 0) this.order.add(entry);
-    else this.order.remove(entry, isServed);
+    if (sign > 0) order.add(entry);
+    else order.remove(entry, isServed);
   }
 
   private serve(): void {
     this.isServing = true;
-    while (this.isStale && this.order.first) {
+    while (this.mustAskAgain && this.order.first) {
       if (!this.owner.slices.take()) return this.owner.slices.later(() => this.serve());
-      this.isStale = false;
+      this.mustAskAgain = false;
       const round = this.askRound(this.order.first);
       if (isPromise(round)) {
         return void round.then(() => {
@@ -220,20 +216,24 @@ export class WaitQueue {
 
   /** Asks for the first waiter and, if the store takes time to answer, for all that may fit with it. */
   private askRound(first: QueueEntry): MaybePromise<unknown> {
-    if (!this.plans.isReady(first)) return undefined;
-    if (!this.turn || this.hasRefusal || first.arrival > this.turn.lastArrival) {
-      this.turn = { since: first.since, lastArrival: this.lastArrival };
+    const now = this.now();
+    this.plans.lookUpIfDue(first, now);
+    if (now < first.heldUntil) return undefined;
+    if (!this.fleetAge || this.hasRefusal || first.arrival > this.fleetAge.lastArrival) {
+      this.fleetAge = { since: first.since, lastArrival: this.lastArrival };
     }
     this.hasRefusal = false;
-    this.askedAt = this.now();
+    this.askedAt = now;
     if (this.owner.store.isShared) this.keepPlace(0, 0);
     const asked = this.ask(first);
     if (!isPromise(asked)) return undefined;
     const round = this.planner.plan(this.order, 2 * this.leadMs);
     // When 10 permits come back together, each of 4 processes in turn takes only its share.
-    if (isRanked(this.settings)) round.length = Math.ceil(round.length / (this.rivals + 1));
+    const isSharedOut = isRanked(this.settings) && !first.ticket.needsTurn;
+    if (isSharedOut) round.length = Math.ceil(round.length / (this.processesAhead + 1));
     // Look-ups begin for all of the round, so that its waiters needn't do them one by one.
-    const unready = round.map((entry) => this.plans.isReady(entry)).indexOf(false);
+    for (const entry of round) this.plans.lookUpIfDue(entry, now);
+    const unready = round.findIndex(({ heldUntil }) => now < heldUntil);
     const followers = round.slice(1, unready < 0 ? undefined : unready);
     return Promise.all([asked, ...followers.map(async (entry) => this.ask(entry))]);
   }
@@ -248,17 +248,19 @@ export class WaitQueue {
 
   private timeOutOverdue(): void {
     // While waiters are getting through, an overdue one may be next.
-    if (this.overdue.size === 0 || (this.isStale && this.overdue.has(this.order.first!))) return;
+    if (this.overdue.size === 0 || (this.mustAskAgain && this.overdue.has(this.order.first!)))
+      return;
     const { overdue, owner } = this;
     this.overdue = new Set();
     for (const entry of overdue) owner.slices.run(() => owner.timeOut(entry));
   }
 
+  /** Sets the timer for the next ask: when a known wait ends, or else at the next poll. */
   private rest(): void {
     const { polling, refused } = this;
     const now = this.now();
     this.cancelTimer?.();
-    this.turn = undefined;
+    this.fleetAge = undefined;
     if (this.order.size + this.reserved.size === 0) return this.fleetPlace?.giveUp();
     const waitMs = refused?.askAt ? Math.max(1, refused.askAt - now) : 0;
     const pollMs = this.order.first ? polling.nextMs(waitMs, now) : polling.usualMs;
@@ -274,7 +276,8 @@ export class WaitQueue {
   }
 
   private keepPlace(waitMs: number, pollMs: number): void {
-    const [entry = this.order.first!] = this.reserved;
+    const [reserved, first] = [this.reserved.first, this.order.first];
+    const entry = !reserved || (first && first.priority > reserved.priority) ? first! : reserved;
     const nextAskMs = Math.max(pollMs, this.polling.usualMs);
     this.fleetPlace?.keep(entry, this.sinceFor(entry), waitMs, nextAskMs);
   }

@@ -29,8 +29,10 @@ export interface QueueEntry extends Position {
   counted?: Demand;
   /** The latest limits of another call that made it look its own up again. */
   comparedWith?: LimitSet;
-  /** Set during its first such look-up, which it waits for. Later ones could go on without end. */
-  isLookingUp?: boolean;
+  /** When its limits were last looked up. */
+  lookedUpAt: number;
+  /** Until then it isn't asked for, as a look-up is under way. */
+  heldUntil: number;
 }
 
 /** A stage from its first wait to its answer. It waits in one queue at a time. */
@@ -74,7 +76,14 @@ export class Waiter {
     const first = this.entries.length === 0 ? this.stage.arrival : nextArrival();
     const { arrival, since } = this.atFront ?? { arrival: first, since: now };
     const known = { waiter: this, ticket, queueId: idOf(ticket.demand), since };
-    entry = { ...positionOf(ticket, arrival), ...known, state: 'out', visits: 0 };
+    entry = {
+      ...positionOf(ticket, arrival),
+      ...known,
+      state: 'out',
+      visits: 0,
+      lookedUpAt: now,
+      heldUntil: 0,
+    };
     this.entries.push(entry);
     return entry;
   }
@@ -84,11 +93,11 @@ export class Waiter {
    * does so beside a shared queue, so that a tenant with 5 permits has 5 calls at most in there.
    * Other policies do once the call has had to come back, as it might else never find both free.
    */
-  reserves(ticket: Ticket): boolean {
+  keepsRoomFor(ticket: Ticket): boolean {
     const { ticket: awaited, visits } = this.current!;
     if (!ticket.queue || ticket.refusal || ticket.demand.shadow) return false;
     if (!this.stage.needs(ticket)) return false;
-    if (ticket.isShared !== awaited.isShared) return awaited.isShared;
+    if (ticket.hasSharedKey !== awaited.hasSharedKey) return awaited.hasSharedKey;
     // All calls reserve in one order of policies, so no two of them can wait for each other.
     const lead = Number(ticket.needsTurn) - Number(awaited.needsTurn);
     return visits > 1 && (lead === 0 ? ticket.policy.name < awaited.policy.name : lead > 0);

@@ -15,7 +15,7 @@ import type { Reporter } from '../report/reporter.js';
 import type { SafeStore } from '../safe-store.js';
 import { idOf, type Owner } from '../store.js';
 import { overflowOf, type Overflow } from './overflow.js';
-import { hasRivals, Precedence } from './precedence.js';
+import { hasOtherWaiters, Precedence } from './precedence.js';
 import { SLICE, Slices } from './slices.js';
 import { WaitQueue, type QueueOwner } from './wait-queue.js';
 import { Waiter, type EntryState, type QueueEntry } from './waiter.js';
@@ -48,13 +48,13 @@ export class WaitingRoom implements QueueOwner {
     return this.queues.size;
   }
 
-  /** Shows the waiters for a new call's keys its limits, as their own may have changed too. */
-  noteLimits({ tickets }: Stage): void {
+  /** Records a new call's limits on its keys' queues, so that their waiters notice a change of plan. */
+  noteLimits(tickets: readonly Ticket[]): void {
     for (const ticket of tickets) {
-      const queue = this.queues.size > 0 && this.queues.get(idOf(ticket.demand));
+      const queue = this.queues.get(idOf(ticket.demand));
       if (!queue) continue;
       queue.plans.latest = ticket.usualLimits;
-      if (queue.order.first) queue.plans.isReady(queue.order.first);
+      if (queue.order.first) queue.plans.lookUpIfDue(queue.order.first, this.now());
     }
   }
 
@@ -80,7 +80,9 @@ export class WaitingRoom implements QueueOwner {
     if (stage.refused) stage.giveUpEarlierPermits();
     if (stage.refused && !this.join(waiter, ticket)) return next(stage);
     const result = this.suspend(waiter, ticket, next);
-    if (stage.refused) this.settleIn(waiter);
+    // A listener to the `queued` event may have aborted the call.
+    if (!waiter.resume) return result;
+    if (stage.refused) this.beginWait(waiter);
     else this.book(waiter, ticket, this.now() + stage.delayMs);
     return result;
   }
@@ -97,7 +99,7 @@ export class WaitingRoom implements QueueOwner {
     if (this.queues.size > 0) this.queues.get(idOf(owner))?.wake();
   }
 
-  /** Has those ask again for whom an override has come or gone. */
+  /** Wakes each queue whose first waiter's override has changed. */
   followOverrides(): void {
     for (const queue of [...this.queues.values()]) {
       if (queue.order.first?.ticket.isOutdated) queue.wake(SLICE);
@@ -138,7 +140,7 @@ export class WaitingRoom implements QueueOwner {
     }
     if (stage.failure) return waiter.resume();
     if (!stage.refused) return this.book(waiter, ticket, startsAt);
-    const { awaited } = stage;
+    const awaited = stage.ticketToWaitFor(ticket);
     if (awaited === ticket) {
       return this.isInTime(waiter, ticket) ? this.updateReserved(waiter) : waiter.resume();
     }
@@ -147,7 +149,7 @@ export class WaitingRoom implements QueueOwner {
       queue.nextTurnAt = this.now() + ticket.turnLengthMs;
     }
     if (!awaited || !this.join(waiter, awaited)) return waiter.resume();
-    this.settleIn(waiter);
+    this.beginWait(waiter);
   }
 
   /** Puts a waiter in a ticket's queue. False if that won't have it, and its stage then says why. */
@@ -183,14 +185,17 @@ export class WaitingRoom implements QueueOwner {
   }
 
   /** Starts a waiter's time in the queue that it has joined, which may now have to reject others. */
-  private settleIn(waiter: Waiter): void {
+  private beginWait(waiter: Waiter): void {
     const entry = waiter.current!;
     const queue = this.precedence.queueOf(entry.ticket)!;
     entry.visits++;
     this.setTimer(waiter, waiter.deadline, () => queue.expire(entry));
     this.updateReserved(waiter);
     for (let full; entry.state === 'waiting' && (full = this.overflowOf(queue, entry.ticket));) {
-      this.turnAway(queue.order.victim!.waiter, 'queueFull', full.roomInMs);
+      const victim = queue.order.victim!;
+      // A costly call that has pushed others out stays, or they would have gone for nothing.
+      if (victim === entry) break;
+      this.turnAway(victim.waiter, 'queueFull', full.roomInMs);
     }
     // Permits may have come back while its refusal was on the way, with nobody there to wake.
     if (queue.order.first === entry) queue.serveSoon();
@@ -199,7 +204,7 @@ export class WaitingRoom implements QueueOwner {
   private updateReserved(waiter: Waiter): void {
     for (const ticket of waiter.stage.tickets) {
       if (ticket === waiter.current?.ticket) continue;
-      const isReserved = waiter.current !== undefined && waiter.reserves(ticket);
+      const isReserved = waiter.current !== undefined && waiter.keepsRoomFor(ticket);
       const entry = isReserved ? waiter.entryFor(ticket, this.now()) : waiter.entryOf(ticket);
       if (entry) this.move(entry, isReserved ? 'reserved' : 'out');
     }
@@ -239,7 +244,7 @@ export class WaitingRoom implements QueueOwner {
     }
   }
 
-  /** Minds the caller and measures the wait, until `waiter.resume` takes the next step. */
+  /** Gives a promise that `waiter.resume` settles. The wait also ends if the caller leaves. */
   private suspend<T>(waiter: Waiter, ticket: Ticket, next: Next<T>): Promise<T> {
     const { stage, caller } = waiter;
     const policy = ticket.policy.name;
@@ -274,7 +279,7 @@ export class WaitingRoom implements QueueOwner {
     const { ticket } = waiter.current!;
     const queue = this.precedence.queueOf(ticket);
     // Only the first waiter's refusal is up to date, and those who stay may take what comes next.
-    if (ticket.refusal && queue && hasRivals(queue, waiter.stage)) {
+    if (ticket.refusal && queue && hasOtherWaiters(queue, waiter.stage)) {
       ticket.refusal = { ...ticket.refusal, isContested: true, waitMs: 0 };
     }
     waiter.stage.turnedAway = { ticket, reason, roomInMs };
