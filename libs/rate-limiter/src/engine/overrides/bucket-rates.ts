@@ -28,9 +28,7 @@ export function withRates(
   const sets = ends.map((until) => limitsAt(until - 1).all);
   const all = present.all.map((limit, at) => {
     const rates = ends.map((until, n) => ({ count: sets[n]![at]!.count, until }));
-    const varies = rates.some(({ count }) => count !== rates[0]!.count);
-    return isBucket(limit) && varies ? { ...limit, rates } : limit;
+    return isBucket(limit) ? { ...limit, rates } : limit;
   });
-  if (all.every((limit, at) => limit === present.all[at])) return present;
   return new LimitSet(all, all.slice(0, present.shown.length), present.calendars, present);
 }

@@ -96,7 +96,7 @@ function levelOf({ used, since, position }: Level): Level {
 
 /** Whether an override has had a say in the rate since then. */
 function isOverridden({ rates }: Limit, since: number): boolean {
-  return rates !== undefined && rates.at(-2)!.until > since;
+  return rates !== undefined && rates.at(-2)!.until >= since;
 }
 
 function isAtRate(usage: Usage, limit: Limit): boolean {

@@ -38,7 +38,7 @@ function makers.tokenBucket()
   end
 
   local function overridden(limit, since)
-    return limit.rates and limit.rates[#limit.rates - 1] > since and limit.rates
+    return limit.rates and limit.rates[#limit.rates - 1] >= since and limit.rates
   end
 
   local function changingRates(usage, limit)
