@@ -56,7 +56,7 @@ describeOnBothStores("a handler's own limits", (createStore) => {
       },
     );
     expect(await statuses(4, '/')).toEqual([200, 200, 200, 429]);
-    expect((await service.policy('edge').peek('127.0.0.1')).remaining).toBe(1);
+    expect((await service.policy('edge').peek('127.0.0.1')).quotas[0].remaining).toBe(1);
   });
 
   it('let parallel requests that the middleware holds start no block', async () => {

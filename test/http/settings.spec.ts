@@ -98,6 +98,7 @@ describe('a mistake stops the start-up', () => {
   });
 
   it.each([
+    [{ globalPolicy: '"300/minute"' }, 'the rate "\\"300/minute\\"" has quotes in it'],
     [{ polices: {} }, 'unknown option "polices"'],
     [{ policies: [] }, 'policies: expected a plain object'],
     [{ policies: { '5/minute': '1/s' } }, 'its name reads as a rate'],
@@ -262,7 +263,7 @@ describe('settings as people type them', () => {
   ])('%j', async (limits, limit, resetMs) => {
     const { limiter } = await startLimiter(limits);
     expect((await limiter.acquire('a')).quotas).toEqual([
-      { name: 'test', limit, remaining: limit - 1, used: 1, resetMs },
+      { name: 'test', limit, remaining: limit - 1, used: 1, resetMs, windowMs: expect.any(Number) },
     ]);
   });
 

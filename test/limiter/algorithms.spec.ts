@@ -45,7 +45,9 @@ describeOnBothStores('algorithms', (createStore) => {
       degraded: false,
       blockedMs: 0,
       remaining: 60,
-      quotas: [{ name: 'test', limit: 100, remaining: 60, used: 40, resetMs: 20_000 }],
+      quotas: [
+        { name: 'test', limit: 100, remaining: 60, used: 40, resetMs: 20_000, windowMs: 60_000 },
+      ],
     });
   });
 

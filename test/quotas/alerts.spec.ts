@@ -18,6 +18,41 @@ import { alertLog } from './support.js';
 const plan = (options, rate = '100/day') =>
   fixedWindow(rate, { name: 'plan', alertAt: [0.8, 1], ...options });
 
+describeFleet('the alert for the whole limit', (start) => {
+  async function startPlan() {
+    const { lines, onAlert } = alertLog();
+    const fleet = await start(2, { test: { limits: plan(), reserve: 10, onAlert } });
+    const refuse = async () => {
+      for (const { limiter } of fleet.apps) expect(await passes(limiter(), 3, 'key')).toBe(0);
+      await fleet.pass(1000);
+    };
+    return { ...fleet, lines, refuse };
+  }
+
+  it('runs once when final usage first causes a rejection, and again after a reset', async () => {
+    const { limiter, lines, refuse } = await startPlan();
+    for (let round = 0; round < 2; round++) {
+      await (await limiter().acquire('key')).settle(96);
+      await refuse().then(refuse);
+      expect(lines.splice(0)).toEqual(['key plan 0.8: 96', 'key plan 1: 96']);
+      await limiter().reset('key');
+    }
+  });
+
+  it('runs for no rejection that pending charges, a block or a lowered override cause', async () => {
+    const { limiter, lines, refuse } = await startPlan();
+    await limiter().record('key', 75);
+    const open = await limiter().acquire('key', { cost: 20 });
+    await refuse();
+    await open.settle(0);
+    await limiter().override({ scale: 0.5, for: '1h' });
+    expect(await passes(limiter(), 1, 'key')).toBe(0);
+    await limiter().block('key', '1h');
+    await refuse();
+    expect(lines).toEqual([]);
+  });
+});
+
 describeFleet('a soft limit', (start) => {
   it.each([
     fixedWindow('3/day'),
@@ -203,6 +238,7 @@ describe('alertAt as people type it', () => {
     [{ limits: plan({ alertAt: 0 }) }, /alertAt: expected a fraction/],
     [{ limits: plan() }, /Add "onAlert"/],
     [slidingWindow('5/s', { alertAt: 1 }), /slidingWindow: unknown option "alertAt"/],
+    [plan({ alertAt: '0,8' }), /"0,8" has a decimal comma/],
     [leakyBucket('5/s', { capacity: 1, soft: true }), /cannot be "soft"/],
   ])('refuses %j', async (policy, message) => {
     await expect(startLimiter(policy)).rejects.toThrow(message);

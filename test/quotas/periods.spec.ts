@@ -71,11 +71,46 @@ describeOnBothStores('billing periods', (createStore) => {
     let anchor = null;
     const context = await start(() => billing('1/month', { anchor }), '2027-03-01T12:00');
     await context.limiter.acquire('key');
-    anchor = '2027-03-10';
+    anchor = '2027-03-20';
     await context.clock.advance('30d');
     expect((await context.limiter.tryAcquire('key')).retryAfterMs).toBe(12 * 3_600_000);
     await context.clock.advance('12h');
-    expect(iso(await endOfPeriod(context))).toBe('2027-04-10T00:00');
+    expect(iso(await endOfPeriod(context))).toBe('2027-04-20T00:00');
+  });
+
+  it.each([
+    [{ timeZone: 'UTC' }, { timeZone: 'America/Los_Angeles' }, '2027-05-01T07:00'],
+    [{}, { timeZone: 'America/Los_Angeles' }, '2027-05-01T07:00'],
+    [{ timeZone: 'UTC' }, { timeZone: 'Asia/Tokyo' }, '2027-04-30T15:00'],
+    [{}, { anchor: '2027-03-10' }, '2027-05-10T00:00'],
+  ])(
+    'are at least half as long as usual after a change from %j to %j',
+    async (before, after, end) => {
+      let options = before;
+      const context = await start(() => billing('1/month', options), '2027-03-15T00:00');
+      await context.limiter.acquire('key');
+      options = after;
+      await context.clock.advance('17d1h');
+      expect(iso(await endOfPeriod(context))).toBe(end);
+    },
+  );
+
+  it('give a new customer what is left of the present one', async () => {
+    const context = await start(
+      () => billing('1/month', { timeZone: NEW_YORK }),
+      '2027-04-01T01:00',
+    );
+    expect(iso(await endOfPeriod(context))).toBe('2027-04-01T04:00');
+  });
+
+  it('take a blank option for an absent one', async () => {
+    const blank = { timeZone: '', anchor: ' ', alertAt: '' };
+    for (const limits of [billing('1/month', blank), () => billing('1/month', blank)]) {
+      expect(iso(await endOfPeriod(await start(limits, '2027-03-15T00:00')))).toBe(
+        '2027-04-01T00:00',
+      );
+    }
+    await start(fixedWindow('1/month', blank), '2027-03-15T00:00');
   });
 
   it("give headers this period's length and end, whether or not anything is used", async () => {
@@ -163,7 +198,6 @@ describeWithRedis('a billing period on Redis', () => {
 describe.each([
   [{ timeZone: 'Mars/Olympus' }, /timeZone: expected an IANA time zone .* got "Mars\/Olympus"/],
   [{ timeZone: 'BST' }, /timeZone: .* got "BST"/],
-  [{ timeZone: '' }, /timeZone: .* got ""/],
   [{ anchor: '2027-02-30' }, /anchor: expected a Date or ISO text .* got "2027-02-30"/],
   [{ anchor: '01/02/2027' }, /anchor: .* got "01\/02\/2027"/],
   [{ anchor: new Date(NaN) }, /anchor: .* got "Invalid Date"/],

@@ -86,7 +86,8 @@ describeWithRedis.each(RELEASES)(
         const [limiter, other] = chance(0.5) ? [old, current] : [current, old];
         const lease = await limiter.tryAcquire(KEY, { cost: between(1, 4) });
         seen.add(lease.reason);
-        const shown = ({ quotas }) => quotas.map((quota) => ({ ...quota, used: undefined }));
+        const shown = ({ quotas }) =>
+          quotas.map((quota) => ({ ...quota, used: undefined, windowMs: undefined }));
         expect(shown(await other.peek(KEY))).toEqual(shown(lease));
         if (lease.acquired) leases.push(lease);
         if (chance(0.3)) await pick(leases)?.settle(between(0, 5));

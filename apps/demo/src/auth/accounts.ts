@@ -5,7 +5,6 @@ export interface User {
   tenant: string;
   plan: 'free' | 'pro';
   subscribedAt: string;
-  timeZone: string;
 }
 
 /** Two fixed accounts. Their tokens are fixed too, so that the README's commands can be pasted. */
@@ -17,14 +16,12 @@ export class Accounts {
       tenant: 'north',
       plan: 'free',
       subscribedAt: '2026-01-31',
-      timeZone: 'Europe/Oslo',
     },
     {
       id: 'pro',
       tenant: 'south',
       plan: 'pro',
       subscribedAt: '2026-06-15',
-      timeZone: 'America/Santiago',
     },
   ];
 

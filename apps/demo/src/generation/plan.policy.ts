@@ -38,8 +38,8 @@ export class PlanPolicy implements RateLimitPolicy {
         name: 'monthly',
         unit: 'output',
         align: 'calendar',
+        // With no `timeZone` the months are counted in UTC, as a billing system such as Stripe does.
         anchor: user?.subscribedAt,
-        timeZone: user?.timeZone,
         alertAt: 0.8,
       }),
       concurrency(plan.streams, { name: 'streams' }),

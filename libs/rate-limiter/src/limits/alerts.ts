@@ -1,4 +1,4 @@
-import { expected } from '../options/setting.js';
+import { expected, isBlank, SettingError, show } from '../options/setting.js';
 
 const MAX_ALERTS = 20;
 const MARKS_PER_LIMIT = 1_000_000;
@@ -15,6 +15,12 @@ export interface AlertLevel {
 
 /** Reads `alertAt`, lowest first. */
 export function readThresholds(value: unknown): number[] {
+  if (isBlank(value)) return [];
+  if (typeof value === 'string' && /(^|[\s,])0,\d/.test(value)) {
+    throw new SettingError(
+      `${show(value)} has a decimal comma. Write a point, as in "0.8", or "80%".`,
+    );
+  }
   const listed: unknown[] = typeof value === 'string' ? value.split(/, *(?=.)/) : [value].flat();
   if (listed.length > MAX_ALERTS) throw expected(`at most ${MAX_ALERTS} fractions`, value);
   return [...new Set(listed.map(readThreshold))].sort((a, b) => a - b);

@@ -1,5 +1,5 @@
 import { DAY } from '../options/duration.js';
-import { optional } from '../options/setting.js';
+import { isBlank, required } from '../options/setting.js';
 import { readAnchor, type Anchor } from './anchor.js';
 import type { Limit } from './limit.js';
 import { readTimeZone, UTC, type TimeZone } from './time-zone.js';
@@ -93,8 +93,10 @@ const recent = new Array<Calendar | undefined>(4093);
 /** Reads a limit's anchor and time zone. Equal ones mostly give the same calendar. */
 export function readCalendar(limit: Limit, definition: Record<string, unknown>): Calendar {
   const { window, months } = limit;
-  const zone = optional(definition, 'timeZone', readTimeZone) ?? UTC;
-  const anchor = optional(definition, 'anchor', readAnchor);
+  const zone = isBlank(definition.timeZone) ? UTC : required(definition, 'timeZone', readTimeZone);
+  const anchor = isBlank(definition.anchor)
+    ? undefined
+    : required(definition, 'anchor', readAnchor);
   const at = Math.abs((anchor?.time ?? 0) + window + zone.serial) % recent.length;
   const known = recent[at];
   if (known?.isOf(limit, zone, anchor)) return known;

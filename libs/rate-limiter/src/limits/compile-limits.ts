@@ -35,17 +35,22 @@ const readAlgorithm = oneOf(...(Object.keys(algorithms) as AlgorithmName[]));
 /**
  * Checks limits as a user wrote them. A scaled limit becomes two: the full one, which the fleet
  * shares, and a smaller one on the calls of this `process` alone, which keeps room for one call.
+ * `ofCall` is given for limits that a function or a call brings, which the next call may not.
  */
 export function compileLimits(
   limits: unknown,
   policy: string,
-  { amountOf = () => 1, process = '' }: { amountOf?: AmountOf; process?: string } = {},
+  ofCall?: { amountOf: AmountOf; process: string },
 ): LimitSet {
   const definitions = toDefinitions(limits);
   if (definitions.length > MAX_LIMITS) {
     throw new SettingError(`a policy takes at most ${MAX_LIMITS} limits.`);
   }
-  const terms = definitions.map(readTerms);
+  const { amountOf = () => 1, process = '' } = ofCall ?? {};
+  const terms = definitions.map((each) => ({
+    ...readTerms(each),
+    mayChange: ofCall !== undefined,
+  }));
   const full = nameLimits(terms.map(toLimit), policy);
   const shown = full.map((limit, at) => {
     const scale = definitions[at]![SCALE];
@@ -85,7 +90,7 @@ export function toDefinitions(limits: unknown): Definition[] {
     : [limits];
 }
 
-type Terms = LimitTerms & { algorithm: AlgorithmName };
+type Terms = LimitTerms & { algorithm: AlgorithmName; mayChange?: boolean };
 
 function readTerms(definition: Definition): Terms {
   const algorithm = required(definition, 'algorithm', readAlgorithm);
@@ -164,6 +169,7 @@ function toLimit(terms: Terms): Limit {
     stepped,
     calendar,
     hasCalendar,
+    shortestPeriod: calendar && (hasCalendar || terms.mayChange) ? Math.ceil(window.ms / 2) : 0,
     months,
   };
 }

@@ -1,5 +1,5 @@
 import { Recent } from '../options/recent.js';
-import { isObject } from '../options/setting.js';
+import { isBlank, isObject } from '../options/setting.js';
 import { compileLimits, SCALE, type AmountOf } from './compile-limits.js';
 import type { LimitSet } from './limit-set.js';
 
@@ -39,12 +39,13 @@ export class LimitSetCache {
 
 /** A member as far as a set depends on it: of an anchor or a zone, only that there is one. */
 function memberOf(fields: Record<string, unknown>, field: string | number): unknown {
-  return field === 'anchor' || field === 'timeZone' ? fields[field] != null : fields[field];
+  return field === 'anchor' || field === 'timeZone' ? !isBlank(fields[field]) : fields[field];
 }
 
 /** Text that only equal plain data shares. JSON would take `NaN` for `null`, and miss getters. */
 function fingerprint(value: unknown, amountOf: AmountOf, depth = 0): string | undefined {
   if (typeof value === 'string') return `${value.length}"${value}`;
+  if (typeof value === 'bigint') return `${value}n`;
   if (value == null || typeof value === 'number' || typeof value === 'boolean') return `${value};`;
   if (depth > 3) return undefined;
   const isList = Array.isArray(value);

@@ -46,6 +46,8 @@ export interface Limit {
   readonly calendar: boolean;
   /** Whether its periods are those of its claim's calendar, and not those of UTC. */
   readonly hasCalendar: boolean;
+  /** If not 0, its calendar may change, and then no period is shorter than this. */
+  readonly shortestPeriod: number;
   /** The window in true months, for a calendar window given in months or years; else 0. */
   readonly months: number;
 }

@@ -12,7 +12,7 @@ import {
 } from '../options/setting.js';
 
 /** A whole number, or its digits as the environment gives them. */
-export type Count = number | string;
+export type Count = number | bigint | string;
 
 /** So many permits in so long: `'5/minute'`, `'100 per day'`, `'5/15m'` or `{ limit, window }`. */
 export type Rate = string | { limit: Count; window: Duration };
@@ -28,7 +28,8 @@ const FRACTION = /^(\d*)\.(\d{1,3})$/;
 
 /** Whether text is meant as a rate, valid or not, rather than as a policy's name. */
 export function looksLikeRate(text: string): boolean {
-  return RATE.test(squeeze(splitRates(text)[0] ?? ''));
+  // `docker --env-file` keeps the quotes around a value.
+  return RATE.test(squeeze(splitRates(text)[0] ?? '').replace(/^['"]/, ''));
 }
 
 /** Splits `'1/second; 5/minute'`. A comma separates too, unless it is inside a number. */
@@ -46,6 +47,11 @@ export function parseRate(value: unknown): ParsedRate {
     return required(rate, 'limit', (limit) => inWholePermits(limit, window));
   }
   const match = typeof value === 'string' ? RATE.exec(squeeze(value)) : null;
+  if (!match && typeof value === 'string' && /^\s*['"]/.test(value)) {
+    throw new SettingError(
+      `the rate ${show(value)} has quotes in it, as from an env file. Remove them.`,
+    );
+  }
   if (!match) throw expected('a rate such as "100/minute" or "5 per 15m"', value);
   return within(`in ${show(value)}`, () => inWholePermits(match[1], parseSpan(match[2])));
 }

@@ -53,8 +53,9 @@ function spellOut(written: string): string {
   return text;
 }
 
-export function parseSpan(value: unknown): Span {
-  const text = typeof value === 'string' ? spellOut(squeeze(value)) : '';
+/** A duration as it is written, of any size. */
+function readSpan(value: unknown, written = value): Span {
+  const text = typeof written === 'string' ? spellOut(squeeze(written)) : '';
   if (!WELL_FORMED.test(text)) {
     throw expected('a duration with a unit, such as "500ms", "30s" or "15m"', value);
   }
@@ -73,6 +74,11 @@ export function parseSpan(value: unknown): Span {
     ms += amount * unit.ms;
     months += unit.months ? amount * unit.months : NaN;
   }
+  return { ms, months };
+}
+
+export function parseSpan(value: unknown): Span {
+  const { ms, months } = readSpan(value);
   const whole = Math.round(ms);
   // The tolerance is for binary fractions: 1.1 * 1000 is not quite 1100.
   if (whole < 1 || whole > MAX_DURATION || Math.abs(whole - ms) > 1e-4) {
@@ -84,6 +90,13 @@ export function parseSpan(value: unknown): Span {
 /** Reads a duration as milliseconds. A bare number is refused: it could be seconds too. */
 export function parseDuration(value: unknown): number {
   return parseSpan(value).ms;
+}
+
+/** Reads a wait as a provider states it. That may be 0, already past, or finer than a millisecond. */
+export function parseDelay(value: unknown): number {
+  const isPast = typeof value === 'string' && value.trimStart().startsWith('-');
+  const { ms } = readSpan(value, isPast ? value.replace('-', '') : value);
+  return isPast ? 0 : Math.min(MAX_DURATION, Math.max(0, Math.ceil(ms - 1e-4)));
 }
 
 function inLargestUnit(ms: number) {

@@ -39,6 +39,11 @@ export function isDate(value: unknown): value is Date {
   return typeof value === 'object' && Object.prototype.toString.call(value) === '[object Date]';
 }
 
+/** Whether a value is absent, as a database row or an env file says so. */
+export function isBlank(value: unknown): boolean {
+  return value == null || (typeof value === 'string' && value.trim() === '');
+}
+
 /** Reads a field that may be absent, or null as in a database row. */
 export function optional<T>(
   source: Record<string, unknown>,
@@ -95,10 +100,11 @@ export function asGiven(value: unknown): unknown {
 
 const DIGITS = /^(\d{1,16}|\d{1,3}([,_ ]\d{3}){1,5})$/;
 
-/** Reads a whole number, also from text as the environment gives it. */
+/** Reads a whole number, also as the environment or a database gives it: as text, or a `bigint`. */
 export function readCount(value: unknown, min = 0, max = MAX_COUNT): number {
   const isDigits = typeof value === 'string' && DIGITS.test(value.trim());
-  const count = isDigits ? Number(value.replace(/\D/g, '')) : value;
+  const given = typeof value === 'bigint' ? Number(value) : value;
+  const count = isDigits ? Number(value.replace(/\D/g, '')) : given;
   if (typeof count === 'number' && Number.isInteger(count) && count >= min && count <= max) {
     return count;
   }

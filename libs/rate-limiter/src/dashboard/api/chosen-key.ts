@@ -24,7 +24,6 @@ export interface ChosenKey {
 }
 
 const SHORT_DIGEST = /^#[\w-]{8}$/;
-const RANGE = /^[\da-f.:]*[.:][\da-f]*\/\d+$/i;
 
 export const NOT_FINDABLE =
   'This key is no longer on a list, so only its digest is known. Type the key.';
@@ -36,7 +35,7 @@ export function namesKey(choice: Record<string, unknown>): boolean {
 export function chooseKey(limiter: Limiter, choice: unknown, scene: Scene): ChosenKey {
   const { policy } = limiter;
   const key = readChoice(limiter, isObject(choice) ? choice : {}, scene);
-  const { identity } = limiter.callFor(key, {});
+  const { identity } = limiter.toolCallFor(key);
   const stored = storedKey(identity);
   const id = keyIdOf(identity.kind, stored);
   const label = scene.labelOf(policy.name, id) ?? plainUserId(policy, identity);
@@ -66,11 +65,6 @@ function readChoice(limiter: Limiter, choice: Record<string, unknown>, scene: Sc
     if (listed) return readChoice(limiter, { id: listed }, scene);
     throw new SettingError(
       'no key with that digest is on a list. Follow its link in the log, or type the key.',
-    );
-  }
-  if (typeof key === 'string' && isKeyedBy(policy, 'address') && RANGE.test(key)) {
-    throw new SettingError(
-      'a range is no key. Give one address; any of an IPv6 network stands for all of it.',
     );
   }
   if (key !== undefined) return key;

@@ -1,9 +1,17 @@
-import { markReached } from '../../limits/alerts.js';
+import { markReached, type AlertLevel } from '../../limits/alerts.js';
 import { andThen } from '../maybe-promise.js';
 import type { Subject } from '../policy/context.js';
 import type { PolicyClaim } from '../safe-store.js';
+import { idOf } from '../store.js';
 import type { Alert } from './lease.js';
 import { quotaOf, type Counted } from './quotas.js';
+
+/** A flood of rejections asks the store about its key only this often. */
+const RECHECK_MS = 1000;
+const MAX_CHECKED = 10_000;
+
+/** For each policy, when its keys were last checked for a rejection. */
+const checkedAt = new WeakMap<object, Map<string, number>>();
 
 /** What alerts need of a ticket. */
 export interface Watched extends Counted {
@@ -20,7 +28,38 @@ export function mayAlert({ demand, readings, isDegraded }: Watched): boolean {
 
 /** Runs `onAlert` for each level that final usage has reached, unless any process has before. */
 export function checkAlerts(ticket: Watched): void {
-  const claim = ticket.claimToRead();
+  checkedAt.get(ticket.policy)?.delete(idOf(ticket.demand));
+  check(ticket, ticket.claimToRead());
+}
+
+/**
+ * Likewise for a call that was rejected. With 4,096 reserved for each call, a customer is cut off at
+ * 96,000 of 100,000 and never reaches the level of 1. So final usage that causes a rejection reaches it.
+ */
+export function checkAlertsOfRejection(ticket: Watched): void {
+  const { demand, readings, policy, issuer } = ticket;
+  const isSpent = (at: number) => readings[at]?.waitMs && readings[at].waitMs < Infinity;
+  if (!demand.limits.all.some(({ alerts }, at) => isSpent(at) && alerts.some(isWholeLimit))) return;
+  const keys = checkedAt.get(policy) ?? new Map<string, number>();
+  const now = issuer.store.clock.now();
+  if (now < (keys.get(idOf(demand)) ?? -Infinity) + RECHECK_MS) return;
+  if (keys.size >= MAX_CHECKED) keys.clear();
+  checkedAt.set(policy, keys.set(idOf(demand), now));
+  const limits = demand.limits.all.map((limit, at) => {
+    const lowered = (level: AlertLevel) =>
+      isWholeLimit(level) && isSpent(at)
+        ? { ...level, used: Math.max(1, level.used - demand.amounts[at]! + 1) }
+        : level;
+    return { ...limit, alerts: limit.alerts.map(lowered) };
+  });
+  check(ticket, { ...ticket.claimToRead(), limits });
+}
+
+function isWholeLimit({ threshold }: AlertLevel): boolean {
+  return threshold === 1;
+}
+
+function check(ticket: Watched, claim: PolicyClaim): void {
   void andThen(ticket.issuer.store.alert(claim), (answer) => {
     answer?.readings.forEach((reading, at) => {
       const limit = claim.limits[at]!;

@@ -30,14 +30,17 @@ export interface Quota {
   used: number;
   /** Time until `remaining` next grows. 0 if nothing is used, and for concurrency. */
   resetMs: number;
+  /** The limit's window. 0 for concurrency. */
+  windowMs: number;
+  /** The member of a cost that the limit counts, if it has one. */
+  unit?: string | undefined;
+  /** For a count of one handler's own: that handler's method and path, or else its name. */
+  route?: string | undefined;
 }
 
 /** One of a call's quotas, as a `headers` function gets it. */
 export interface CallQuota extends Quota {
   policy: string;
-  unit: string | undefined;
-  /** 0 for concurrency. */
-  windowMs: number;
   /** Whether its policy is in shadow for this call. */
   shadow: boolean;
   soft: boolean;

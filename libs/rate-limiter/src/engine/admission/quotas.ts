@@ -34,19 +34,23 @@ export function quotasOf(
   return quotas;
 }
 
-export function quotaOf({ name, allowance }: Limit, reading: Reading, blockedMs: number): Quota {
+export function quotaOf(limit: Limit, reading: Reading, blockedMs: number): Quota {
+  const { name, allowance, window: windowMs, unit } = limit;
   const { used } = reading;
   const left = Math.max(0, allowance - used);
   const resetMs = reading.isPending
     ? Math.min(reading.resetMs, MAX_PENDING_WAIT_MS)
     : reading.resetMs;
-  if (blockedMs === 0) return { name, limit: allowance, remaining: left, used, resetMs };
+  if (blockedMs === 0)
+    return { name, limit: allowance, remaining: left, used, resetMs, windowMs, unit };
   return {
     name,
     limit: allowance,
     remaining: 0,
     used,
     resetMs: Math.max(blockedMs, left > 0 ? 0 : resetMs),
+    windowMs,
+    unit,
   };
 }
 

@@ -53,7 +53,7 @@ export interface RateLimiter {
   tryAcquire(key?: Key, options?: Omit<AcquireOptions, 'signal'>): Promise<Lease>;
   /** Acquires, does the work, and releases. */
   run<T>(key: Key, work: (lease: Lease) => T, options?: AcquireOptions): Promise<Awaited<T>>;
-  /** What is left, without using any. */
+  /** What is left, without using any: of the policy's count, and of each handler's own that is in use. */
   peek(key?: Key, options?: CallOptions): Promise<Standing>;
   /** Charges what has already happened, even past the limit or a block. It takes no concurrency permit. */
   record(key: Key, cost: Cost, options?: CallOptions): Promise<Stored>;

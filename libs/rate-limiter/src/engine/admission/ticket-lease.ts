@@ -42,7 +42,10 @@ export class TicketLease implements Lease {
 
   get quotas(): Quota[] {
     const ticket = this.#ticket;
-    return ticket ? quotasOf(ticket.demand.limits, ticket.readings, ticket.blockedMs) : [];
+    if (!ticket) return [];
+    const { limits, applied } = ticket.demand;
+    const quotas = quotasOf(limits, ticket.readings, ticket.blockedMs);
+    return applied.route ? quotas.map((quota) => ({ ...quota, route: applied.route })) : quotas;
   }
 
   get remaining(): number {

@@ -64,6 +64,8 @@ export interface Application {
   readonly scopes: Scopes;
   /** The handler, if it has a count of its own. */
   readonly handler?: string | undefined;
+  /** That handler's method and path, or else its name. */
+  readonly route?: string | undefined;
   readonly beforeAuth: boolean;
   // These three are in place of the policy's.
   readonly price?: Price | undefined;
@@ -98,6 +100,7 @@ export class AppliedPolicy {
   readonly overrides: PolicyOverrides;
   readonly scopes: Scopes;
   readonly handler: string | undefined;
+  readonly route: string | undefined;
   readonly beforeAuth: boolean;
   readonly limits: Policy['limits'];
   readonly cost: Price['cost'];
@@ -117,6 +120,7 @@ export class AppliedPolicy {
     {
       scopes,
       handler,
+      route,
       beforeAuth,
       price,
       only,
@@ -133,6 +137,7 @@ export class AppliedPolicy {
     this.overrides = home.overrides;
     this.scopes = scopes;
     this.handler = handler;
+    this.route = handler && route;
     this.beforeAuth = beforeAuth;
     this.only = only;
     this.statesCost = price !== undefined;
@@ -163,14 +168,22 @@ export class AppliedPolicy {
   /** This use, at the cost of another of the same count for each call where that is higher. */
   orDearer(other: AppliedPolicy): AppliedPolicy {
     if (other.cost === this.cost) return this;
-    const { scopes, handler, beforeAuth, limits, blockMs } = this;
+    const { scopes, handler, route, beforeAuth, limits, blockMs } = this;
     const cost: ContextFunction = async (context) => {
       const of = async ({ cost: given, costs }: AppliedPolicy) =>
         typeof given === 'function' ? costs.read(await (given as ContextFunction)(context)) : given;
       return higherCost(await of(this), await of(other));
     };
     const price = { cost, isEstimate: this.reserves || other.reserves };
-    return new AppliedPolicy(this.home, { scopes, handler, beforeAuth, limits, blockMs, price });
+    return new AppliedPolicy(this.home, {
+      scopes,
+      handler,
+      route,
+      beforeAuth,
+      limits,
+      blockMs,
+      price,
+    });
   }
 
   /** Whether it has a concurrency limit, or could get one from its function. */

@@ -14,7 +14,7 @@ export type HeaderStyle = 'draft-12' | 'draft-8' | 'x-ratelimit';
 
 /** How a call ended. */
 export interface Outcome {
-  /** A 2xx status or a 304, or on other transports a handler that succeeded. */
+  /** Whether the handler, and any stream that it answered with, succeeded: over HTTP with a 2xx or a 304. */
   ok: boolean;
   /** The HTTP status. On other transports 200, an `HttpException`'s status, 400 or 500. */
   status: number;

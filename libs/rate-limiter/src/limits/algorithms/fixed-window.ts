@@ -1,7 +1,8 @@
-import { asGiven, oneOf, readFields, SettingError } from '../../options/setting.js';
+import { asGiven, isBlank, oneOf, readFields, SettingError } from '../../options/setting.js';
 import { readThresholds } from '../alerts.js';
 import { RATE_OPTIONS, type TimedAlgorithm } from '../algorithm.js';
-import { utcCalendarOf } from '../calendar.js';
+import { utcCalendarOf, type Calendar } from '../calendar.js';
+import type { Limit } from '../limit.js';
 
 const OPTIONS = {
   ...RATE_OPTIONS,
@@ -19,7 +20,7 @@ export const fixedWindow: TimedAlgorithm = {
 
   read(definition) {
     const { rate, align, anchor, timeZone, ...rest } = readFields(definition, OPTIONS, 'rate');
-    const hasCalendar = (anchor ?? timeZone) !== undefined;
+    const hasCalendar = !isBlank(anchor) || !isBlank(timeZone);
     if (hasCalendar && !align) {
       throw new SettingError(
         `"anchor" and "timeZone" are for a calendar window. Add align: 'calendar'.`,
@@ -35,7 +36,7 @@ export const fixedWindow: TimedAlgorithm = {
   charge(usage, limit, now, inUse, amount, calendar) {
     if (usage.expiresAt <= now) {
       usage.expiresAt = limit.calendar
-        ? (calendar ?? utcCalendarOf(limit)).around(now)[1]
+        ? endOfPeriod(calendar ?? utcCalendarOf(limit), limit, now, usage.expiresAt)
         : now + limit.window;
     }
     usage.used = inUse + amount;
@@ -54,3 +55,13 @@ export const fixedWindow: TimedAlgorithm = {
     if (usage.expiresAt === lapsesAt) usage.used = Math.max(0, usage.used - amount);
   },
 };
+
+/**
+ * After a move from UTC to Los Angeles, the next boundary comes 7 hours after the last period's end.
+ * Those hours would have a whole month's allowance, so they join the period that follows. For
+ * that, a store keeps the last end for `shortestPeriod` beyond it.
+ */
+function endOfPeriod(calendar: Calendar, limit: Limit, now: number, lastEnd: number): number {
+  const [, end, nextEnd] = calendar.around(now);
+  return lastEnd > 0 && end - lastEnd < limit.shortestPeriod ? nextEnd : end;
+}

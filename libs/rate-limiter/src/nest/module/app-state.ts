@@ -1,3 +1,4 @@
+import cluster from 'node:cluster';
 import { randomBytes } from 'node:crypto';
 import {
   Inject,
@@ -90,7 +91,16 @@ export class AppState implements OnModuleInit, OnApplicationShutdown {
   }
 
   async onModuleInit(): Promise<void> {
-    if (this.settings.enabled) await this.store.open();
+    if (!this.settings.enabled) return;
+    // PM2 numbers its instances from 0, also where it doesn't use `node:cluster`.
+    const isWorker = cluster.isWorker || Number(process.env.NODE_APP_INSTANCE) > 0;
+    if (isWorker && !this.store.isShared) {
+      this.reporter.advise(
+        'This process is one of several workers, and the memory store counts in each alone, so 4 ' +
+          'workers admit 4 times each limit. Give RateLimiterModule a RedisStore to share the counts.',
+      );
+    }
+    await this.store.open();
   }
 
   async onApplicationShutdown(): Promise<void> {

@@ -28,7 +28,7 @@ import {
 import { classDecorations, isSwitch, type Decoration } from './decorator-metadata.js';
 import { GLOBAL, type PolicyRegistry } from '../module/policy-registry.js';
 import { ENTITIES, EntityPlans } from './entity-plans.js';
-import { RoutePlan } from './route-plan.js';
+import { routeOf, RoutePlan } from './route-plan.js';
 import type { Mounting } from './route-patterns.js';
 import type { Rule } from './rules.js';
 import type { Settings } from '../module/settings.js';
@@ -145,7 +145,9 @@ export class Planner {
         own.find((choice) => choice[field] !== undefined)?.[field];
       const only = own.every(({ part }) => part) ? own.map(({ part }) => part!) : undefined;
       const stated = { price: first('price'), limits: first('limits'), blockMs: first('blockMs') };
-      return within(handler.label, () => limiter.applyTo(handler.label, { ...stated, only }));
+      return within(handler.label, () =>
+        limiter.applyTo(handler.label, { ...stated, only, route: routeOf(handler) }),
+      );
     });
   }
 

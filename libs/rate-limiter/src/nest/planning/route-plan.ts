@@ -20,19 +20,21 @@ export class RoutePlan {
     readonly uses: readonly AppliedPolicy[],
   ) {
     this.transport = transportFor(handler.transport)!;
-    const { http, label } = handler;
-    this.route = http ? `${http.method} ${http.paths.join(', ')}` : label;
+    this.route = routeOf(handler);
     this.beforeAuth = uses.filter((use) => use.beforeAuth);
     this.afterAuth = uses.filter((use) => !use.beforeAuth);
-    const { ownsResponse } = this.transport;
     // On a broker or gRPC, a limiter that throws inside any handler has to be answered for.
     this.needsInterceptor =
       handler.transport === 'rpc' ||
       uses.some(
-        ({ policy, mayTakePermits, reserves }) =>
-          mayTakePermits || reserves || (policy.refundIf && !ownsResponse),
+        ({ policy, mayTakePermits, reserves }) => mayTakePermits || reserves || policy.refundIf,
       );
   }
+}
+
+/** A handler's method and path, or else its name. */
+export function routeOf({ http, label }: Handler): string {
+  return http ? `${http.method} ${http.paths.join(', ')}` : label;
 }
 
 /** Finds the plan for a call. */

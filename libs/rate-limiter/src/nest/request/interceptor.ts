@@ -65,6 +65,9 @@ function runHandler(
         stopTiming(200);
         if (!subscriber.closed) {
           hasAnswered = true;
+          if (value instanceof StreamableFile) {
+            value.getStream().once('error', () => (call.hasFailed = true));
+          }
           return subscriber.next(value);
         }
         // Nest closes a file that comes too late, but only if nobody is subscribed.

@@ -35,7 +35,11 @@ export class RequestCall extends Call {
         throw error;
       },
     );
-    return andThen(admitted, () => work(this, end));
+    const onEnd = (status: number | undefined) => {
+      this.hasFailed = status !== undefined && status >= 400;
+      end();
+    };
+    return andThen(admitted, () => work(this, onEnd));
   }
 
   /** Keeps its permits until the returned function is called. Throws if they are gone with the client. */
@@ -67,7 +71,8 @@ export class RequestCall extends Call {
         this.isOver = true;
         // No route took it, and it was refused: a 404, or a body that can't be read.
         if (status && status >= 400 && status < 500) this.isWatchedForStart = true;
-        this.endTickets(this.tickets, status);
+        // A file that fails halfway has its connection cut, which is not the client's doing.
+        this.endTickets(this.tickets, status ?? (this.hasFailed ? 500 : undefined));
       });
     }
     if (this.isWatched) this.stopIfLeft();

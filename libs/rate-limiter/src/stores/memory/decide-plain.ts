@@ -49,7 +49,7 @@ export function decidePlain(
   }
   if (row.rowExpiresAt <= now) row.rank = Rank.ordinary;
   const lapsesAt = algorithm.charge(row, limit!, time, used, amount, claim.calendars?.[0]);
-  keepUntil(host, row, now + row.expiresAt - time, now);
+  keepUntil(host, row, now + row.expiresAt - time + limit!.shortestPeriod, now);
   const resetMs = algorithm.timeUntil(row, limit!, time, used + amount - 1);
   const readings = [
     { used: used + amount, resetMs, waitMs: 0, isPending: false, lapsesAt, share: undefined },

@@ -214,7 +214,7 @@ export class ScopeCounts {
         ? algorithm.charge(usage, limit, time, reading.used, amount, claim.calendars?.[at])
         : algorithm.chargeLate(usage, limit, time, reading.used, amount, time + lapsesInMs);
     reading.used += amount;
-    keepUntil(host, row, now + row.expiresAt - time, now);
+    keepUntil(host, row, now + row.expiresAt - time + limit.shortestPeriod, now);
     shares?.push((reading.share = this.pending.add(limit.id, claim.key, reading.lapsesAt, amount)));
   }
 

@@ -59,6 +59,7 @@ function encodeLimit(limit: Limit, now: number): string {
     limit.stepped,
     ledgerSuffix(limit) ?? false,
     rates ?? false,
+    limit.shortestPeriod || false,
   ];
   return `,${JSON.stringify([algorithm, id, count, window, capacity, maxCharge, isShape, segments, ...(rare.some(Boolean) ? rare : [])])}`;
 }

@@ -47,9 +47,14 @@ export function scriptFor(some: readonly (readonly Limit[])[]): Script | undefin
 }
 
 function liesInRecord(limit: Limit): boolean {
-  const { held, paced, rates, algorithm } = limit;
+  const { held, paced, rates, shortestPeriod, algorithm } = limit;
   return (
-    !held && !paced && !rates && !algorithms[algorithm].logged && fieldsOf(limit) <= MAX_FIELDS
+    !held &&
+    !paced &&
+    !rates &&
+    !shortestPeriod &&
+    !algorithms[algorithm].logged &&
+    fieldsOf(limit) <= MAX_FIELDS
   );
 }
 

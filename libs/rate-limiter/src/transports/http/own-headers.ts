@@ -52,8 +52,8 @@ function quotasFor({ policy, demand, readings, blockedMs }: Counted): CallQuota[
   if (policy.headers.length === 0 && !policy.ownHeaders) return [];
   const { limits, shadow } = demand;
   return quotasOf(limits, readings, blockedMs).map((quota, at) => {
-    const { unit, window: windowMs, soft } = limits.shown[at]!;
-    return { ...quota, policy: policy.name, unit, windowMs, shadow, soft };
+    const { soft } = limits.shown[at]!;
+    return { ...quota, policy: policy.name, shadow, soft };
   });
 }
 

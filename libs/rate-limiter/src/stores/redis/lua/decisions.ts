@@ -36,7 +36,11 @@ local function charge(limit, index, used, amount, holder, lapsesAt)
     record[limit.id] = limit.usage
   end
   changed[index] = true
+  -- A calendar window's entry goes when its period ends, but the next period has to know that end.
+  local period = limit.shortestPeriod and 'period:' .. limit.id
+  limit.lastEnd = period and record[period] and record[period][2]
   lapsesAt = (lapsesAt and limit.algorithm.chargeLate or limit.charge)(limit.usage, limit, used, amount, lapsesAt)
+  if period then record[period] = { lapsesAt + limit.shortestPeriod, lapsesAt } end
   if limit.pending then
     local ledger, key = getLedger(), KEYS[index] .. limit.pending
     -- With nothing in use, what is pending is from before a reset.

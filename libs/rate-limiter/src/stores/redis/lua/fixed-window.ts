@@ -24,13 +24,18 @@ function makers.fixedWindow()
     return origin + (floor((time - origin) / limit.window) + 1) * limit.window
   end
 
+  local function endOfPeriod(limit)
+    local ends = nextBoundary(limit, now)
+    return limit.lastEnd and ends - limit.lastEnd < limit.shortestPeriod and nextBoundary(limit, ends) or ends
+  end
+
   return {
     fields = 2,
     inUse = function(usage) return usage[USED] end,
     timeUntil = function(usage) return usage[EXPIRES_AT] - now end,
     charge = function(usage, limit, inUse, amount)
       if usage[EXPIRES_AT] <= now then
-        usage[EXPIRES_AT] = limit.calendar and nextBoundary(limit, now) or now + limit.window
+        usage[EXPIRES_AT] = limit.calendar and endOfPeriod(limit) or now + limit.window
       end
       usage[USED] = inUse + amount
       return usage[EXPIRES_AT]
@@ -41,7 +46,7 @@ function makers.fixedWindow()
       local meant = limit.calendar and nextBoundary(limit, lapsesAt - skew)
       if meant and meant <= lapsesAt + skew then
         if meant <= now then amount = 0 end
-        lapsesAt = nextBoundary(limit, now)
+        lapsesAt = endOfPeriod(limit)
       end
       if usage[EXPIRES_AT] <= now then usage[EXPIRES_AT] = lapsesAt end
       usage[USED] = inUse + amount

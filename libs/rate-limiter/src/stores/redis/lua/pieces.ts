@@ -53,14 +53,15 @@ for n, packed in ipairs(allTerms) do
     place = packed[5],
   }
   for at = 6, #packed do
-    local name, id, count, window, capacity, maxCharge, isShape, segments, months, calendar, stepped, suffix, rates = unpack(packed[at])
+    local name, id, count, window, capacity, maxCharge, isShape, segments, months, calendar, stepped, suffix, rates, shortestPeriod = unpack(packed[at])
     for ends = 2, rates and #rates or 0, 2 do rates[ends] = now + rates[ends] end
     local algorithm = algorithms[name] or makers[name]()
     algorithms[name] = algorithm
     terms[at - 5] = {
       id = id, count = count, window = window, capacity = capacity, maxCharge = maxCharge,
       isShape = isShape, segments = segments, months = months or 0, calendar = calendar,
-      stepped = stepped, rates = rates, suffix = suffix, fields = (algorithm.fields or 0) + segments,
+      stepped = stepped, rates = rates, shortestPeriod = shortestPeriod,
+      suffix = suffix, fields = (algorithm.fields or 0) + segments,
       pending = pending > 0 and not algorithm.leased and ':' .. id .. '~pending',
       paced = algorithm.paced, leased = algorithm.leased, inUse = algorithm.inUse,
       timeUntil = algorithm.timeUntil, charge = algorithm.charge, refund = algorithm.refund,

@@ -137,7 +137,6 @@ function decisionFor(limits: readonly Limit[]): string {
       elseif amount${n} * grants > room then grants = floor(room / amount${n}) end`;
   const hasOldRate = ({ n }: Part) => `used${n} > 0 and limit${n}.changing`;
   const charge = ({ n, algorithm }: Part) => /* lua */ `
-        limit${n}.bounds = amounts[${limits.length + n}]
         wait${n} = ${algorithm}.charge(usage${n}, limit${n}, used${n}, amount${n} * grants)
         used${n} = used${n} + amount${n} * grants`;
   const answer = ({ n, algorithm }: Part) => /* lua */ `
