@@ -185,14 +185,17 @@ export class Books {
     this.lagSince = undefined;
   }
 
-  evict(fault) {
+  evict(fault, hasUnanswered) {
     if (fault === 'evictOverrides') return this.policies.forEach(({ name }) => this.resize(name));
     this.hasEvicted = true;
     if (fault === 'evictCounts') return this.lose(0);
-    // Doubt about a batch favours its callers, and an evicted epoch is taken for a flush.
+    // An evicted reply to an idle process's first batch looks just like one that was never given.
+    if (hasUnanswered) this.hasGhosts = true;
+    // Other doubt about a batch favours its callers, and an evicted epoch is taken for a flush.
     for (const account of this.accounts) {
       account.losses.push({ from: 0, to: Infinity });
       account.seenLeft.clear();
+      if (hasUnanswered) account.slack += HIGHEST_COST;
     }
   }
 

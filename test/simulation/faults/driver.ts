@@ -126,7 +126,7 @@ class Driver {
     const isBusy = books.hasLostData || network.isMended || network.isFrozen;
     if (fault === 'evictReplies' && isBusy) await this.audit();
     await network.evict(fault);
-    books.evict(fault);
+    books.evict(fault, network.hasUnanswered);
     // Nor can a server that has lost both its replies and its epoch.
     if (fault === 'evictReplies') await this.audit();
   }

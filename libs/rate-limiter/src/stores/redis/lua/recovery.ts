@@ -18,6 +18,14 @@ export const lateWrites = /* lua */ `
     return record[id] and #record[id] == size and record[id]
   end
 
+  -- A process that only waits for a key has counted nothing there.
+  local function isEmpty(record)
+    for id in next, record do
+      if not id:find('^wait:') then return false end
+    end
+    return true
+  end
+
   local function noteLifted(index, age, isReset)
     local record, madeAt = records[index], max(0, now - age)
     local lifted = entryOf(record, 'lifted', 3) or { 0, 0, 0 }
@@ -34,7 +42,7 @@ export const lateWrites = /* lua */ `
     if not age then return false end
     local record = records[index]
     -- Redis may have come back empty, and this key's snapshot may be yet to come.
-    if not next(record) then record.restored = { now + ${WAIT_MS}, 0, stamp } end
+    if isEmpty(record) then record.restored = { now + ${WAIT_MS}, 0, stamp } end
     local lifted = entryOf(record, 'lifted', 3)
     return lifted and lifted[field] > now - age
   end
@@ -58,7 +66,7 @@ export const restore = /* lua */ `
   local function restore(index, terms, detail)
     local record, takenAt, entries, uses = records[index] or load(index), unpack(detail)
     local merge = entryOf(record, 'restored', 3)
-    if not merge and next(record) then return end
+    if not merge and not isEmpty(record) then return end
     -- A snapshot that has this very entry was taken from this record, and is part of it already.
     if merge and (merge[TAKEN_AT] >= takenAt or merge[OPENED] == (entries.restored or {})[OPENED]) then return end
     record.restored, changed[index] = { now + ${WAIT_MS}, takenAt, merge and merge[OPENED] or stamp }, true
