@@ -1,5 +1,8 @@
 const source = '<rootDir>/libs/rate-limiter/src';
 
+// A folder with another version of Nest, for `test/brokers/older-nest.spec.ts`.
+const { NEST_FROM } = process.env;
+
 export default {
   roots: ['<rootDir>/libs', '<rootDir>/apps/demo', '<rootDir>/test'],
   testMatch: ['**/*.spec.ts'],
@@ -9,7 +12,9 @@ export default {
   testTimeout: 30_000,
   extensionsToTreatAsEsm: ['.ts'],
   transform: { '\\.ts$': ['ts-jest', { useESM: true }] },
+  modulePaths: NEST_FROM ? ['<rootDir>/node_modules'] : [],
   moduleNameMapper: {
+    ...(NEST_FROM && { '^@nestjs/(.*?)(\\.js)?$': `${NEST_FROM}/node_modules/@nestjs/$1` }),
     '^nestjs-sluice$': `${source}/index.ts`,
     '^nestjs-sluice/redis$': `${source}/stores/redis/index.ts`,
     '^nestjs-sluice/(otel|dashboard|client|testing)$': `${source}/$1/index.ts`,

@@ -17,7 +17,7 @@ import {
   fixedWindow,
   InjectRateLimiter,
 } from 'nestjs-sluice';
-import { concat, defer } from 'rxjs';
+import { concat, defer, tap } from 'rxjs';
 import { closeAfterTest } from '../support/app.js';
 import { freePort } from '../support/redis-server.js';
 import { gate, until } from '../support/until.js';
@@ -34,6 +34,8 @@ describe.each([false, true])('on gRPC, hybrid: %p', (isHybrid) => {
     // Node's client ends its side of a stream before it cancels, so no handler stops at that.
     const lastNote = defer(() => slow.pass().then(() => ({})));
     const leases = [];
+    const heard = [];
+    const listen = (notes) => notes.pipe(tap(({ text }) => heard.push(text)));
     @Controller()
     @EnableRateLimiting('test')
     class Handlers {
@@ -59,12 +61,12 @@ describe.each([false, true])('on gRPC, hybrid: %p', (isHybrid) => {
 
       @GrpcStreamMethod('Work', 'Up')
       up(notes) {
-        return concat(notes, lastNote);
+        return concat(listen(notes), lastNote);
       }
 
       @GrpcStreamMethod('Work', 'Both')
       both(notes) {
-        return concat(notes, lastNote);
+        return concat(listen(notes), lastNote);
       }
 
       @GrpcStreamCall('Work', 'RawUp')
@@ -104,7 +106,7 @@ describe.each([false, true])('on gRPC, hybrid: %p', (isHybrid) => {
       if (requestStream) call.write({ text });
       const status = new Promise((resolve) => call.on('status', resolve));
       const finish = () => (call.end?.(), slow.open(), status);
-      return { status, finish, cancel: () => call.cancel() };
+      return { status, finish, write: (text) => call.write({ text }), cancel: () => call.cancel() };
     }
     const comesTo = (name, count) => until(() => app.limiter().statistics()[name] === count);
     return {
@@ -112,6 +114,7 @@ describe.each([false, true])('on gRPC, hybrid: %p', (isHybrid) => {
       open,
       slow,
       leases,
+      heard,
       comesTo,
       code: async (...args) => (await open(...args).status).code,
     };
@@ -135,6 +138,36 @@ describe.each([false, true])('on gRPC, hybrid: %p', (isHybrid) => {
         'rate-limit-reason': 'limit',
       });
       expect(logs.filter((line) => line.startsWith('error'))).toEqual([]);
+    },
+  );
+
+  it.each([
+    ['a month', '1/month', undefined],
+    ['past the deadline', '1/day', Date.now() + 3_600_000],
+    ['no use', '0/minute', undefined],
+  ])('tells a client not to retry if the wait is %s', async (_, limits, deadline) => {
+    const { open, code } = await start(limits);
+    await code('Unary');
+    const { metadata } = await open('Unary', { deadline }).status;
+    expect(metadata.get('grpc-retry-pushback-ms')).toEqual(['-1']);
+  });
+
+  it.each(['Up', 'Both'])(
+    'an %s stream that ends before its limit is decided is heard whole',
+    async (method) => {
+      const { open, code, comesTo, limiter, heard } = await start({
+        limits: concurrency(1),
+        queue: { limit: 1 },
+      });
+      const holder = await limiter().acquire('127.0.0.1');
+      const call = open(method, { text: 'one' });
+      for (const text of ['two', 'three']) call.write(text);
+      const status = call.finish();
+      await comesTo('queued', 1);
+      // Its end has arrived before a later call on the same connection is answered.
+      expect(await code('Unary')).toBe(RESOURCE_EXHAUSTED);
+      holder.release();
+      expect([(await status).code, heard]).toEqual([OK, ['one', 'two', 'three']]);
     },
   );
 

@@ -13,6 +13,7 @@ import {
   EnableRateLimiting,
   fixedWindow,
   InjectRateLimiter,
+  leakyBucket,
   shared,
 } from 'nestjs-sluice';
 import { lastValueFrom, throwError } from 'rxjs';
@@ -52,10 +53,22 @@ describeWithKafka('on Kafka', () => {
   /** A topic with these events on one partition, and a way to start apps that read it in one group. */
   async function topicWith(...events) {
     const topic = randomUUID();
-    const messages = events.map((event) => ({ partition: 0, value: JSON.stringify(event) }));
-    await producer.send({ topic, messages });
+    const send = (partition, ...some) =>
+      producer.send({
+        topic,
+        messages: some.map((it) => ({ partition, value: JSON.stringify(it) })),
+      });
+    await send(0, ...events);
     const received = [];
-    async function start(policy, { isHybrid = false, inner = {} } = {}) {
+    const audited = [];
+    async function start(policy, { isHybrid = false, inner = {}, isAudited = false, clock } = {}) {
+      @Controller()
+      class Audit {
+        @EventPattern(topic) note(@Payload() { id }) {
+          audited.push(id);
+        }
+      }
+
       @Controller()
       @UseFilters(RethrowAll)
       class Mail {
@@ -83,18 +96,21 @@ describeWithKafka('on Kafka', () => {
       const app = await startMicroservice(
         { transport: Transport.KAFKA, options },
         { policies: { test, inner: { key: shared(), limits: fixedWindow('1/minute'), ...inner } } },
-        { controllers: [Mail], isHybrid },
+        { controllers: isAudited ? [Mail, Audit] : [Mail], isHybrid, clock },
       );
-      const [, consumer] = app.microservice.unwrap();
+      const { consumer } = app.microservice.serverInstance;
       const seen = { heartbeat: 0, crash: 0, rebalancing: 0 };
       for (const name of Object.keys(seen)) consumer.on(`consumer.${name}`, () => seen[name]++);
       const waitingFor = (name) => () =>
         until(() => app.limiter(name).statistics().queued === 1, 40_000);
-      return { ...app, seen, waiting: waitingFor('test'), waitingInside: waitingFor('inner') };
+      const paused = () => until(() => consumer.paused().length > 0, 40_000);
+      return { ...app, seen, paused, waitingInside: waitingFor('inner') };
     }
     return {
       topic,
       start,
+      send,
+      audited,
       received,
       has: (count) => until(() => received.length >= count, 40_000),
     };
@@ -110,7 +126,7 @@ describeWithKafka('on Kafka', () => {
       onRejected: (lease) => rejected.push(lease),
     });
     for (const count of [2, 4]) {
-      await has(count).then(app.waiting);
+      await has(count).then(app.paused);
       const beats = app.seen.heartbeat;
       await until(() => app.seen.heartbeat > beats + 2);
       expect(received).toHaveLength(count);
@@ -119,6 +135,40 @@ describeWithKafka('on Kafka', () => {
     await has(5);
     expect([received, rejected, app.logs]).toEqual([[0, 1, 2, 3, 4], [], []]);
     expect(app.seen).toMatchObject({ crash: 0, rebalancing: 0 });
+  }, 60_000);
+
+  it.each([
+    ['its policy', { limits: fixedWindow('1/20s') }, 0],
+    ['a limiter in its handler', { limits: '9/minute' }, 1],
+  ])(
+    'an event that waits for %s holds up no other partition, and runs each handler once',
+    async (_, policy, calls) => {
+      const { start, send, received, audited, has } = await topicWith(
+        ...ids(3).map((it) => ({ ...it, calls })),
+      );
+      const key = ({ data }) => data.tenant ?? 'noisy';
+      const app = await start({ ...policy, key, stage: 'afterAuth' }, { isAudited: true });
+      await has(1).then(app.paused);
+      await send(1, { id: 'other', tenant: 'quiet' }).then(() => has(2));
+      await until(() => app.clock.advance('5s').then(() => received.length === 4), 40_000);
+      expect([received, audited, app.seen.crash]).toEqual([
+        [0, 'other', 1, 2],
+        [0, 1, 'other', 2],
+        0,
+      ]);
+    },
+    60_000,
+  );
+
+  it('a batch of many short waits lets other partitions have their turn, and keeps its order', async () => {
+    const { start, send, received, has } = await topicWith(...ids(200));
+    const key = ({ data }) => data.tenant ?? 'noisy';
+    const limits = leakyBucket('50/second', { capacity: 1 });
+    await start({ limits, key, stage: 'afterAuth' }, { clock: null });
+    await has(1).then(() => send(1, { id: 'other', tenant: 'quiet' }));
+    await has(201);
+    expect(received.indexOf('other')).toBeLessThan(199);
+    expect(received.filter((id) => id !== 'other')).toEqual(ids(200).map(({ id }) => id));
   }, 60_000);
 
   it('an event outwaits a queue, a block, a permit and a limiter inside its handler', async () => {
@@ -133,15 +183,15 @@ describeWithKafka('on Kafka', () => {
       await until(() => app.seen.heartbeat > beats + 1);
       for (let n = 0; n < seconds; n++) await app.clock.advance('1s');
     };
-    await has(1).then(() => until(() => app.limiter('inner').statistics().rejected === 1));
+    await has(1).then(app.paused);
     await app.limiter().block('', '2m');
-    await passTime(60).then(() => has(2));
+    await passTime(60);
     await app.limiter().unblock();
     const lease = await app.limiter().acquire('', { cost: 1 });
-    await passTime(5);
-    expect(received).toEqual([0, 1]);
+    await passTime(30).then(() => passTime(5));
+    expect(received).toEqual([0]);
     lease.release();
-    await passTime(2).then(() => has(3));
+    await until(() => app.clock.advance('1s').then(() => received.length === 3));
     expect([received, app.seen.crash]).toEqual([[0, 1, 2], 0]);
   }, 60_000);
 
@@ -224,7 +274,7 @@ describeWithKafka('on Kafka', () => {
     async (isHybrid) => {
       const { start, received, has } = await topicWith(...ids(3));
       const first = await start({ limits: '1/minute' }, { isHybrid });
-      await has(1).then(first.waiting).then(first.close);
+      await has(1).then(first.paused).then(first.close);
       expect([received, first.seen.crash]).toEqual([[0], 0]);
       await start({ limits: '9/minute' });
       await has(3);
@@ -236,7 +286,7 @@ describeWithKafka('on Kafka', () => {
   it('a waiting event holds up no rebalance, and is not lost in it', async () => {
     const { start, received, has } = await topicWith(...ids(2));
     const first = await start({ limits: '1/minute' });
-    await has(1).then(first.waiting);
+    await has(1).then(first.paused);
     await start({ limits: '9/minute' });
     await until(() => first.seen.rebalancing > 0);
     // The first event may come again: the broker takes no commit during a rebalance.

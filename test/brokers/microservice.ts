@@ -3,14 +3,19 @@ import { MemoryStore, RateLimiterModule, RateLimiterService } from 'nestjs-sluic
 import { ManualClock } from 'nestjs-sluice/testing';
 import { closeAfterTest, recordingLogger } from '../support/app.js';
 
-/** Starts a microservice on a manual clock: by itself, or inside an HTTP app that shares no settings with it. */
+/** Starts a microservice: by itself, or inside an HTTP app that shares no settings with it. A `clock` of null is the system's. */
 export async function startMicroservice(
   server,
   options,
   { isHybrid = false, clock = new ManualClock(), ...parts },
 ) {
   const logger = recordingLogger();
-  const imports = [RateLimiterModule.forRoot({ store: new MemoryStore({ clock }), ...options })];
+  const imports = [
+    RateLimiterModule.forRoot({
+      store: new MemoryStore({ clock: clock ?? undefined }),
+      ...options,
+    }),
+  ];
   const module = await Test.createTestingModule({ imports, ...parts })
     .setLogger(logger)
     .compile();

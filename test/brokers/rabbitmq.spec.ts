@@ -46,7 +46,14 @@ describeWithRabbitMq('on RabbitMQ', () => {
 
   async function start(
     policy,
-    { noAck = false, filters = [], isHybrid = false, prefetchCount = 3, queue = randomUUID() } = {},
+    {
+      noAck = false,
+      filters = [],
+      isHybrid = false,
+      prefetchCount = 3,
+      queue = randomUUID(),
+      isQuorum = false,
+    } = {},
   ) {
     await channel.assertQueue(`${queue}.dead`);
     const received = [];
@@ -82,7 +89,13 @@ describeWithRabbitMq('on RabbitMQ', () => {
         return 'done';
       }
     }
-    const queueOptions = { deadLetterExchange: '', deadLetterRoutingKey: `${queue}.dead` };
+    // As a quorum queue of RabbitMQ 4 is by default.
+    const quorum = { arguments: { 'x-queue-type': 'quorum', 'x-delivery-limit': 20 } };
+    const queueOptions = {
+      deadLetterExchange: '',
+      deadLetterRoutingKey: `${queue}.dead`,
+      ...(isQuorum && quorum),
+    };
     const options = { urls: [broker.url], queue, queueOptions };
     const cost = ({ data }) => (deliveries++, data?.cost ?? 1);
     const app = await startMicroservice(
@@ -106,6 +119,7 @@ describeWithRabbitMq('on RabbitMQ', () => {
         for (const event of events) await lastValueFrom(client.emit(pattern, event));
       },
       rejected: (count) => until(() => app.limiter().statistics().rejected >= count),
+      waiting: (count) => until(() => app.limiter().statistics().queued === count),
       depth: async (suffix = '') => (await channel.checkQueue(queue + suffix)).messageCount,
     };
   }
@@ -120,26 +134,68 @@ describeWithRabbitMq('on RabbitMQ', () => {
       { isHybrid: true, filters: [AckAll] },
     ],
     ['a limiter in the handler', 'calls-out', {}],
-  ])('an event that %s rejects comes back after its retry time', async (_, pattern, setup) => {
+  ])('an event that %s refuses waits unacked until there is room', async (_, pattern, setup) => {
     const app = await start({ limits: fixedWindow('3/minute') }, setup);
     await app.emit(ids(8), pattern);
-    await app.rejected(3).then(turn);
+    await app.waiting(3);
     await app.clock.advance('59s');
-    expect([await app.depth(), app.deliveries(), app.received]).toEqual([2, 6, [0, 1, 2]]);
+    expect([await app.depth(), app.received]).toEqual([2, [0, 1, 2]]);
     await app.clock.advance('1s');
-    await app.rejected(5).then(turn);
+    await until(() => app.received.length === 6).then(() => app.waiting(2));
     await app.clock.advance('1m');
     await until(() => app.received.length === 8);
-    await app.close();
-    expect([app.received.toSorted(), await app.depth(), await app.depth('.dead')]).toEqual([
+    // The answer shows that the acks have arrived, which Nest 11.0 doesn't wait for as it closes.
+    await app.ask().then(app.close);
+    expect([app.received, await app.depth(), await app.depth('.dead')]).toEqual([
       [0, 1, 2, 3, 4, 5, 6, 7],
       0,
       0,
     ]);
-    expect(app.logs).toContainEqual(
-      expect.stringMatching(/^warn: Mail\.\w+ put an event back in its queue/),
-    );
     expect(app.logs.filter((line) => /^error|lost/.test(line))).toEqual([]);
+  });
+
+  it.each(['mail', 'calls-out'])(
+    'a quorum queue drops none of 70 %s events at 2 a second',
+    async (pattern) => {
+      const policy = { limits: fixedWindow('2/second'), queue: { limit: 5, maxWait: '2s' } };
+      const app = await start(policy, { isQuorum: true, prefetchCount: 100 });
+      await app.emit(ids(70), pattern);
+      await app.waiting(68);
+      await until(() => app.clock.advance('1s').then(() => app.received.length === 70));
+      expect([new Set(app.received).size, await app.depth('.dead')]).toEqual([70, 0]);
+    },
+  );
+
+  it.each([
+    ['a known wait', fixedWindow('1/hour')],
+    ['a permit', concurrency(1)],
+  ])("an event goes back for %s only near the broker's time limit", async (_, limits) => {
+    const app = await start({ limits }, { isQuorum: true });
+    const holder = await app.limiter().acquire();
+    await app.emit(ids(1));
+    for (const deliveries of [2, 3]) {
+      await until(() => app.clock.advance(0).then(() => app.deliveries() === deliveries)).then(
+        turn,
+      );
+      await app.clock.advance('24m');
+      expect([await app.depth(), app.deliveries()]).toEqual([0, deliveries]);
+      await app.clock.advance('1m');
+    }
+    await until(() => app.clock.advance(0).then(() => app.deliveries() === 4)).then(turn);
+    holder.release();
+    await app.clock.advance('10m');
+    expect(await until(() => app.received.length === 1)).toBe(true);
+  });
+
+  it('an event whose function keeps failing comes back ever more slowly', async () => {
+    const app = await start({ limits: '5/minute' }, { isQuorum: true });
+    await app.emit([{ cost: -1 }]);
+    for (const [returns, seconds] of [1, 2, 4].entries()) {
+      await until(() => app.deliveries() === returns + 1).then(turn);
+      await app.clock.advance(seconds * 1000 - 1);
+      expect([await app.depth(), app.deliveries()]).toEqual([0, returns + 1]);
+      await app.clock.advance(1);
+    }
   });
 
   it('one that can never fit is dead-lettered, and one whose function fails comes back', async () => {
@@ -151,41 +207,34 @@ describeWithRabbitMq('on RabbitMQ', () => {
     expect(await until(() => app.deliveries() === 7)).toBe(true);
   });
 
-  it('one that comes back is charged once by the policies that had let it pass', async () => {
-    const app = await start({ limits: fixedWindow('1/s') });
-    await app.emit(ids(3), 'both');
-    await until(() => app.clock.advance('500ms').then(() => app.received.length === 3));
-    expect((await app.limiter('outer').peek()).remaining).toBe(6);
-  });
+  it.each(['second', 'hour'])(
+    'one that runs again is charged once by the policies that had let it pass, with waits of a %s',
+    async (window) => {
+      const app = await start({ limits: fixedWindow(`1/${window}`) });
+      await app.emit(ids(3), 'both');
+      await until(() => app.clock.advance('10m').then(() => app.received.length === 3));
+      expect((await app.limiter('outer').peek()).remaining).toBe(6);
+    },
+  );
 
-  it('one with no key is dead-lettered, and one that names a queue for replies comes back', async () => {
+  it('one with no key is dead-lettered, and one that names a queue for replies waits', async () => {
     const app = await start({ limits: '1/minute', key: ({ data }) => data.id, stage: 'afterAuth' });
     await app.emit([{}, { id: 1 }]);
     await until(async () => app.received.length === 1 && (await app.depth('.dead')) === 1);
     const event = JSON.stringify({ pattern: 'mail', data: { id: 1 } });
     channel.sendToQueue(app.queue, Buffer.from(event), { replyTo: 'nobody' });
-    await app.rejected(1).then(turn);
+    await app.waiting(1);
     await app.clock.advance('2m');
     await until(() => app.received.length === 2);
     expect(app.logs).toContainEqual(expect.stringContaining('nacked an event that has no key'));
   });
 
-  it('a backlog comes back no faster than 500 events a second', async () => {
-    const app = await start({ limits: fixedWindow('1/100ms') }, { prefetchCount: 0 });
-    await app.emit(ids(301));
-    await app.rejected(300).then(turn);
-    await app.clock.advance('200ms');
-    await until(() => app.deliveries() >= 401);
-    expect([await app.ask(), app.deliveries()]).toEqual(['limit', 402]);
-  });
-
   it('an event that onRejected acks stays acked', async () => {
     const onRejected = (_, ctx) => ack(ctx.executionContext.switchToRpc().getContext());
     const app = await start({ limits: '1/minute', onRejected });
-    await app.emit(ids(5));
-    await app.rejected(4).then(turn);
-    await app.clock.advance('1m');
-    expect([await app.ask(), app.deliveries()]).toEqual(['done', 6]);
+    await app.emit(Array(5).fill({ cost: 9 }));
+    await app.rejected(5).then(turn);
+    expect([await app.ask(), app.deliveries(), await app.depth('.dead')]).toEqual(['done', 6, 0]);
   });
 
   it.each([[[]], [[AckAll]]])(
@@ -199,11 +248,11 @@ describeWithRabbitMq('on RabbitMQ', () => {
     },
   );
 
-  it('events that wait or are held at shutdown go to the next consumer', async () => {
+  it('events that wait at shutdown go to the next consumer', async () => {
     const app = await start({ limits: concurrency(1), queue: { limit: 1 } });
     await app.limiter().acquire();
     await app.emit(ids(3));
-    await app.rejected(2).then(app.close);
+    await app.waiting(3).then(app.close);
     const next = await start({ limits: '9/minute' }, { queue: app.queue });
     await until(() => next.received.length === 3);
     expect([app.received, next.received.toSorted()]).toEqual([[], [0, 1, 2]]);
@@ -214,6 +263,8 @@ describeWithRabbitMq('on RabbitMQ', () => {
     await app.emit(ids(3));
     await app.rejected(2).then(() => app.clock.advance('1m'));
     expect([await app.ask(), await app.ask(), app.received]).toEqual(['done', 'limit', [0]]);
-    expect(app.logs).toContainEqual(expect.stringContaining('Mail.send lost an event'));
+    expect(app.logs.filter((line) => line.startsWith('error'))).toEqual([
+      expect.stringContaining('Mail.send lost an event'),
+    ]);
   });
 });

@@ -111,7 +111,7 @@ describe.each([[[]], [['guards', 'interceptors']]])(
       const { errorsOf, service } = await start({});
       expect(await errorsOf(['Cheap', 'Dear', 'Tight'], [1])).toEqual([]);
       expect(await errorsOf(['Cheap', 'Tight'], [2])).toEqual(['api']);
-      expect((await service.policy('api').peek('127.0.0.1')).remaining).toBe(79);
+      expect((await service.policy('api').peek('127.0.0.1')).quotas[0].remaining).toBe(79);
     });
 
     if (guardsRun) {

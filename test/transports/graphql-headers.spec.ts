@@ -77,7 +77,7 @@ describe.each([
   it("gives the middleware's charge back for a field with limits of its own", async () => {
     const { ask, service } = await start({}, using('global'));
     await ask('{ own }');
-    expect((await service.policy('global').peek('127.0.0.1')).remaining).toBe(3);
+    expect((await service.policy('global').peek('127.0.0.1')).quotas[0].remaining).toBe(3);
   });
 
   it('stops the start-up for a rule, which can match no route', async () => {

@@ -168,7 +168,7 @@ export function refund(limit, counter, call, now, most = Infinity) {
   }
   counter.charges = counter.charges.filter(({ amount }) => amount > 0);
   if (counter.expiresAt)
-    counter.expiresAt = Math.min(counter.expiresAt, expiryOf(limit, counter, now));
+    {counter.expiresAt = Math.min(counter.expiresAt, expiryOf(limit, counter, now));}
   age(limit, counter, now);
 }
 

@@ -116,7 +116,7 @@ function followRates(world, key) {
   for (const { limit, counter } of countersOf(world, { key, policy })) {
     const count = limit.counts?.[level];
     if (count && count !== (counter.count ?? limit.count))
-      changeRate(limit, counter, count, world.now);
+      {changeRate(limit, counter, count, world.now);}
   }
 }
 

@@ -129,16 +129,6 @@ export function executionContextFor(args: unknown[], type: Type, name: string): 
   return context;
 }
 
-/** Says of a RabbitMQ channel whether its server has `noAck: false`. Nest tells of its servers from 11.1.4 on. */
-export function watchRabbitServers(container: ModulesContainer): (channel: object) => boolean {
-  const servers: { noAck?: unknown; channel?: { _channel?: object } | null }[] = [];
-  container
-    .getRpcTargetRegistry?.<(typeof servers)[0]>()
-    .subscribe((server) => servers.push(server));
-  return (channel) =>
-    servers.some((server) => server.channel?._channel === channel && !server.noAck);
-}
-
 /** The classes of the exception filters that a handler has so far, global ones too. */
 export function filtersOf(config: ApplicationConfig, type: Type, method: object): object[] {
   const bound = [type, method].flatMap((target) => metadata<object[]>('filters', target) ?? []);

@@ -1,4 +1,4 @@
-import { HttpAdapterHost, ModulesContainer } from '@nestjs/core';
+import { HttpAdapterHost } from '@nestjs/core';
 import type { RateLimiter } from '../engine/admission/rate-limiter.js';
 import type { Clock } from '../engine/clock.js';
 import { shared } from '../engine/policy/keys.js';
@@ -23,7 +23,7 @@ export function createTestLimiter(
   { name = 'test', clock }: TestLimiterOptions = {},
 ): RateLimiter {
   const store = new MemoryStore({ clock });
-  const { registry } = new AppState({ store }, {}, new HttpAdapterHost(), new ModulesContainer());
+  const { registry } = new AppState({ store }, {}, new HttpAdapterHost());
   registry.declare(name);
   registry.define(name, policy);
   return registry.get(name);

@@ -1,7 +1,7 @@
 import { AsyncLocalStorage } from 'node:async_hooks';
 
-/** Asks a limiter once. The signal ends its wait. A patient one queues without end, and starts no block. */
-export type Attempt<T> = (signal: AbortSignal, isPatient: boolean) => Promise<T>;
+/** Asks a limiter once. The signal ends its wait. With a `patienceMs` it waits out any refusal for so long. */
+export type Attempt<T> = (signal: AbortSignal, patienceMs: number | undefined) => Promise<T>;
 
 /** A message whose broker has to be minded while a limiter waits inside its handler. */
 export interface Attendant {

@@ -16,7 +16,7 @@ export interface ManualSettings {
 export class ManualCall implements Holder {
   readonly identity: Identity;
   ticket: Ticket | undefined = undefined;
-  isPatient = false;
+  patienceMs: number | undefined = undefined;
   /** The address that the key names, if it does, with IPv6 uncut. */
   private address: string | undefined = undefined;
 

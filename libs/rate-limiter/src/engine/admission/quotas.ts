@@ -42,7 +42,7 @@ export function quotaOf(limit: Limit, reading: Reading, blockedMs: number): Quot
     ? Math.min(reading.resetMs, MAX_PENDING_WAIT_MS)
     : reading.resetMs;
   if (blockedMs === 0)
-    return { name, limit: allowance, remaining: left, used, resetMs, windowMs, unit };
+    {return { name, limit: allowance, remaining: left, used, resetMs, windowMs, unit };}
   return {
     name,
     limit: allowance,

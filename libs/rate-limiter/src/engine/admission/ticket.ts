@@ -25,8 +25,11 @@ export interface Holder extends Subject {
   readonly inherited?: readonly Ticket[];
   /** Whether it will tell each ticket how it ended, for `refundIf`. */
   readonly hasOutcome: boolean;
-  /** Whether it waits however long that takes, and asks again after any rejection that time can mend. */
-  readonly isPatient?: boolean;
+  /**
+   * Set for an event that its broker keeps. It waits this long for anything that time can mend, even
+   * a block, whatever its policies' queues allow. It starts no block, and its rejections aren't counted.
+   */
+  readonly patienceMs?: number | undefined;
 }
 
 export const NO_TICKETS: readonly Ticket[] = [];
@@ -79,15 +82,19 @@ export class Ticket {
     this.paid = this.keptPaid = paidAtFirst(demand);
   }
 
-  /** A leaky bucket, and a broker's event that waits for ever, have a queue without saying so. */
+  /** A leaky bucket, and a broker's event, have a queue without saying so. */
   get queue(): Queue | undefined {
     const { queue } = this.policy;
-    return queue ?? (this.needsTurn || this.holder.isPatient ? ENDLESS_QUEUE : undefined);
+    return queue ?? (this.needsTurn || this.isPatient ? ENDLESS_QUEUE : undefined);
+  }
+
+  get isPatient(): boolean {
+    return this.holder.patienceMs !== undefined;
   }
 
   /** False for a leaky bucket with no `queue`, whose calls wait only for their turn and for a pause. */
   get waitsForAnyLimit(): boolean {
-    return this.policy.queue !== undefined || this.holder.isPatient === true;
+    return this.policy.queue !== undefined || this.isPatient;
   }
 
   /** Whether it has a leaky bucket, and has not been granted its turn there yet. */
@@ -439,6 +446,7 @@ export class Ticket {
   /** Whether time or a release can end its refusal. Only a queue waits out a pause. */
   private get isWaitable(): boolean {
     const { reason, isPaused } = this.refusal!;
+    if (this.isPatient) return reason !== 'tooCostly';
     return isPaused ? this.queue !== undefined : reason === 'limit';
   }
 
@@ -476,7 +484,7 @@ export class Ticket {
       calendars,
       maxDelayMs: limits.isPaced ? maxDelayMs : 0,
       shadow,
-      blockMs: mayBlock && !this.holder.isPatient && !isLetOff ? blockMs : 0,
+      blockMs: mayBlock && !this.isPatient && !isLetOff ? blockMs : 0,
       pending: !mayBePending ? 'none' : this.awaitsOutcome || this.reserves ? 'own' : 'others',
       place,
       onStoreFailure: policy.onStoreFailure,

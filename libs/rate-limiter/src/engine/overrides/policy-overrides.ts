@@ -120,7 +120,7 @@ export class PolicyOverrides {
     const hint = hintOf(entry.key);
     let other = this.byHint.get(hint)!;
     if (other === entry)
-      return void (entry.next ? this.byHint.set(hint, entry.next) : this.byHint.delete(hint));
+      {return void (entry.next ? this.byHint.set(hint, entry.next) : this.byHint.delete(hint));}
     while (other.next !== entry) other = other.next!;
     other.next = entry.next;
   }

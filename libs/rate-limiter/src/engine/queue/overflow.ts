@@ -11,9 +11,9 @@ export interface Overflow {
  * or by a leaky bucket's `capacity` in turns.
  */
 export function overflowOf(queue: WaitQueue, ticket: Ticket): Overflow | undefined {
+  if (ticket.isPatient) return undefined;
   if (queue.length > ticket.queue!.limit) return { roomInMs: queue.roomInMs };
-  // A broker's event has nowhere else to wait.
-  if (!ticket.needsTurn || ticket.holder.isPatient) return undefined;
+  if (!ticket.needsTurn) return undefined;
   const { demand, readings, turnInMs, ahead } = ticket;
   for (const [at, limit] of demand.limits.all.entries()) {
     const waiting = queue.waiting.of(limit);

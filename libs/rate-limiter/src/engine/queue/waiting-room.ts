@@ -30,7 +30,7 @@ export interface Asker {
 export class WaitingRoom implements QueueOwner {
   readonly slices: Slices;
   readonly precedence: Precedence;
-  isClosed = false;
+  private isClosed = false;
   private readonly queues = new Map<string, WaitQueue>();
   private readonly waiters = new Map<Stage, Waiter>();
 
@@ -155,7 +155,8 @@ export class WaitingRoom implements QueueOwner {
   /** Puts a waiter in a ticket's queue. False if that won't have it, and its stage then says why. */
   private join(waiter: Waiter, ticket: Ticket): boolean {
     const entry = waiter.entryFor(ticket, this.now());
-    if (waiter.deadline === Infinity) waiter.deadline = this.now() + ticket.queue!.maxWaitMs;
+    const maxWaitMs = ticket.holder.patienceMs ?? ticket.queue!.maxWaitMs;
+    if (waiter.deadline === Infinity) waiter.deadline = this.now() + maxWaitMs;
     const queue = this.move(entry, 'waiting')!;
     const full = this.overflowOf(queue, ticket);
     if (full && queue.order.victim === entry) {

@@ -16,13 +16,13 @@ import type { SafeStore } from '../../engine/safe-store.js';
 import type { FailoverStore } from '../../stores/failover/failover-store.js';
 import { MemoryStore } from '../../stores/memory/memory-store.js';
 import { ClientAddresses } from '../../transports/http/client-addresses.js';
-import type { DeliveryHost } from '../../transports/rpc/delivery.js';
+import type { Adapter as RpcAdapter } from '../../transports/rpc/delivery.js';
 import { Adapter } from '../adapter.js';
-import { watchRabbitServers } from '../internals.js';
+import { hasMessageHandlers } from '../planning/handlers.js';
 import type { RateLimiterOptions, RateLimiterOverrides } from './options.js';
 import { PolicyRegistry } from './policy-registry.js';
 import { readSettings, type Settings } from './settings.js';
-import { FAILOVER, OPTIONS, OVERRIDES } from './tokens.js';
+import { FAILOVER, OPTIONS, OVERRIDES, RPC_ADAPTER } from './tokens.js';
 
 /** Loads the fail-over, but only for an app whose store can fail. */
 export const failoverProvider = {
@@ -30,6 +30,15 @@ export const failoverProvider = {
   inject: [OPTIONS, OVERRIDES],
   useFactory: (options: RateLimiterOptions | undefined, overrides: RateLimiterOverrides) =>
     canFail(overrides.store ?? options?.store) && import('../../stores/failover/failover-store.js'),
+};
+
+/** Likewise what brokers and gRPC need, for an app that has handlers for messages. */
+export const rpcAdapterProvider = {
+  provide: RPC_ADAPTER,
+  inject: [ModulesContainer],
+  useFactory: (container: ModulesContainer) =>
+    hasMessageHandlers(container) &&
+    import('../../transports/rpc/adapters.js').then(({ loadAdapter }) => loadAdapter()),
 };
 
 /** A subclass of the memory store may fail as any store of the app's own may. */
@@ -48,7 +57,6 @@ export class AppState implements OnModuleInit, OnApplicationShutdown {
   readonly overrides: Overrides;
   readonly addresses: ClientAddresses;
   readonly adapter: Adapter;
-  readonly deliveryHost: DeliveryHost;
   /** Whether a middleware's policy has `reserve`, so that every route has to be watched. */
   reservesBeforeRouting = false;
   /** Tell the dashboard's URLs, which an operator needs most when the middleware's limit is spent. */
@@ -59,7 +67,7 @@ export class AppState implements OnModuleInit, OnApplicationShutdown {
     @Inject(OPTIONS) options: unknown,
     @Inject(OVERRIDES) overrides: RateLimiterOverrides,
     adapterHost: HttpAdapterHost,
-    container: ModulesContainer,
+    @Inject(RPC_ADAPTER) readonly rpcAdapter?: RpcAdapter,
     @Inject(FAILOVER) failover?: { FailoverStore: typeof FailoverStore },
   ) {
     const settings = (this.settings = readSettings(options, overrides));
@@ -72,7 +80,6 @@ export class AppState implements OnModuleInit, OnApplicationShutdown {
     this.overrides.changes.listen(() => this.admission.followOverrides());
     this.registry = new PolicyRegistry(this.admission, settings, this.overrides);
     this.adapter = new Adapter(adapterHost);
-    this.deliveryHost = { clock: store.clock, acksByHand: watchRabbitServers(container) };
     this.addresses = new ClientAddresses(settings, reporter, this.adapter);
 
     this.stopCountingEvictions = memory?.space.evictions.listen((keys) => {

@@ -12,7 +12,7 @@ import type {
   RateLimiterOptionsFactory,
 } from './options.js';
 import { RateLimiterService } from '../rate-limiter.service.js';
-import { AppState, failoverProvider } from './app-state.js';
+import { AppState, failoverProvider, rpcAdapterProvider } from './app-state.js';
 import { readPolicies } from './settings.js';
 import { definitionToken, getRateLimiterToken, OPTIONS, OVERRIDES, SWAGGER } from './tokens.js';
 import { isRequestScoped } from '../internals.js';
@@ -100,6 +100,7 @@ function rootModule(
       ...options,
       { provide: OVERRIDES, useValue: {} },
       failoverProvider,
+      rpcAdapterProvider,
       swaggerProvider,
       ...SERVICES,
       ...providers,

@@ -58,6 +58,13 @@ export function findComponents(container: ModulesContainer, built: boolean): Com
   return [...components.values()];
 }
 
+/** Whether any controller has a handler for a microservice's messages. */
+export function hasMessageHandlers(container: ModulesContainer): boolean {
+  const handlesMessages = (component: Component) =>
+    methodNames(component).some((name) => metadata('rpcKind', methodOf(component, name)) != null);
+  return findComponents(container, false).some((it) => it.isController && handlesMessages(it));
+}
+
 export function methodNames({ type }: Component): string[] {
   // A scanner keeps every class that it has seen, so a shared one would outlive the app.
   return new MetadataScanner().getAllMethodNames(type.prototype as object);

@@ -28,7 +28,7 @@ export const workInterceptor: NestInterceptor = {
     return new Observable((subscriber) => {
       const work: Work = (attempt, onEnd) => {
         const run = () => runHandler(call, attempt.payers, context, next, subscriber, onEnd);
-        if (!attempt.reserves) return run();
+        if (!attempt.watchesStart) return run();
         watchStart(context.getHandler(), () => attempt.onHandlerStart(), run);
       };
       void orElse(

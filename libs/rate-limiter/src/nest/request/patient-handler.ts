@@ -1,54 +1,42 @@
-import {
-  catchError,
-  concatWith,
-  defer,
-  EMPTY,
-  finalize,
-  switchMap,
-  throwError,
-  type Observable,
-} from 'rxjs';
+import { catchError, defer, finalize, throwError, type Observable } from 'rxjs';
 import { attendants, type Attempt, type Attendant } from '../../engine/admission/attendant.js';
-import { callerWith, type Caller } from '../../engine/admission/caller.js';
-import type { Lease } from '../../engine/admission/lease.js';
+import type { Caller } from '../../engine/admission/caller.js';
 import type { MaybePromise } from '../../engine/maybe-promise.js';
 import { RateLimitExceededException } from '../../transports/http/rate-limit-exceeded.exception.js';
+import type { KeptEvent } from '../../transports/rpc/delivery.js';
 
-/** An event that waits in this process, as its broker can't take it back. */
-export interface PatientEvent {
+/** What a handler needs of its call. */
+export interface EventCall {
   readonly caller: Caller;
   attended<T>(step: MaybePromise<T>): MaybePromise<T>;
-  readonly isStopping: boolean;
-  /** Throws once the consumer has given the event up, which in a shutdown is all that ends it. */
-  waitOut(lease: Pick<Lease, 'reason' | 'retryAfterMs'>, caller?: Caller): Promise<void>;
-  onRerun(lease: Lease): void;
+  /** Gives the error that ends the handling. */
+  putBack(retryAfterMs: number | undefined): Error;
+  onRerun(policy: string): void;
 }
 
 /**
- * Runs such an event's handler. Its limiters reject as they do anywhere, as it may catch that. If it
- * doesn't, it runs again with limiters that wait, since another run could be rejected at the same spot.
+ * Runs the handler of an event that its broker keeps. Its limiters reject as they do anywhere, as it may
+ * catch that. If it doesn't, it runs again with limiters that wait, since another run could be rejected
+ * at the same spot.
  */
 export class PatientHandler implements Attendant {
   isHandling = true;
-  private isRerun = false;
-  private isCutShort = false;
   /** These follow the event only while it is handled, as a call that was not awaited outlives it. */
   private readonly controller = new AbortController();
   private onEnd!: () => void;
   private readonly ended = new Promise<void>((resolve) => (this.onEnd = resolve));
 
   constructor(
-    private readonly event: PatientEvent,
+    private readonly call: EventCall,
+    private readonly event: KeptEvent,
+    private readonly name: string,
     private readonly handler: () => Observable<unknown>,
   ) {}
 
   run(): Observable<unknown> {
-    // A handler that catches the end of a wait must not get its event committed.
-    const end = defer(() => (this.isCutShort ? this.event.waitOut({ reason: 'shutdown' }) : EMPTY));
-    const { caller } = this.event;
+    const { caller } = this.call;
     const stopFollowing = caller.onLeave(() => this.controller.abort(caller.reason));
     return this.runUntilAdmitted().pipe(
-      concatWith(end),
       finalize(() => {
         this.isHandling = false;
         stopFollowing();
@@ -58,35 +46,33 @@ export class PatientHandler implements Attendant {
   }
 
   async attend<T>(attempt: Attempt<T>, own: AbortSignal | undefined): Promise<T> {
-    const { event, isRerun } = this;
+    const { call, event, isRerun } = this;
     const signal = own ? AbortSignal.any([own, this.controller.signal]) : this.controller.signal;
     try {
-      for (;;) {
-        try {
-          const step = attempt(signal, isRerun);
-          await event.attended(Promise.race([step, this.ended]));
-          return await step;
-        } catch (error) {
-          if (!this.isHandling || !passesInTime(error)) throw error;
-          // The handler ends at once, as a shutdown hook of the app's may wait for that.
-          this.isCutShort ||= event.isStopping;
-          if (!isRerun || event.isStopping) throw error;
-          await event.waitOut(error.lease, callerWith(signal));
-        }
-      }
+      const step = attempt(signal, isRerun ? event.longestWaitMs : undefined);
+      await call.attended(Promise.race([step, this.ended]));
+      return await step;
     } catch (error) {
-      this.isCutShort ||= event.caller.hasLeft;
+      // A handler that catches the end of a wait must not get its event committed.
+      const isCutShort = passesInTime(error) && error.lease.reason === 'shutdown';
+      if (isCutShort && this.isHandling) call.putBack(undefined);
       throw error;
     }
+  }
+
+  private get isRerun(): boolean {
+    return this.event.history.rejected.has(this.name);
   }
 
   private runUntilAdmitted(): Observable<unknown> {
     const again = (error: unknown) => {
       if (!passesInTime(error)) return throwError(() => error);
-      this.isRerun = true;
-      if (!this.event.isStopping) this.event.onRerun(error.lease);
-      const waited = defer(() => this.event.waitOut(error.lease));
-      return waited.pipe(switchMap(() => this.runUntilAdmitted()));
+      const { policy, reason, retryAfterMs } = error.lease;
+      const isNear = (retryAfterMs ?? 0) <= this.event.patienceMs;
+      const runsNow = isNear && !this.isRerun && reason !== 'shutdown';
+      this.event.history.rejected.add(this.name);
+      if (reason !== 'shutdown') this.call.onRerun(policy);
+      return runsNow ? this.runUntilAdmitted() : throwError(() => this.call.putBack(retryAfterMs));
     };
     return defer(() => attendants.run(this, this.handler)).pipe(catchError(again));
   }

@@ -1,33 +1,25 @@
-import { catchError, defer, from, switchMap, throwError, type Observable } from 'rxjs';
+import { catchError, defer, finalize, from, switchMap, throwError, type Observable } from 'rxjs';
 import type { Rejected } from '../../engine/admission/admission.js';
 import type { Caller } from '../../engine/admission/caller.js';
 import type { Lease } from '../../engine/admission/lease.js';
 import type { Mode } from '../../engine/admission/stage.js';
 import type { Ticket } from '../../engine/admission/ticket.js';
-import { andThen, isPromise, rejectWith, type MaybePromise } from '../../engine/maybe-promise.js';
+import { isPromise, orElse, rejectWith, type MaybePromise } from '../../engine/maybe-promise.js';
 import { MissingKeyError, type AppliedPolicy } from '../../engine/policy/applied-policy.js';
 import { PolicyContext } from '../../engine/policy/context.js';
 import { show } from '../../options/setting.js';
 import { RateLimitExceededException } from '../../transports/http/rate-limit-exceeded.exception.js';
-import {
-  adapterFor,
-  EventTurnedDown,
-  type Delivery,
-  type KeptEvent,
-} from '../../transports/rpc/delivery.js';
+import { EventTurnedDown, type Delivery, type KeptEvent } from '../../transports/rpc/delivery.js';
 import { rpcExceptionFor } from '../../transports/rpc/rpc.js';
 import type { Request } from '../../transports/transport.js';
+import type { Work } from './call.js';
 import { MessageCall } from './message-call.js';
-import { PatientHandler, type PatientEvent } from './patient-handler.js';
-
-/** How soon a patient event asks again, when nothing says how long it has to wait. */
-const AGAIN_MS = 250;
+import { PatientHandler, type EventCall } from './patient-handler.js';
 
 /** A microservice's message. Its `Delivery` says what its transporter needs done with a rejection. */
-export class RpcCall extends MessageCall implements PatientEvent {
+export class RpcCall extends MessageCall implements EventCall {
   delivery: Delivery = {};
-  /** That of its latest stage. */
-  private mode!: Mode;
+  private isPutBack = false;
 
   override get caller(): Caller {
     return this.delivery.caller ?? super.caller;
@@ -37,13 +29,12 @@ export class RpcCall extends MessageCall implements PatientEvent {
     return this.delivery.request;
   }
 
-  get isPatient(): boolean {
-    const { event } = this.delivery;
-    return event !== undefined && !event.putBack;
+  get patienceMs(): number | undefined {
+    return this.delivery.event?.patienceMs;
   }
 
-  get isStopping(): boolean {
-    return this.app.admission.isStopping;
+  override get watchesStart(): boolean {
+    return super.watchesStart || this.delivery.onHandlerStart !== undefined;
   }
 
   override get isStream(): boolean {
@@ -51,14 +42,22 @@ export class RpcCall extends MessageCall implements PatientEvent {
   }
 
   override beforeAuth(policies: readonly AppliedPolicy[]): MaybePromise<true> {
-    return andThen(adapterFor(this.args), (adapter) => {
-      if (adapter) this.delivery = adapter(this.args, this.app.deliveryHost, this.isEvent);
-      return this.attended(super.beforeAuth(policies));
-    });
+    this.delivery = this.app.rpcAdapter!(this.args, this.app.store.clock, this.isEvent);
+    const hasRun = this.delivery.event?.history.finished.has(this.label);
+    return hasRun ? rejectWith(new EventTurnedDown()) : this.attended(super.beforeAuth(policies));
   }
 
   override afterAuth(policies: readonly AppliedPolicy[]): MaybePromise<true> {
     return this.attended(super.afterAuth(policies));
+  }
+
+  override run(work: Work, isAwaited: () => boolean): MaybePromise<void> {
+    return orElse(
+      () => super.run(work, isAwaited),
+      (error) => {
+        throw this.answered(error);
+      },
+    );
   }
 
   /** Treats a limiter's rejection inside the handler as one of the message itself. */
@@ -68,39 +67,43 @@ export class RpcCall extends MessageCall implements PatientEvent {
       const { lease } = error;
       const policy = this.app.registry.policies.find(({ name }) => name === lease.policy);
       const hook = () => policy?.onRejected?.(lease, new PolicyContext(this, lease.policy, false));
-      const replaced = this.delivery.event ? this.errorFor(lease, hook) : this.statusFor(lease);
-      return from(Promise.resolve(replaced)).pipe(switchMap((it) => throwError(() => it ?? error)));
+      const replaced = this.isUnanswered ? this.errorFor(lease, hook) : this.statusFor(lease);
+      return from(Promise.resolve(replaced)).pipe(
+        switchMap((it) => throwError(() => this.answered(it ?? error))),
+      );
     };
-    const handled = this.isPatient ? new PatientHandler(this, handler).run() : defer(handler);
-    return handled.pipe(catchError(recover));
+    const { event } = this.delivery;
+    if (!event) return defer(handler).pipe(catchError(recover));
+    let isDone = true;
+    const recoverOrFail = (error: unknown) => ((isDone = false), recover(error));
+    return new PatientHandler(this, event, this.label, handler).run().pipe(
+      catchError(recoverOrFail),
+      finalize(() => {
+        if (isDone && !this.isPutBack && !this.caller.hasLeft)
+          {event.history.finished.add(this.label);}
+      }),
+    );
   }
 
-  onRerun({ policy }: Lease): void {
-    const { label } = this.plan!.handler;
-    const fate = `${label} runs again for an event, as policy ${show(policy)} rejected a call inside it`;
+  override onHandlerStart(): void {
+    super.onHandlerStart();
+    this.delivery.onHandlerStart?.();
+  }
+
+  onRerun(policy: string): void {
+    const fate = `${this.label} runs again for an event, as policy ${show(policy)} rejected a call inside it`;
     this.app.reporter.problem(fate, undefined, 'warn');
+  }
+
+  putBack(retryAfterMs: number | undefined): EventTurnedDown {
+    this.isPutBack = true;
+    // It is charged anew when it comes back.
+    for (const ticket of this.tickets) ticket.settlement.finish(true);
+    return new EventTurnedDown('', { cause: this.delivery.event!.putBack(retryAfterMs) });
   }
 
   attended<T>(step: MaybePromise<T>): MaybePromise<T> {
     return isPromise(step) && this.delivery.during ? this.delivery.during(step) : step;
-  }
-
-  /** Waits until a retry may pass. In a shutdown none will, so that lasts until the consumer stops. */
-  async waitOut(
-    { reason, retryAfterMs = AGAIN_MS }: Pick<Lease, 'reason' | 'retryAfterMs'>,
-    caller = this.caller,
-  ) {
-    const cancels: (() => void)[] = [];
-    const waiting = new Promise<void>((resolve) => {
-      cancels.push(caller.onLeave(() => resolve()));
-      if (caller.hasLeft) resolve();
-      // A block may be lifted early.
-      const delayMs = reason === 'blocked' ? Math.min(retryAfterMs, 1000) : retryAfterMs;
-      if (!this.isStopping) cancels.push(this.app.store.clock.schedule(delayMs, resolve));
-    });
-    await this.attended(waiting);
-    for (const cancel of cancels) cancel();
-    if (caller.hasLeft) throw caller.reason;
   }
 
   protected override get isOverOnLeaving(): boolean {
@@ -108,7 +111,6 @@ export class RpcCall extends MessageCall implements PatientEvent {
   }
 
   protected override admit(tickets: readonly Ticket[], mode: Mode): MaybePromise<true> {
-    this.mode = mode;
     const admitted = super.admit(tickets, mode);
     // The interceptor's stage is outside the guards.
     return mode.withPermits ? this.attended(admitted) : admitted;
@@ -118,20 +120,18 @@ export class RpcCall extends MessageCall implements PatientEvent {
     stage: readonly Ticket[],
     rejected: Rejected | undefined,
   ): MaybePromise<true> {
-    if (!rejected || !this.isPatient || rejected.rejection.reason === 'tooCostly') {
+    if (!rejected || !this.delivery.event || rejected.rejection.reason === 'tooCostly') {
       return super.conclude(stage, rejected);
     }
-    for (const ticket of this.tickets) ticket.release();
-    return this.waitOut(rejected.rejection).then(() => super.admit(stage, this.mode));
+    return rejectWith(this.putBack(rejected.rejection.retryAfterMs));
   }
 
+  /** For a request, an event that is lost, or a kept event that can never fit. */
   protected override async errorFor(lease: Lease, hook: () => unknown): Promise<unknown> {
     const { event } = this.delivery;
     const { reporter } = this.app;
-    const { label } = this.plan!.handler;
     const because = `, which policy ${show(lease.policy)} rejected`;
-    if (!event) {
-      if (this.isEvent) reporter.problem(`${label} lost an event${because}`);
+    if (!this.isUnanswered) {
       try {
         await hook();
       } catch (error) {
@@ -143,13 +143,11 @@ export class RpcCall extends MessageCall implements PatientEvent {
     try {
       await this.attended(Promise.resolve().then(hook));
     } catch (error) {
-      reporter.problem(`${label}: onRejected threw for an event${because}`, error);
+      reporter.problem(`${this.label}: onRejected threw for an event${because}`, error);
     }
-    if (lease.reason === 'tooCostly') return this.giveUp(event, `that can never fit${because}`);
-    const fate = this.putBack(event, lease.retryAfterMs)
-      ? 'put an event back in its queue'
-      : 'turned down an event that the app had acked or nacked';
-    reporter.problem(`${label} ${fate}${because}`, undefined, 'warn');
+    if (event) return this.giveUp(event, `that can never fit${because}`);
+    // Any other error would have Nest 12 log a line for each event.
+    reporter.problem(`${this.label} lost an event${because}`);
     return new EventTurnedDown();
   }
 
@@ -158,9 +156,9 @@ export class RpcCall extends MessageCall implements PatientEvent {
     if (event && error instanceof MissingKeyError) {
       return rejectWith(this.giveUp(event, `that has no key for policy ${show(error.policy)}`));
     }
-    if (event) this.putBack(event, undefined);
+    if (event && !(error instanceof EventTurnedDown)) this.putBack(undefined);
     else this.delivery.onFailed?.();
-    return super.fail(error);
+    return this.delivery.fail ? rejectWith(this.answered(error)) : super.fail(error);
   }
 
   protected override onHandled(status: number | undefined, end: (status?: number) => void): void {
@@ -177,17 +175,30 @@ export class RpcCall extends MessageCall implements PatientEvent {
     return this.plan?.handler.isEvent ?? false;
   }
 
-  private putBack(event: KeptEvent, retryAfterMs: number | undefined): boolean {
-    if (!event.putBack?.(retryAfterMs)) return false;
-    // It is charged anew when it comes back.
-    for (const ticket of this.tickets) ticket.settlement.finish(true);
-    return true;
+  /** Whether no sender waits for its answer. */
+  private get isUnanswered(): boolean {
+    return this.isEvent || this.delivery.event !== undefined;
+  }
+
+  private get label(): string {
+    return this.plan!.handler.label;
+  }
+
+  /** Sends an error itself if the server may not. Gives what is then to be thrown. */
+  private answered(error: unknown): unknown {
+    const { fail } = this.delivery;
+    if (!fail || error instanceof EventTurnedDown) return error;
+    const status = (error as { getError?(): unknown } | undefined)?.getError?.();
+    if (this.caller.hasLeft) return new EventTurnedDown();
+    if (status === undefined) this.app.reporter.problem(`${this.label} failed a call`, error);
+    fail(status ?? { message: 'Internal server error' });
+    return new EventTurnedDown();
   }
 
   /** For an event that no later try would let pass. */
   private giveUp(event: KeptEvent, why: string): EventTurnedDown {
     const { reporter } = this.app;
-    const fate = `${this.plan!.handler.label} ${event.giveUp()} an event ${why}`;
+    const fate = `${this.label} ${event.giveUp()} an event ${why}`;
     if (event.place) reporter.log.error(`${fate} (${event.place}).`);
     else reporter.problem(fate);
     return new EventTurnedDown();

@@ -1,7 +1,6 @@
 import type { Caller } from '../../engine/admission/caller.js';
 import type { Lease } from '../../engine/admission/lease.js';
 import type { Clock } from '../../engine/clock.js';
-import type { MaybePromise } from '../../engine/maybe-promise.js';
 import type { Request } from '../transport.js';
 
 /** One message, as its transporter needs it to be treated. With no member, it is like TCP's. */
@@ -16,56 +15,45 @@ export interface Delivery {
   during?<T>(step: PromiseLike<T>): Promise<T>;
   /** A request is about to be answered with a rejection. It may give the error that says so. */
   onRejected?(lease: Lease): object | undefined;
+  /** Set if its server may leave an error unanswered. Ends the call with this one. */
+  readonly fail?: ((error: unknown) => void) | undefined;
   /** A policy's function has failed for a request, and so the handler will not run. */
   onFailed?(): void;
+  /** Set if it has to know when the handler is about to be called. */
+  readonly onHandlerStart?: (() => void) | undefined;
   /** The handler has ended. Calls back once the call has too, with no status if its caller left. */
   onHandled?(status: number | undefined, onEnd: (status: number | undefined) => void): void;
 }
 
 export interface KeptEvent {
-  /** Hands it back for later. False if the app has dealt with it. Without this, it waits in the process. */
-  putBack?(retryAfterMs: number | undefined): boolean;
+  /** How much longer it may wait for its policies before it goes back to the broker. */
+  readonly patienceMs: number;
+  /** The same for a wait inside its handler, which can't be taken up again where it stopped. */
+  readonly longestWaitMs: number;
+  /** What is known from its earlier deliveries. */
+  readonly history: EventHistory;
+  /** Hands it back, to come again after about that time. It may give an error for the server to get. */
+  putBack(retryAfterMs: number | undefined): Error | undefined;
   /** Lets the consumer go on without it. Gives the verb for the log. */
   giveUp(): string;
   /** Where the broker has it. */
   readonly place?: string;
 }
 
-/** What an adapter needs of its app. */
-export interface DeliveryHost {
-  readonly clock: Clock;
-  /** Whether the consumer on this channel of RabbitMQ has `noAck: false`. */
-  acksByHand(channel: object): boolean;
+/** Each set has the names of handlers. */
+export interface EventHistory {
+  /** Those that have run, while another handler of the same pattern had to wait. */
+  readonly finished: Set<string>;
+  /** Those that a limiter has rejected from inside. */
+  readonly rejected: Set<string>;
 }
 
-export type Adapter = (args: unknown[], host: DeliveryHost, isEvent: boolean) => Delivery;
+export function newHistory(): EventHistory {
+  return { finished: new Set(), rejected: new Set() };
+}
+
+/** Gives the `Delivery` for a handler's arguments. `clock` is the store's. */
+export type Adapter = (args: unknown[], clock: Clock, isEvent: boolean) => Delivery;
 
 /** Ends the handling of an event that has been dealt with. With a `cause`, its server is told that. */
 export class EventTurnedDown extends Error {}
-
-const has = (value: unknown, method: string) =>
-  typeof (value as Record<string, unknown> | undefined)?.[method] === 'function';
-
-const TRANSPORTERS = [
-  { is: (args: unknown[]) => has(args[1], 'getHeartbeat'), load: () => import('./kafka.js') },
-  { is: (args: unknown[]) => has(args[1], 'getChannelRef'), load: () => import('./rabbitmq.js') },
-  {
-    is: (args: unknown[]) => has(args[2], 'getPeer') || has(args[0], 'getPeer'),
-    load: () => import('./grpc.js'),
-  },
-];
-
-const adapters = new Map<object, MaybePromise<Adapter>>();
-
-/** The adapter for a message's transporter, if that needs one. It is loaded at its first message. */
-export function adapterFor(args: unknown[]): MaybePromise<Adapter> | undefined {
-  const transporter = TRANSPORTERS.find(({ is }) => is(args));
-  if (!transporter) return undefined;
-  if (!adapters.has(transporter)) {
-    adapters.set(
-      transporter,
-      transporter.load().then(({ deliveryOf }) => deliveryOf),
-    );
-  }
-  return adapters.get(transporter);
-}

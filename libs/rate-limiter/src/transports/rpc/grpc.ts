@@ -6,6 +6,9 @@ import type { Delivery } from './delivery.js';
 
 const RESOURCE_EXHAUSTED = 8;
 const UNAVAILABLE = 14;
+/** A pushback is a signed 32-bit number, and a negative one tells the client not to retry. */
+const MAX_PUSHBACK_MS = 2 ** 31 - 1;
+const NO_RETRY = -1;
 
 interface Metadata {
   toJSON(): Record<string, unknown[]>;
@@ -19,11 +22,14 @@ interface Call extends EventEmitter {
   readonly writableEnded?: boolean;
   readonly readable?: boolean;
   getPeer(): string;
+  getDeadline(): Date | number;
+  pause?(): void;
+  resume?(): void;
 }
 
 type Callback = (error: unknown, ...rest: unknown[]) => void;
 
-export function deliveryOf(args: unknown[]): Delivery {
+export function grpcDelivery(args: unknown[]): Delivery {
   // A `@GrpcStreamCall` handler gets the call itself, and returns while it stays open.
   const isRaw = args[2] === undefined;
   const call = args[isRaw ? 0 : 2] as Call;
@@ -41,7 +47,19 @@ export function deliveryOf(args: unknown[]): Delivery {
     };
   }
 
+  // Before 12.0.4, Nest drops the messages of a stream that ends while a guard is still deciding.
+  // Two turns later the handler has subscribed, and Nest has replayed what it had buffered.
+  const isBuffered = !isRaw && call.readable !== undefined;
+  const resume = () => void setImmediate(() => setImmediate(() => call.resume!()));
+  if (isBuffered) call.pause!();
+
+  // Up to 12.0.1 at least, Nest leaves an error of such a handler's guard as an unhandled rejection.
+  const fail = (error: unknown) =>
+    void (typeof callback === 'function' ? callback(error, null) : call.emit('error', error));
+
   return {
+    fail: isRaw ? fail : undefined,
+    onHandlerStart: isBuffered ? resume : undefined,
     isStream,
     caller: new Connection(() => hasLeft, call, ['cancelled']),
     request: requestOf(call),
@@ -68,10 +86,12 @@ function statusOf(lease: Lease, call: Call) {
   const metadata = new (call.metadata.constructor as new () => Metadata)();
   metadata.set('rate-limit-policy', printable(policy));
   metadata.set('rate-limit-reason', String(reason));
-  if (retryAfter !== undefined) {
-    metadata.set('retry-after', String(retryAfter));
-    // Clients with a retry policy follow this one by themselves.
-    metadata.set('grpc-retry-pushback-ms', String(lease.retryAfterMs));
+  if (retryAfter !== undefined) metadata.set('retry-after', String(retryAfter));
+  // Clients with a retry policy follow this one by themselves.
+  const waitMs = reason === 'tooCostly' ? Infinity : lease.retryAfterMs;
+  if (waitMs !== undefined) {
+    const longestMs = Math.min(MAX_PUSHBACK_MS, Number(call.getDeadline()) - Date.now());
+    metadata.set('grpc-retry-pushback-ms', String(waitMs <= longestMs ? waitMs : NO_RETRY));
   }
   const code = isOurFault(lease) ? UNAVAILABLE : RESOURCE_EXHAUSTED;
   return { code, message: messageOf(lease), metadata, policy, reason, retryAfter };

@@ -1,16 +1,17 @@
-import type { EventEmitter } from 'node:events';
-import { Connection, connectionOf } from '../connection.js';
-import type { Delivery, DeliveryHost } from './delivery.js';
+// An event waits in this process while it is unacked, which costs the broker nothing. It goes back to
+// its queue only near the broker's time limit, as a quorum queue drops an event after 20 returns.
 
-const SHORTEST_MS = 100;
-const UNKNOWN_MS = 1000;
+import type { EventEmitter } from 'node:events';
+import type { Clock } from '../../engine/clock.js';
+import { Connection, connectionOf } from '../connection.js';
+import { newHistory, type Delivery } from './delivery.js';
+
 /** RabbitMQ closes a channel that keeps a message for 30 minutes. */
-const LONGEST_MS = 600_000;
-/** The least delay for each event that is held already, or a backlog would go round without rest. */
-const SPACING_MS = 2;
+const LONGEST_MS = 25 * 60_000;
+const FIRST_RETURN_MS = 1000;
 
 interface Message {
-  properties: { replyTo?: string };
+  properties: { replyTo?: string; headers?: { 'x-delivery-count'?: unknown } };
 }
 
 type Verdict = 'ack' | 'nack' | 'reject';
@@ -21,11 +22,27 @@ interface RmqContext {
   getChannelRef(): Channel;
 }
 
+/** The channels of servers with `noAck: false`. Nothing on a message or its channel says so. */
+const ackedByHand = new WeakSet<object>();
+
+export function watchRabbit(server: {
+  handleMessage(message: never, channel: never): unknown;
+}): void {
+  // eslint-disable-next-line @typescript-eslint/unbound-method -- it is called on its server
+  const original = server.handleMessage;
+  server.handleMessage = function (this: typeof server & { noAck?: boolean }, message, channel) {
+    if (!this.noAck) ackedByHand.add(channel);
+    return original.call(this, message, channel);
+  };
+}
+
 /** With `noAck: false`, a message that no handler gets has to be acked or nacked here. */
-export function deliveryOf(args: unknown[], host: DeliveryHost, isEvent: boolean): Delivery {
+export function rabbitDelivery(args: unknown[], clock: Clock, isEvent: boolean): Delivery {
   const context = args[1] as RmqContext;
   const [message, channel] = [context.getMessage(), context.getChannelRef()];
-  if (!host.acksByHand(channel)) return {};
+  if (!ackedByHand.has(channel)) return {};
+  const deadline = clock.now() + LONGEST_MS;
+  const leftMs = () => Math.max(0, deadline - clock.now());
   const caller = connectionOf(channel, () => watch(channel));
 
   function send(verdict: Verdict, requeue = false): void {
@@ -36,18 +53,16 @@ export function deliveryOf(args: unknown[], host: DeliveryHost, isEvent: boolean
     }
   }
 
-  function putBack(retryAfterMs = UNKNOWN_MS): boolean {
-    if (settled.has(message)) return returning.has(message);
+  /** Each return takes twice as long as the last, so that 20 of them outlast a failing policy function. */
+  function putBack(retryAfterMs = 0): undefined {
+    if (settled.has(message)) return;
     settled.add(message);
-    returning.add(message);
-    const count = (change: number) => held.set(channel, (held.get(channel) ?? 0) + change);
-    const delayMs = Math.max(retryAfterMs, SHORTEST_MS, count(1).get(channel)! * SPACING_MS);
-    host.clock.schedule(Math.min(delayMs, LONGEST_MS), () => {
-      count(-1);
+    const returns = Number(message.properties.headers?.['x-delivery-count']) || 0;
+    const delayMs = Math.max(retryAfterMs, FIRST_RETURN_MS * 2 ** Math.max(0, returns));
+    clock.schedule(Math.min(delayMs, leftMs()), () => {
       settled.delete(message);
       send('nack', true);
     });
-    return true;
   }
 
   function giveUp(): string {
@@ -60,13 +75,21 @@ export function deliveryOf(args: unknown[], host: DeliveryHost, isEvent: boolean
     const ack = () => void send('ack');
     return { caller, onRejected: ack, onFailed: ack };
   }
-  return { caller, event: { putBack, giveUp } };
+  const event = {
+    get patienceMs() {
+      return leftMs();
+    },
+    get longestWaitMs() {
+      return leftMs();
+    },
+    history: newHistory(),
+    putBack,
+    giveUp,
+  };
+  return { caller, event };
 }
 
 const settled = new WeakSet<Message>();
-/** Those of them that we have put back, as one of an event's several handlers may find. */
-const returning = new WeakSet<Message>();
-const held = new WeakMap<Channel, number>();
 
 /** RabbitMQ closes a channel on a message's second ack, as a filter of the app's might send. */
 function watch(channel: Channel): Connection {

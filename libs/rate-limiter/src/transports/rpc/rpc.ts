@@ -25,12 +25,12 @@ export async function rpcExceptionFor(
   error: object = payloadOf(lease),
 ): Promise<Error> {
   const { RpcException } = await loadMicroservices();
-  // Nest 12 logs a rejected event's exception, which would only say "Rpc Exception".
+  // A filter that logs it would else only say "Rpc Exception".
   return Object.assign(new RpcException(error), { message: messageOf(lease) });
 }
 
 /** The `try` tells bundlers that the package is optional. */
-async function loadMicroservices() {
+export async function loadMicroservices() {
   try {
     return await import('@nestjs/microservices');
   } catch (cause) {
