@@ -1,5 +1,6 @@
 import { randomUUID } from 'node:crypto';
 import { Catch, Controller, UseFilters } from '@nestjs/common';
+import { APP_INTERCEPTOR } from '@nestjs/core';
 import {
   ClientKafka,
   EventPattern,
@@ -16,7 +17,7 @@ import {
   leakyBucket,
   shared,
 } from 'nestjs-sluice';
-import { lastValueFrom, throwError } from 'rxjs';
+import { lastValueFrom, mergeMap, throwError } from 'rxjs';
 import { closeAfterTest } from '../support/app.js';
 import { describeWithKafka, startKafka } from '../support/brokers.js';
 import { until } from '../support/until.js';
@@ -61,11 +62,15 @@ describeWithKafka('on Kafka', () => {
     await send(0, ...events);
     const received = [];
     const audited = [];
-    async function start(policy, { isHybrid = false, inner = {}, isAudited = false, clock } = {}) {
+    async function start(
+      policy,
+      { isHybrid = false, inner = {}, audit, interceptors = [], clock } = {},
+    ) {
       @Controller()
       class Audit {
-        @EventPattern(topic) note(@Payload() { id }) {
+        @EventPattern(topic) async note(@Payload() { id }) {
           audited.push(id);
+          await audit(id);
         }
       }
 
@@ -93,10 +98,11 @@ describeWithKafka('on Kafka', () => {
         subscribe: { fromBeginning: true },
       };
       const test = { key: shared(), cost: ({ data }) => data.cost ?? 1, ...policy };
+      const providers = interceptors.map((useValue) => ({ provide: APP_INTERCEPTOR, useValue }));
       const app = await startMicroservice(
         { transport: Transport.KAFKA, options },
         { policies: { test, inner: { key: shared(), limits: fixedWindow('1/minute'), ...inner } } },
-        { controllers: isAudited ? [Mail, Audit] : [Mail], isHybrid, clock },
+        { controllers: audit ? [Mail, Audit] : [Mail], isHybrid, clock, providers },
       );
       const { consumer } = app.microservice.serverInstance;
       const seen = { heartbeat: 0, crash: 0, rebalancing: 0 };
@@ -104,7 +110,7 @@ describeWithKafka('on Kafka', () => {
       const waitingFor = (name) => () =>
         until(() => app.limiter(name).statistics().queued === 1, 40_000);
       const paused = () => until(() => consumer.paused().length > 0, 40_000);
-      return { ...app, seen, paused, waitingInside: waitingFor('inner') };
+      return { ...app, consumer, seen, paused, waitingInside: waitingFor('inner') };
     }
     return {
       topic,
@@ -147,7 +153,7 @@ describeWithKafka('on Kafka', () => {
         ...ids(3).map((it) => ({ ...it, calls })),
       );
       const key = ({ data }) => data.tenant ?? 'noisy';
-      const app = await start({ ...policy, key, stage: 'afterAuth' }, { isAudited: true });
+      const app = await start({ ...policy, key, stage: 'afterAuth' }, { audit() {} });
       await has(1).then(app.paused);
       await send(1, { id: 'other', tenant: 'quiet' }).then(() => has(2));
       await until(() => app.clock.advance('5s').then(() => received.length === 4), 40_000);
@@ -160,6 +166,29 @@ describeWithKafka('on Kafka', () => {
     60_000,
   );
 
+  it('an event is not lost when its pause ends while another handler still has it', async () => {
+    const { start, received } = await topicWith(...ids(3));
+    let finish;
+    const slow = new Promise((resolve) => (finish = resolve));
+    const app = await start({ limits: fixedWindow('1/20s') }, { audit: (id) => id === 1 && slow });
+    await app.paused();
+    await app.clock.advance('20s');
+    finish();
+    await until(() => app.clock.advance('5s').then(() => received.includes(2)), 40_000);
+    expect(received).toEqual([0, 1, 2]);
+  }, 60_000);
+
+  it('an event that fails after its handler has run is retried', async () => {
+    const { start, received } = await topicWith(...ids(3));
+    const commit = async () => {
+      if (received.length === 2) throw new Error('The transaction failed.');
+    };
+    const transaction = { intercept: (_, next) => next.handle().pipe(mergeMap(commit)) };
+    await start({ limits: '9/minute' }, { interceptors: [transaction] });
+    await until(() => received.includes(2), 40_000);
+    expect(received).toEqual([0, 1, 1, 2]);
+  }, 60_000);
+
   it('a batch of many short waits lets other partitions have their turn, and keeps its order', async () => {
     const { start, send, received, has } = await topicWith(...ids(200));
     const key = ({ data }) => data.tenant ?? 'noisy';
@@ -169,6 +198,17 @@ describeWithKafka('on Kafka', () => {
     await has(201);
     expect(received.indexOf('other')).toBeLessThan(199);
     expect(received.filter((id) => id !== 'other')).toEqual(ids(200).map(({ id }) => id));
+  }, 60_000);
+
+  it("short waits leave the app's own pause alone", async () => {
+    const { topic, start, received, has } = await topicWith(...ids(40));
+    const pauseOnce = (id) => id === 12 && app.consumer.pause([{ topic, partitions: [0] }]);
+    const limits = leakyBucket('10/second', { capacity: 1 });
+    const app = await start({ limits }, { audit: pauseOnce, clock: null });
+    await has(13);
+    const beats = app.seen.heartbeat;
+    await until(() => app.seen.heartbeat > beats + 7);
+    expect(received).toHaveLength(13);
   }, 60_000);
 
   it('an event outwaits a queue, a block, a permit and a limiter inside its handler', async () => {

@@ -76,6 +76,12 @@ describeWithRabbitMq('on RabbitMQ', () => {
         this.send(data, context);
       }
 
+      @EventPattern('acks-first')
+      acksFirst(@Payload() data, @Ctx() context) {
+        ack(context);
+        return this.callOut(data, context);
+      }
+
       @EventPattern('both')
       @EnableRateLimiting('outer')
       both(@Payload() data, @Ctx() context) {
@@ -187,6 +193,18 @@ describeWithRabbitMq('on RabbitMQ', () => {
     expect(await until(() => app.received.length === 1)).toBe(true);
   });
 
+  it.each(['mail', 'calls-out'])(
+    '%s events with an hour to wait run as soon as a reset makes room',
+    async (pattern) => {
+      const app = await start({ limits: '2/hour' });
+      await app.emit(ids(4), pattern);
+      await app.waiting(2);
+      await app.limiter().reset();
+      await until(() => app.clock.advance(0).then(() => app.received.length === 4));
+      expect(app.received).toEqual([0, 1, 2, 3]);
+    },
+  );
+
   it('an event whose function keeps failing comes back ever more slowly', async () => {
     const app = await start({ limits: '5/minute' }, { isQuorum: true });
     await app.emit([{ cost: -1 }]);
@@ -227,6 +245,16 @@ describeWithRabbitMq('on RabbitMQ', () => {
     await app.clock.advance('2m');
     await until(() => app.received.length === 2);
     expect(app.logs).toContainEqual(expect.stringContaining('nacked an event that has no key'));
+  });
+
+  it('an event that the app has acked, and that would have to go back, is reported as lost', async () => {
+    const lost = [];
+    const onRejected = (_, { data }) => lost.push(data.id);
+    const app = await start({ limits: '1/hour', onRejected });
+    await app.emit(ids(2), 'acks-first');
+    await app.waiting(1).then(() => app.clock.advance('25m'));
+    await until(() => app.logs.some((line) => line.includes('Mail.acksFirst lost an event')));
+    expect([app.received, lost]).toEqual([[0], [1]]);
   });
 
   it('an event that onRejected acks stays acked', async () => {

@@ -39,6 +39,16 @@ describeFleet('the alert for the whole limit', (start) => {
     }
   });
 
+  it('is not used up by one oversized call', async () => {
+    const { limiter, lines, pass } = await startPlan();
+    await limiter().record('key', 10);
+    expect((await limiter().tryAcquire('key', { cost: 95 })).acquired).toBe(false);
+    await pass(1000);
+    await limiter().record('key', 90);
+    await until(() => lines.length >= 2);
+    expect(lines).toEqual(['key plan 0.8: 100', 'key plan 1: 100']);
+  });
+
   it('runs for no rejection that pending charges, a block or a lowered override cause', async () => {
     const { limiter, lines, refuse } = await startPlan();
     await limiter().record('key', 75);

@@ -106,6 +106,22 @@ describeFleet('a bucket whose rate changes', (start) => {
     },
   );
 
+  it('goes on refilling a raised bucket at the usual rate, for as long as that takes', async () => {
+    const { limiter, clock } = await start(1, { test: tokenBucket('100/day') });
+    await limiter().override({ key: 'a', scale: 24, for: '12h' });
+    await limiter().acquire('a', { cost: 2400 });
+    await clock.advance('12h').then(() => clock.advance('2d'));
+    expect((await limiter().peek('a')).quotas[0].used).toBe(1000);
+  });
+
+  it('does not date a new plan back for an override that leaves its rate alone', async () => {
+    let perDay = 96;
+    const { limiter, used } = await spent(() => tokenBucket(`${perDay}/day`, { burst: 96 }));
+    await limiter.override({ shadow: true, for: '1s' });
+    perDay = 2400;
+    expect(await used()).toBe(92);
+  });
+
   it.each(['an override', 'a plan'])(
     'records at a rate of 0 from %s, and keeps all else',
     async (by) => {

@@ -87,7 +87,7 @@ describeFleet("a limiter's tools", (start) => {
     });
   });
 
-  it.each(['0s', '-3.2s', '0.0004s', '1.2345678s', '6m0s', '99y'])(
+  it.each(['0s', '.5s', '-3.2s', '0.0004s', '1.2345678s', '6m0s', '99y'])(
     'pause for %p',
     async (length) => {
       const { limiter } = await start(1, { test: '9/minute' });

@@ -167,8 +167,9 @@ export function refund(limit, counter, call, now, most = Infinity) {
     each.amount -= amount;
   }
   counter.charges = counter.charges.filter(({ amount }) => amount > 0);
-  if (counter.expiresAt)
-    {counter.expiresAt = Math.min(counter.expiresAt, expiryOf(limit, counter, now));}
+  if (counter.expiresAt) {
+    counter.expiresAt = Math.min(counter.expiresAt, expiryOf(limit, counter, now));
+  }
   age(limit, counter, now);
 }
 

@@ -115,8 +115,9 @@ function followRates(world, key) {
   const level = world.facts.ticks[world.index].levels[policy.name];
   for (const { limit, counter } of countersOf(world, { key, policy })) {
     const count = limit.counts?.[level];
-    if (count && count !== (counter.count ?? limit.count))
-      {changeRate(limit, counter, count, world.now);}
+    if (count && count !== (counter.count ?? limit.count)) {
+      changeRate(limit, counter, count, world.now);
+    }
   }
 }
 

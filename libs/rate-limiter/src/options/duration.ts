@@ -23,7 +23,7 @@ const UNITS = [
   { short: 'ms', word: 'millisecond', spelled: /^(ms|msecs?|milliseconds?)$/, ms: 1, months: 0 },
 ];
 
-const WELL_FORMED = /^([a-z]+|(\d+(\.\d+)?[a-z]+)+)$/;
+const WELL_FORMED = /^([a-z]+|(\d+(\.\d+)?[a-z]+)+|\.\d+[a-z]+)$/;
 
 const AMOUNT = String.raw`\d+(?:\.\d+)?`;
 const ISO_8601 = new RegExp(`^p((?:${AMOUNT}[ymwd])*)(?:t((?:${AMOUNT}[hms])+))?$`);

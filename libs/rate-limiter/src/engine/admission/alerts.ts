@@ -34,7 +34,8 @@ export function checkAlerts(ticket: Watched): void {
 
 /**
  * Likewise for a call that was rejected. With 4,096 reserved for each call, a customer is cut off at
- * 96,000 of 100,000 and never reaches the level of 1. So final usage that causes a rejection reaches it.
+ * 96,000 of 100,000 and never reaches the level of 1. So final usage that causes a rejection reaches it,
+ * if it is half the limit or more. Below that the cause is one oversized call, and later alerts must still run.
  */
 export function checkAlertsOfRejection(ticket: Watched): void {
   const { demand, readings, policy, issuer } = ticket;
@@ -48,7 +49,10 @@ export function checkAlertsOfRejection(ticket: Watched): void {
   const limits = demand.limits.all.map((limit, at) => {
     const lowered = (level: AlertLevel) =>
       isWholeLimit(level) && isSpent(at)
-        ? { ...level, used: Math.max(1, level.used - demand.amounts[at]! + 1) }
+        ? {
+            ...level,
+            used: Math.max(Math.ceil(level.used / 2), level.used - demand.amounts[at]! + 1),
+          }
         : level;
     return { ...limit, alerts: limit.alerts.map(lowered) };
   });

@@ -41,8 +41,9 @@ export function quotaOf(limit: Limit, reading: Reading, blockedMs: number): Quot
   const resetMs = reading.isPending
     ? Math.min(reading.resetMs, MAX_PENDING_WAIT_MS)
     : reading.resetMs;
-  if (blockedMs === 0)
-    {return { name, limit: allowance, remaining: left, used, resetMs, windowMs, unit };}
+  if (blockedMs === 0) {
+    return { name, limit: allowance, remaining: left, used, resetMs, windowMs, unit };
+  }
   return {
     name,
     limit: allowance,

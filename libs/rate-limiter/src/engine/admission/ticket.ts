@@ -30,6 +30,8 @@ export interface Holder extends Subject {
    * a block, whatever its policies' queues allow. It starts no block, and its rejections aren't counted.
    */
   readonly patienceMs?: number | undefined;
+  /** Whether such a holder gives up at once when its wait is known to outlast that time. */
+  readonly holdsUpOthers?: boolean | undefined;
 }
 
 export const NO_TICKETS: readonly Ticket[] = [];

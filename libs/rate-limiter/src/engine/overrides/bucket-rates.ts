@@ -2,7 +2,7 @@
 // after one, is told when each rate began and ended: ×24 for a second refills for that second alone.
 
 import { LimitSet } from '../../limits/limit-set.js';
-import { isBucket, type Limit } from '../../limits/limit.js';
+import { isBucket } from '../../limits/limit.js';
 
 /** When an override was in force. */
 export interface Period {
@@ -10,11 +10,14 @@ export interface Period {
   readonly endsAt: number;
 }
 
-/** How long the slowest bucket takes to refill from empty. */
-export function refillMsOf({ all }: LimitSet): number {
-  const timeOf = ({ count, window, allowance }: Limit) =>
-    window * Math.max(1, Math.ceil(allowance / Math.max(1, count)));
-  return Math.max(0, ...all.filter(isBucket).map(timeOf));
+/** How long the slowest of the `usual` buckets takes to refill, if emptied at its size in any of the `sets`. */
+export function refillMsOf(usual: LimitSet, sets: readonly LimitSet[]): number {
+  const times = usual.all.map((limit, at) => {
+    const size = Math.max(limit.allowance, ...sets.map(({ all }) => all[at]!.allowance));
+    const windows = Math.max(1, Math.ceil(size / Math.max(1, limit.count)));
+    return isBucket(limit) ? limit.window * windows : 0;
+  });
+  return Math.max(...times);
 }
 
 /** Gives the buckets of the `present` limits their rates. `limitsAt` has the limits of any moment. */
@@ -23,12 +26,13 @@ export function withRates(
   periods: readonly Period[],
   limitsAt: (time: number) => LimitSet,
 ): LimitSet {
-  const changes = new Set(periods.flatMap(({ startsAt, endsAt }) => [startsAt, endsAt]));
-  const ends = [...[...changes].sort((one, other) => one - other), Infinity];
+  const times = new Set(periods.flatMap(({ startsAt, endsAt }) => [startsAt, endsAt]));
+  const ends = [...[...times].sort((one, other) => one - other), Infinity];
   const sets = ends.map((until) => limitsAt(until - 1).all);
   const all = present.all.map((limit, at) => {
     const rates = ends.map((until, n) => ({ count: sets[n]![at]!.count, until }));
-    return isBucket(limit) ? { ...limit, rates } : limit;
+    const changes = isBucket(limit) && rates.some(({ count }) => count !== limit.count);
+    return changes ? { ...limit, rates } : limit;
   });
   return new LimitSet(all, all.slice(0, present.shown.length), present.calendars, present);
 }

@@ -35,13 +35,20 @@ interface SizedPeriod extends Period {
   readonly sizes: Sizes;
 }
 
+interface Rated {
+  readonly all: Entry | undefined;
+  readonly limits: LimitSet;
+  /** After this time, no bucket is still refilling what it lost under the overrides. */
+  readonly neededUntil: number;
+}
+
 /** One flat record, as among thousands each object that a call has to read is a cache miss. */
 interface Entry extends SizedPeriod {
   readonly shadow: boolean | undefined;
   /** The overrides of its key that came before it, oldest first. */
   readonly earlier: readonly SizedPeriod[];
   /** What it has made of each set with buckets, beside that override for all. */
-  rated: WeakMap<LimitSet, { all: Entry | undefined; limits: LimitSet }> | undefined;
+  rated: WeakMap<LimitSet, Rated> | undefined;
   readonly id: string;
   readonly kind: Scope['kind'];
   /** The key itself, once this process has met it. Until then, it may be an alias. */
@@ -80,7 +87,9 @@ export class PolicyOverrides {
     const { limits, shadow } = demand;
     const changed: { -readonly [Field in keyof Overridable]: Overridable[Field] } = demand;
     changed.limits = resize(limits, own?.sizes, all?.sizes);
-    if (limits.hasBuckets) changed.limits = rated(limits, changed.limits, ofKey, forAll, time);
+    if (limits.hasBuckets) {
+      changed.limits = withRateHistory(limits, changed.limits, ofKey, forAll, time);
+    }
     if (!all && !own) return demand;
     const overrideEndsAt = Math.min(all?.endsAt ?? Infinity, own?.endsAt ?? Infinity);
     changed.shadow = own?.shadow ?? all?.shadow ?? shadow;
@@ -119,8 +128,9 @@ export class PolicyOverrides {
     if (!this.ended.delete(entry)) this.keyCount--;
     const hint = hintOf(entry.key);
     let other = this.byHint.get(hint)!;
-    if (other === entry)
-      {return void (entry.next ? this.byHint.set(hint, entry.next) : this.byHint.delete(hint));}
+    if (other === entry) {
+      return void (entry.next ? this.byHint.set(hint, entry.next) : this.byHint.delete(hint));
+    }
     while (other.next !== entry) other = other.next!;
     other.next = entry.next;
   }
@@ -177,25 +187,26 @@ function periodsOf(entry: Entry | undefined): SizedPeriod[] {
 }
 
 /** The `present` limits, with the rates that their buckets have had and will have. */
-function rated(
+function withRateHistory(
   usual: LimitSet,
   present: LimitSet,
   own: Entry | undefined,
   all: Entry | undefined,
   time: number,
 ): LimitSet {
-  const endsAt = Math.max(own?.endsAt ?? -Infinity, all?.endsAt ?? -Infinity);
-  if (time >= endsAt && time - endsAt > refillMsOf(usual)) return present;
-  const cache = ((own ?? all!).rated ??= new WeakMap());
+  const cache = ((own ?? all!).rated ??= new WeakMap<LimitSet, Rated>());
   let known = cache.get(present);
   if (!known || known.all !== all) {
     const periods = [periodsOf(own), periodsOf(all)];
     const sizesAt = (at: number) =>
       periods.map((some) => some.find((it) => it.startsAt <= at && at < it.endsAt)?.sizes);
     const limitsAt = (at: number) => resize(usual, ...(sizesAt(at) as [Sizes?, Sizes?]));
-    cache.set(present, (known = { all, limits: withRates(present, periods.flat(), limitsAt) }));
+    const endsAt = Math.max(own?.endsAt ?? -Infinity, all?.endsAt ?? -Infinity);
+    const sets = periods.flat().map(({ startsAt }) => limitsAt(startsAt));
+    const limits = withRates(present, periods.flat(), limitsAt);
+    cache.set(present, (known = { all, limits, neededUntil: endsAt + refillMsOf(usual, sets) }));
   }
-  return known.limits;
+  return time > known.neededUntil ? present : known.limits;
 }
 
 /** Equal results are the very same set, which stores cache on. */

@@ -31,8 +31,9 @@ export function readTypedAddress(text: string): string {
   const address = normaliseAddress(text);
   if (address !== undefined) return address;
   const trimmed = text.trim();
-  if (text.length > MAX_LENGTH || !(LIKE_IPV4.test(trimmed) || LIKE_IPV6.test(trimmed)))
-    {return text;}
+  if (text.length > MAX_LENGTH || !(LIKE_IPV4.test(trimmed) || LIKE_IPV6.test(trimmed))) {
+    return text;
+  }
   throw new SettingError(
     `${show(text)} is not one address, so no caller is counted under it. Give a whole address, such ` +
       'as "203.0.113.7": a range is no key, but any address of an IPv6 network stands for all of it.',

@@ -248,8 +248,9 @@ export class WaitQueue {
 
   private timeOutOverdue(): void {
     // While waiters are getting through, an overdue one may be next.
-    if (this.overdue.size === 0 || (this.mustAskAgain && this.overdue.has(this.order.first!)))
-      {return;}
+    if (this.overdue.size === 0 || (this.mustAskAgain && this.overdue.has(this.order.first!))) {
+      return;
+    }
     const { overdue, owner } = this;
     this.overdue = new Set();
     for (const entry of overdue) owner.slices.run(() => owner.timeOut(entry));

@@ -180,7 +180,10 @@ export class WaitingRoom implements QueueOwner {
     const certainMs = Math.max(ticket.refusal!.certainMs, stage.refused!.refusal!.certainMs);
     const isInOrder = ticket.queue!.order === 'oldestFirst';
     const behindMs = isInOrder && queue.order.first!.waiter !== waiter ? queue.certainMs : 0;
-    if (this.now() + Math.max(1, certainMs, behindMs) <= waiter.deadline) return true;
+    // A broker's event loses nothing by staying, and a reset or an override may yet make room.
+    const staysAnyway = ticket.isPatient && !ticket.holder.holdsUpOthers;
+    const waitMs = staysAnyway ? 1 : Math.max(1, certainMs, behindMs);
+    if (this.now() + waitMs <= waiter.deadline) return true;
     stage.turnedAway = { ticket, reason: 'queueTimeout' };
     return false;
   }

@@ -18,7 +18,6 @@ const OPTIONS = { ...RATE_OPTIONS, burst: readCount, refill: oneOf('smooth', 'st
  */
 type Level = Pick<Usage, 'used' | 'since' | 'position'>;
 
-/** A bucket was last found full at `openedAt`. */
 export const tokenBucket: TimedAlgorithm = {
   code: 't',
   fields: 4,
@@ -75,7 +74,7 @@ export const tokenBucket: TimedAlgorithm = {
   },
 
   refund(usage, limit, now, amount, lapsesAt, chargedAt) {
-    // What the refill has replaced already must not come back a second time.
+    // The bucket was last found full at `openedAt`. What the refill has replaced must not come back twice.
     if (chargedAt < usage.openedAt) return;
     const rates = changingRates(usage, limit, now);
     if (rates) refill(usage, limit, rates, now);
@@ -94,7 +93,7 @@ function levelOf({ used, since, position }: Level): Level {
   return { used, since, position };
 }
 
-/** Whether an override has had a say in the rate since then. */
+/** Whether an override has held since then. The last rate is the usual one, which follows all overrides. */
 function isOverridden({ rates }: Limit, since: number): boolean {
   return rates !== undefined && rates.at(-2)!.until >= since;
 }

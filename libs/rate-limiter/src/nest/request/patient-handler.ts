@@ -9,8 +9,8 @@ import type { KeptEvent } from '../../transports/rpc/delivery.js';
 export interface EventCall {
   readonly caller: Caller;
   attended<T>(step: MaybePromise<T>): MaybePromise<T>;
-  /** Gives the error that ends the handling. */
-  putBack(retryAfterMs: number | undefined): Error;
+  /** Gives the error that ends the handling, or nothing if the broker no longer keeps the event. */
+  putBack(retryAfterMs: number | undefined): Error | undefined;
   onRerun(policy: string): void;
 }
 
@@ -68,11 +68,12 @@ export class PatientHandler implements Attendant {
     const again = (error: unknown) => {
       if (!passesInTime(error)) return throwError(() => error);
       const { policy, reason, retryAfterMs } = error.lease;
-      const isNear = (retryAfterMs ?? 0) <= this.event.patienceMs;
-      const runsNow = isNear && !this.isRerun && reason !== 'shutdown';
+      const mayStay = !this.event.holdsUpOthers || (retryAfterMs ?? 0) <= this.event.patienceMs;
+      const runsNow = mayStay && !this.isRerun && reason !== 'shutdown';
       this.event.history.rejected.add(this.name);
-      if (reason !== 'shutdown') this.call.onRerun(policy);
-      return runsNow ? this.runUntilAdmitted() : throwError(() => this.call.putBack(retryAfterMs));
+      const putBack = runsNow ? undefined : this.call.putBack(retryAfterMs);
+      if (reason !== 'shutdown' && (runsNow || putBack)) this.call.onRerun(policy);
+      return runsNow ? this.runUntilAdmitted() : throwError(() => putBack ?? error);
     };
     return defer(() => attendants.run(this, this.handler)).pipe(catchError(again));
   }

@@ -33,6 +33,10 @@ export class RpcCall extends MessageCall implements EventCall {
     return this.delivery.event?.patienceMs;
   }
 
+  get holdsUpOthers(): boolean | undefined {
+    return this.delivery.event?.holdsUpOthers;
+  }
+
   override get watchesStart(): boolean {
     return super.watchesStart || this.delivery.onHandlerStart !== undefined;
   }
@@ -79,8 +83,9 @@ export class RpcCall extends MessageCall implements EventCall {
     return new PatientHandler(this, event, this.label, handler).run().pipe(
       catchError(recoverOrFail),
       finalize(() => {
-        if (isDone && !this.isPutBack && !this.caller.hasLeft)
-          {event.history.finished.add(this.label);}
+        if (isDone && !this.isPutBack && !this.caller.hasLeft) {
+          event.history.finished.add(this.label);
+        }
       }),
     );
   }
@@ -95,11 +100,13 @@ export class RpcCall extends MessageCall implements EventCall {
     this.app.reporter.problem(fate, undefined, 'warn');
   }
 
-  putBack(retryAfterMs: number | undefined): EventTurnedDown {
+  putBack(retryAfterMs: number | undefined): EventTurnedDown | undefined {
+    const { event } = this.delivery;
+    if (!event) return undefined;
     this.isPutBack = true;
     // It is charged anew when it comes back.
     for (const ticket of this.tickets) ticket.settlement.finish(true);
-    return new EventTurnedDown('', { cause: this.delivery.event!.putBack(retryAfterMs) });
+    return new EventTurnedDown('', { cause: event.putBack(retryAfterMs) });
   }
 
   attended<T>(step: MaybePromise<T>): MaybePromise<T> {
@@ -120,10 +127,9 @@ export class RpcCall extends MessageCall implements EventCall {
     stage: readonly Ticket[],
     rejected: Rejected | undefined,
   ): MaybePromise<true> {
-    if (!rejected || !this.delivery.event || rejected.rejection.reason === 'tooCostly') {
-      return super.conclude(stage, rejected);
-    }
-    return rejectWith(this.putBack(rejected.rejection.retryAfterMs));
+    const canFit = rejected && rejected.rejection.reason !== 'tooCostly';
+    const putBack = canFit && this.putBack(rejected.rejection.retryAfterMs);
+    return putBack ? rejectWith(putBack) : super.conclude(stage, rejected);
   }
 
   /** For a request, an event that is lost, or a kept event that can never fit. */
@@ -198,6 +204,7 @@ export class RpcCall extends MessageCall implements EventCall {
   /** For an event that no later try would let pass. */
   private giveUp(event: KeptEvent, why: string): EventTurnedDown {
     const { reporter } = this.app;
+    event.history.finished.add(this.label);
     const fate = `${this.label} ${event.giveUp()} an event ${why}`;
     if (event.place) reporter.log.error(`${fate} (${event.place}).`);
     else reporter.problem(fate);

@@ -7,8 +7,8 @@ import type { Request } from '../transport.js';
 export interface Delivery {
   readonly caller?: Caller;
   readonly request?: Request;
-  /** Set for an event that its broker keeps until it has been dealt with. */
-  readonly event?: KeptEvent;
+  /** Set while a broker keeps the event, which it does until the event has been dealt with. */
+  readonly event?: KeptEvent | undefined;
   /** Whether it is a stream, which is open until `onHandled` calls back. */
   readonly isStream?: boolean;
   /** Keeps the message ours while a step waits. */
@@ -30,6 +30,8 @@ export interface KeptEvent {
   readonly patienceMs: number;
   /** The same for a wait inside its handler, which can't be taken up again where it stopped. */
   readonly longestWaitMs: number;
+  /** If so, it goes back at once when its wait is known to be too long. Else it stays, as a reset may come. */
+  readonly holdsUpOthers: boolean;
   /** What is known from its earlier deliveries. */
   readonly history: EventHistory;
   /** Hands it back, to come again after about that time. It may give an error for the server to get. */
@@ -42,7 +44,7 @@ export interface KeptEvent {
 
 /** Each set has the names of handlers. */
 export interface EventHistory {
-  /** Those that have run, while another handler of the same pattern had to wait. */
+  /** Those that have run or have given it up, while another handler of the same pattern had to wait. */
   readonly finished: Set<string>;
   /** Those that a limiter has rejected from inside. */
   readonly rejected: Set<string>;

@@ -1,6 +1,10 @@
 // kafkajs finishes every batch of a fetch before it fetches again, so an event that waits holds up all
 // partitions and topics of its broker. An event therefore waits in place for a second at most. After that
 // its partition is paused, and the event is fetched again when its limit has room.
+//
+// kafkajs marks a message's `offset` as done once `eachMessage` has returned. So an event is put back by
+// lowering that field, for the event and for the rest of its batch, which no handler gets. A `seek` would
+// act only at the next fetch, and a shutdown or a rebalance before that would lose the event.
 
 import { callerWith } from '../../engine/admission/caller.js';
 import { systemClock, type Clock } from '../../engine/clock.js';
@@ -14,20 +18,13 @@ const BEAT_MS = 250;
 const STOPPED = 'The consumer stopped while a message waited for a rate limit.';
 const UNCOMMITTED = 'An event has to wait for a rate limit. It stays uncommitted.';
 
-interface Consumer extends Record<'stop' | 'disconnect', () => Promise<void>> {
-  on(name: 'consumer.end_batch_process', listener: (event: { payload: Place }) => void): unknown;
-}
+type Consumer = Record<'stop' | 'disconnect', () => Promise<void>>;
 
-interface Place {
-  topic: string;
-  partition: number;
-}
-
-/** What kafkajs gives to `eachMessage`. `pause` returns the function that resumes. */
+/** What kafkajs gives to `eachMessage`. The events of a batch share one `pause`, which returns `resume`. */
 interface Payload {
   message: { offset: string };
   heartbeat: object;
-  pause(): () => void;
+  pause?: () => () => void;
 }
 
 interface KafkaContext {
@@ -38,26 +35,42 @@ interface KafkaContext {
   getHeartbeat(): () => Promise<void>;
 }
 
+interface Batch {
+  /** How long its events have waited in place. */
+  waitedMs: number;
+  /** Set once the rest of it is left for a later fetch: the last offset that is done. */
+  stoppedAt?: string;
+}
+
 interface Partition {
   /** The event that was delivered last. */
-  event?: { offset: string; history: EventHistory };
-  /** How long its events have waited in place since the other partitions last had their turn. */
-  waitedMs: number;
-  /** Set while it is paused only until the end of its batch. */
-  resume?: (() => void) | undefined;
+  event?: { offset: string; batch: Batch; history: EventHistory };
+  cancelResume?: () => void;
 }
 
 /** By their heartbeat function, which is all that a handler's context has of a payload. */
-const payloads = new WeakMap<object, Payload>();
+const fetched = new WeakMap<object, { payload: Payload; batch: Batch }>();
+/** By their `pause` function. */
+const batches = new WeakMap<object, Batch>();
 
 export function watchKafka(server: { getMessageHandler(): (payload: never) => unknown }): void {
   // eslint-disable-next-line @typescript-eslint/unbound-method -- it is called on its server
   const original = server.getMessageHandler;
   server.getMessageHandler = function () {
     const handle = original.call(this);
-    return (payload: Payload) => {
-      payloads.set(payload.heartbeat, payload);
-      return handle(payload as never);
+    return async (payload: Payload) => {
+      const { message, pause } = payload;
+      if (!pause) return handle(payload as never);
+      const { offset } = message;
+      const batch = batches.get(pause) ?? { waitedMs: 0 };
+      if (batch.stoppedAt !== undefined) return void (message.offset = batch.stoppedAt);
+      batches.set(pause, batch);
+      fetched.set(payload.heartbeat, { payload, batch });
+      await handle(payload as never);
+      // At 10 a second, a batch of 1,000 events would keep the other partitions waiting for 100 s.
+      const hadItsTurn = batch.waitedMs > IN_PLACE_MS;
+      if (message.offset !== offset || hadItsTurn) batch.stoppedAt = message.offset;
+      return undefined;
     };
   };
 }
@@ -65,37 +78,31 @@ export function watchKafka(server: { getMessageHandler(): (payload: never) => un
 export function kafkaDelivery(args: unknown[], clock: Clock, isEvent: boolean): Delivery {
   const context = args[1] as KafkaContext;
   const { offset, headers } = context.getMessage();
-  const isAnswered = !isEvent && headers?.kafka_correlationId && headers.kafka_replyTopic;
-  // A server of the app's own may not use `eachMessage`. Its events wait in place, however long.
-  const payload = payloads.get(context.getHeartbeat());
+  const isRequest = !isEvent && headers?.kafka_correlationId && headers.kafka_replyTopic;
+  // With a server of the app's own, or kafkajs before 2.1, events wait in place, however long.
+  const { payload, batch = { waitedMs: 0 } } = fetched.get(context.getHeartbeat()) ?? {};
   const consumer = stateOf(context.getConsumer());
-  const place = { topic: context.getTopic(), partition: context.getPartition() };
+  const place = `${context.getTopic()}, partition ${context.getPartition()}`;
   const partition = consumer.partitionAt(place);
-  if (partition.event?.offset !== offset) partition.event = { offset, history: newHistory() };
   const controller = new AbortController();
-
-  /** Ends the partition's batch after this event. A short pause would only make it miss the next fetch. */
-  function pause(ms: number): void {
-    const resume = payload!.pause();
-    partition.waitedMs = 0;
-    partition.resume = ms <= IN_PLACE_MS ? resume : undefined;
-    clock.schedule(Math.min(Math.max(ms, IN_PLACE_MS), LONGEST_PAUSE_MS), resume);
-  }
 
   function putBack(retryAfterMs = IN_PLACE_MS + 1): Error | undefined {
     if (!payload) return new Error(UNCOMMITTED);
-    // kafkajs marks this field's offset as done. A `seek` would take that back only at the next
-    // fetch, and a shutdown or a rebalance before it would lose the event.
     payload.message.offset = String(BigInt(offset) - 1n);
-    return void pause(retryAfterMs);
+    // A short pause would make the partition miss the next fetch, which may take 5 s.
+    if (retryAfterMs <= IN_PLACE_MS) return undefined;
+    partition.cancelResume?.();
+    const pauseMs = Math.min(retryAfterMs, LONGEST_PAUSE_MS);
+    partition.cancelResume = clock.schedule(pauseMs, payload.pause!());
+    return undefined;
   }
 
   function leave(error: unknown): void {
-    const cause = isAnswered || !payload ? error : putBack(0);
+    const cause = isRequest || !payload ? error : putBack(0);
     controller.abort(new EventTurnedDown('', { cause }));
   }
 
-  /** Short waits add up to a beat. */
+  /** The time to the next heartbeat. It is carried across waits, so that five of 50 ms send one. */
   let leftMs = BEAT_MS;
 
   async function during<T>(step: PromiseLike<T>): Promise<T> {
@@ -114,22 +121,29 @@ export function kafkaDelivery(args: unknown[], clock: Clock, isEvent: boolean): 
     } finally {
       cancel();
       leftMs = Math.max(0, dueAt - systemClock.now());
-      // At 10 a second, a batch of 1,000 events would else keep the other partitions for 100 s.
-      partition.waitedMs += systemClock.now() - startedAt;
-      const isPutBack = payload?.message.offset !== offset;
-      if (partition.waitedMs > IN_PLACE_MS && !isPutBack) pause(0);
+      batch.waitedMs += systemClock.now() - startedAt;
     }
   }
 
   const event = {
     patienceMs: payload ? IN_PLACE_MS : Infinity,
     longestWaitMs: Infinity,
-    history: partition.event.history,
-    place: `${place.topic}, partition ${place.partition}, offset ${offset}`,
+    holdsUpOthers: true,
+    history: historyOf(partition, offset, batch),
+    place: `${place}, offset ${offset}`,
     putBack,
     giveUp: () => 'passed over',
   };
-  return { caller: callerWith(controller.signal), during, event: isAnswered ? undefined : event };
+  return { caller: callerWith(controller.signal), during, event: isRequest ? undefined : event };
+}
+
+/** Only an event that was put back has a past. One that kafkajs retries, or the app seeks, starts afresh. */
+function historyOf(partition: Partition, offset: string, batch: Batch): EventHistory {
+  const last = partition.event;
+  const wasPutBack = last?.batch.stoppedAt !== undefined && last.batch.stoppedAt !== offset;
+  const isSame = last?.offset === offset && (last.batch === batch || wasPutBack);
+  partition.event = { offset, batch, history: isSame ? last.history : newHistory() };
+  return partition.event.history;
 }
 
 class ConsumerState {
@@ -138,11 +152,6 @@ class ConsumerState {
   private readonly partitions = new Map<string, Partition>();
 
   constructor(consumer: Consumer) {
-    consumer.on('consumer.end_batch_process', ({ payload }) => {
-      const partition = this.partitionAt(payload);
-      partition.resume?.();
-      Object.assign(partition, { resume: undefined, waitedMs: 0 });
-    });
     // A consumer waits for its handlers before it says that it stops, and Nest stops it before any hook runs.
     for (const name of ['stop', 'disconnect'] as const) {
       const original = consumer[name];
@@ -153,10 +162,9 @@ class ConsumerState {
     }
   }
 
-  partitionAt({ topic, partition }: Place): Partition {
-    const id = `${partition}:${topic}`;
-    if (!this.partitions.has(id)) this.partitions.set(id, { waitedMs: 0 });
-    return this.partitions.get(id)!;
+  partitionAt(place: string): Partition {
+    if (!this.partitions.has(place)) this.partitions.set(place, {});
+    return this.partitions.get(place)!;
   }
 }
 

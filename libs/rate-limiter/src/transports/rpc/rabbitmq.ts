@@ -55,18 +55,18 @@ export function rabbitDelivery(args: unknown[], clock: Clock, isEvent: boolean):
 
   /** Each return takes twice as long as the last, so that 20 of them outlast a failing policy function. */
   function putBack(retryAfterMs = 0): undefined {
-    if (settled.has(message)) return;
-    settled.add(message);
+    if (returning.has(message)) return;
+    returning.add(message);
     const returns = Number(message.properties.headers?.['x-delivery-count']) || 0;
     const delayMs = Math.max(retryAfterMs, FIRST_RETURN_MS * 2 ** Math.max(0, returns));
     clock.schedule(Math.min(delayMs, leftMs()), () => {
-      settled.delete(message);
+      returning.delete(message);
       send('nack', true);
     });
   }
 
   function giveUp(): string {
-    if (settled.has(message)) return 'left to the app';
+    if (answered.has(message)) return 'left to the app';
     send('nack');
     return 'nacked';
   }
@@ -82,22 +82,32 @@ export function rabbitDelivery(args: unknown[], clock: Clock, isEvent: boolean):
     get longestWaitMs() {
       return leftMs();
     },
+    holdsUpOthers: false,
     history: newHistory(),
     putBack,
     giveUp,
   };
-  return { caller, event };
+  return {
+    caller,
+    // The broker no longer keeps an event that the app has acked.
+    get event() {
+      return answered.has(message) ? undefined : event;
+    },
+  };
 }
 
-const settled = new WeakSet<Message>();
+/** The messages that have been acked or nacked. */
+const answered = new WeakSet<Message>();
+/** The messages whose return is scheduled. Another handler's ack must not take them away. */
+const returning = new WeakSet<Message>();
 
 /** RabbitMQ closes a channel on a message's second ack, as a filter of the app's might send. */
 function watch(channel: Channel): Connection {
   for (const verdict of ['ack', 'nack', 'reject'] as const) {
     const original = channel[verdict];
     channel[verdict] = (message, ...rest) => {
-      if (settled.has(message)) return;
-      settled.add(message);
+      if (answered.has(message) || returning.has(message)) return;
+      answered.add(message);
       original.call(channel, message, ...rest);
     };
   }
