@@ -91,7 +91,13 @@ describeFleet("a limiter's tools", (start) => {
     'pause for %p',
     async (length) => {
       const { limiter } = await start(1, { test: '9/minute' });
-      const ms = { '0.0004s': 1, '1.2345678s': 1235, '6m0s': 360_000, '99y': 315_360_000_000 };
+      const ms = {
+        '.5s': 500,
+        '0.0004s': 1,
+        '1.2345678s': 1235,
+        '6m0s': 360_000,
+        '99y': 315_360_000_000,
+      };
       expect(await limiter().pause('a', length)).toEqual({ stored: true });
       expect((await limiter().peek('a')).blockedMs).toBe(ms[length] ?? 0);
     },
