@@ -12,7 +12,10 @@ export function checkAlerts(world) {
       if (!(counter.alertedUntil > now)) counter.alerted = counter.alertedUntil = undefined;
       const [size] = limit.sizes;
       for (const { threshold, quota } of tick.alerts.filter((alert) => alert.key === key)) {
-        must(quota.used >= threshold * size, `${key} alerts at ${threshold} with ${quota.used}`);
+        // Usage of half the limit or more also reaches the level of 1 by causing a rejection.
+        const isCutOff = threshold === 1 && tick.events.some(({ is }) => is === 'rejected');
+        const least = isCutOff || (threshold === 1 && policy.shadow) ? size / 2 : threshold * size;
+        must(quota.used >= least, `${key} alerts at ${threshold} with ${quota.used}`);
         if (wasReset && maybe()) continue;
         must(!counter.alerted?.includes(threshold), `${key} alerts twice at ${threshold}`);
         counter.alerted = [...(counter.alerted ?? []), threshold];

@@ -20,10 +20,14 @@ export function refillMsOf(usual: LimitSet, sets: readonly LimitSet[]): number {
   return Math.max(...times);
 }
 
-/** Gives the buckets of the `present` limits their rates. `limitsAt` has the limits of any moment. */
+/**
+ * Gives rates to those `present` buckets whose count differs in one of the `overridden` sets.
+ * `limitsAt` has the limits of any moment.
+ */
 export function withRates(
   present: LimitSet,
   periods: readonly Period[],
+  overridden: readonly LimitSet[],
   limitsAt: (time: number) => LimitSet,
 ): LimitSet {
   const times = new Set(periods.flatMap(({ startsAt, endsAt }) => [startsAt, endsAt]));
@@ -31,7 +35,8 @@ export function withRates(
   const sets = ends.map((until) => limitsAt(until - 1).all);
   const all = present.all.map((limit, at) => {
     const rates = ends.map((until, n) => ({ count: sets[n]![at]!.count, until }));
-    const changes = isBucket(limit) && rates.some(({ count }) => count !== limit.count);
+    const changes =
+      isBucket(limit) && overridden.some((set) => set.all[at]!.count !== rates.at(-1)!.count);
     return changes ? { ...limit, rates } : limit;
   });
   return new LimitSet(all, all.slice(0, present.shown.length), present.calendars, present);

@@ -202,8 +202,8 @@ function withRateHistory(
       periods.map((some) => some.find((it) => it.startsAt <= at && at < it.endsAt)?.sizes);
     const limitsAt = (at: number) => resize(usual, ...(sizesAt(at) as [Sizes?, Sizes?]));
     const endsAt = Math.max(own?.endsAt ?? -Infinity, all?.endsAt ?? -Infinity);
-    const sets = periods.flat().map(({ startsAt }) => limitsAt(startsAt));
-    const limits = withRates(present, periods.flat(), limitsAt);
+    const sets = periods.flat().map(({ sizes }) => resize(usual, sizes));
+    const limits = withRates(present, periods.flat(), sets, limitsAt);
     cache.set(present, (known = { all, limits, neededUntil: endsAt + refillMsOf(usual, sets) }));
   }
   return time > known.neededUntil ? present : known.limits;
