@@ -21,5 +21,5 @@ const LATE_REQUIRE = /Promise\.resolve\(\)\.then\(\(\) => __importStar\((require
 for (const name of readdirSync('dist/cjs', { recursive: true })) {
   if (!name.endsWith('.js')) continue;
   const file = `dist/cjs/${name}`;
-  writeFileSync(file, readFileSync(file, 'utf8').replace(LATE_REQUIRE, '$1'));
+  writeFileSync(file, readFileSync(file, 'utf8').replace(LATE_REQUIRE, 'Promise.resolve($1)'));
 }
