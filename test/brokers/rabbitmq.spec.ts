@@ -120,7 +120,13 @@ describeWithRabbitMq('on RabbitMQ', () => {
       queue,
       received,
       deliveries: () => deliveries,
-      ask: () => lastValueFrom(client.send('ask', {})).catch((error) => error.reason),
+      async ask() {
+        const answer = await lastValueFrom(client.send('ask', {})).catch((error) => error.reason);
+        // Nest 11.0 leaves a rejection unhandled if it closes before the broker has confirmed a reply.
+        const { channel } = app.microservice.serverInstance;
+        await until(() => channel._unconfirmedMessages.length === 0);
+        return answer;
+      },
       async emit(events, pattern = 'mail') {
         for (const event of events) await lastValueFrom(client.emit(pattern, event));
       },

@@ -47,10 +47,11 @@ describeFleet('a queue', (start) => {
       calls.push(watch(apps[n].limiter().acquire('a')));
       await pass(100);
     }
-    await pass(4500);
+    // In one leap, a process whose reply is still on its way would lose its place, as a stalled one does.
+    await pass(4500, 50);
     await pass(20, 2);
     expect(states(calls)).toBe('acquired waiting acquired waiting waiting');
-    await pass(4980);
+    await pass(4980, 60);
     await pass(20, 2);
     expect(states(calls)).toBe('acquired acquired acquired waiting acquired');
   });
