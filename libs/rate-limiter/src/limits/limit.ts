@@ -46,7 +46,7 @@ export interface Limit {
   readonly calendar: boolean;
   /** Whether its periods are those of its claim's calendar, and not those of UTC. */
   readonly hasCalendar: boolean;
-  /** If not 0, its calendar may change, and then no period is shorter than this. */
+  /** The least length of a period after a change of zone or anchor: half the window. 0 if none can change. */
   readonly shortestPeriod: number;
   /** The window in true months, for a calendar window given in months or years; else 0. */
   readonly months: number;

@@ -144,7 +144,7 @@ export class Stage {
     this.refused = gravest;
   }
 
-  /** It has been given another call's turn, and its last answer no longer holds. */
+  /** Clears the stage's refusals, once it has taken over the turn of a waiter that left. */
   forgetRefusals(): void {
     this.refused = undefined;
     for (const ticket of this.asked) if (isRefused(ticket)) ticket.refusal = undefined;

@@ -149,7 +149,7 @@ export class Ticket {
     return (this.demand.usual ?? this.demand).limits;
   }
 
-  /** Its limits under the overrides of the moment. */
+  /** The ticket's limits under the overrides that hold now, which may be newer than its demand. */
   get presentLimits(): readonly Limit[] {
     return this.demand.applied.overrides.apply(this.demand).limits.all;
   }
@@ -191,7 +191,7 @@ export class Ticket {
     return this.demand.limits.all.filter((_, at) => this.readings[at]?.waitMs);
   }
 
-  /** Those of them that are more than a turn which has yet to come. */
+  /** The limits that refuse the ticket, except a leaky bucket where it only has to wait for its turn. */
   get obstacles(): Limit[] {
     const { limits, amounts } = this.demand;
     return limits.all.filter(
@@ -414,7 +414,7 @@ export class Ticket {
     Promise.resolve(work).then(end, end);
   }
 
-  /** Its work starts, and is timed if `adaptive` has a `latency`. */
+  /** Starts timing the call's work, if `adaptive` has a `latency` to hold that time to. */
   startTiming(): void {
     const { workTimer, limits, amounts } = this.demand;
     if (!workTimer) return;

@@ -42,7 +42,7 @@ interface Rated {
   readonly neededUntil: number;
 }
 
-/** One flat record, as among thousands each object that a call has to read is a cache miss. */
+/** An override. The record is flat, as among thousands each further object to read is a cache miss. */
 interface Entry extends SizedPeriod {
   readonly shadow: boolean | undefined;
   /** The overrides of its key that came before it, oldest first. */

@@ -64,7 +64,7 @@ export interface Application {
   readonly scopes: Scopes;
   /** The handler, if it has a count of its own. */
   readonly handler?: string | undefined;
-  /** That handler's method and path, or else its name. */
+  /** How quotas name the handler: by method and path, such as `GET /reports`, or else by its name. */
   readonly route?: string | undefined;
   readonly beforeAuth: boolean;
   // These three are in place of the policy's.

@@ -29,7 +29,7 @@ export class LatencyController implements WorkTimer {
   private scale = 1;
   private sampledAt = -Infinity;
   private readonly running = new Set<Work>();
-  /** These two fade, so that they cover about as long as the target. */
+  /** Time spent in work, and how much work has ended. Both decay, so they cover about one `targetMs`. */
   private busyMs = 0;
   private ended = 0;
   private lastEndedAt = -Infinity;

@@ -1,9 +1,10 @@
 // The order of one queue's waiters, with no timers and no store: higher priority first, within a
 // priority the groups in turn, and within a group by arrival.
 //
-// Each priority keeps a time of its own, measured in cost. A group has the time of its next turn,
-// and serving a call moves that on by the call's cost. So after a call of 5, the group waits while
-// a group with calls of 1 is served five times. A group is forgotten with its last waiter.
+// Groups take turns by a virtual clock, which counts cost and not seconds. Each priority has its own
+// clock, and each group has the time of its next turn there. Serving a call moves that time on by the
+// call's cost. So after a call of 5, the group waits while a group with calls of 1 is served five
+// times. A group is forgotten with its last waiter.
 
 import { OrderedMap } from '@js-sdsl/ordered-map';
 

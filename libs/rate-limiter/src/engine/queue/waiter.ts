@@ -31,7 +31,7 @@ export interface QueueEntry extends Position {
   comparedWith?: LimitSet;
   /** When its limits were last looked up. */
   lookedUpAt: number;
-  /** Until then it isn't asked for, as a look-up is under way. */
+  /** The queue doesn't ask the store for this entry before this time, as its limits are being looked up. */
   heldUntil: number;
 }
 
@@ -39,7 +39,7 @@ export interface QueueEntry extends Position {
 export class Waiter {
   /** As it was when the wait began. A request that is answered meanwhile has left. */
   readonly caller: Caller;
-  /** One for each queue that it has been in. */
+  /** The waiter's entry in each queue that it has been in, so that it keeps its position if it returns. */
   readonly entries: QueueEntry[] = [];
   /** The entry that it waits at. */
   current: QueueEntry | undefined = undefined;

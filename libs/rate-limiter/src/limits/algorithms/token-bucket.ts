@@ -1,9 +1,9 @@
 // A bucket is not refilled by a timer. It stores how many tokens were missing at some moment, and each
 // read works out how many have come back since.
 //
-// That needs the rate of that time, which may not be today's. An override comes with its start and end,
-// in `limit.rates`. A change of plan doesn't, so the old rate is read off the stored time at which the
-// bucket is full, and holds until the first call under the new plan.
+// The refill since that moment has to use the rates that held meanwhile, which may not be today's. An
+// override brings its start and end in `limit.rates`. A change of plan has no such times, so the old rate
+// is read off the stored time at which the bucket is full, and holds until the first call under the new plan.
 
 import { oneOf, readCount, readFields } from '../../options/setting.js';
 import { RATE_OPTIONS, type TimedAlgorithm, type Usage } from '../algorithm.js';
