@@ -356,18 +356,20 @@ describeWithRedis.each([
     expect(await usedOf(await fleet.stranger())).toEqual([0]);
   });
 
+  /** Redis comes back empty, and a limiter that is still cut off from it records some use. */
+  const recordAfterRestart = (fleet, limiter, cost) =>
+    recoverInTurn(fleet, async () => {
+      await fleet.server().restart();
+      await limiter.record('key', cost);
+    });
+
   it('keeps what was written back after a reset, of which only the other process knows', async () => {
     const fleet = await startHosted(2, MONTHLY, SHORT_TIMEOUT);
     const [stale, fresh] = fleet.limiters;
     await stale.record('key', 5);
     await fresh.reset('key');
     await fleet.clock.advance('1s');
-    await recoverInTurn(fleet, () =>
-      fleet
-        .server()
-        .restart()
-        .then(() => stale.record('key', 50)),
-    );
+    await recordAfterRestart(fleet, stale, 50);
     expect(await usedOf(await fleet.stranger())).toEqual([50]);
   });
 
@@ -376,12 +378,7 @@ describeWithRedis.each([
     const [stale, fresh] = fleet.limiters;
     await stale.record('key', 5);
     await fresh.unblock('key');
-    await recoverInTurn(fleet, () =>
-      fleet
-        .server()
-        .restart()
-        .then(() => stale.record('key', 50)),
-    );
+    await recordAfterRestart(fleet, stale, 50);
     expect(await usedOf(await fleet.stranger())).toEqual([55]);
   });
 

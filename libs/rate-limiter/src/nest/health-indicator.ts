@@ -11,8 +11,8 @@ export class RateLimiterHealthIndicator {
 
   /** Probes the store with a write. Down only if it fails and every policy then rejects. */
   async check<const Key extends string>(key: Key): Promise<Record<Key, RateLimiterHealth>> {
-    const { store, settings, registry } = this.state;
-    const isUp = !settings.enabled || !store.isUp || (await store.isUp());
+    const { registry } = this.state;
+    const isUp = await this.state.isStoreUp();
     const enforced = registry.policies.filter((policy) => policy.shadow !== true);
     const serves =
       enforced.length === 0 || enforced.some((policy) => policy.onStoreFailure !== 'reject');

@@ -41,8 +41,8 @@ export class Api {
   }
 
   async status(): Promise<Omit<StatusView, 'operator' | 'readOnly'>> {
-    const { store, settings } = this.state;
-    const isUp = !settings.enabled || !store.isUp || store.isUp();
+    const { settings } = this.state;
+    const isUp = this.state.isStoreUp();
     const [scene, isStoreUp] = await Promise.all([this.look(), isUp]);
     const processes = Math.max(1, scene.hour.processes.length);
     const { evictionPolicy } = (settings.store ?? {}) as { evictionPolicy?: string };

@@ -67,8 +67,10 @@ export class Precedence implements Ranking {
       const isBehind = isCharged
         ? this.hasPassed(queue, stage, ticket)
         : this.isBehind(queue, stage, ticket);
-      if (isBehind) ticket.isBehind = true;
-      if (isBehind) ticket.refusal ??= untimed('limit', limitThatRefuses(queue));
+      if (isBehind) {
+        ticket.isBehind = true;
+        ticket.refusal ??= untimed('limit', limitThatRefuses(queue));
+      }
       const { refusal } = ticket;
       if (refusal && hasOtherWaiters(queue, stage) && ticket.mayWait) {
         ticket.refusal = { ...refusal, isContested: true };

@@ -97,6 +97,12 @@ export class AppState implements OnModuleInit, OnApplicationShutdown {
     return own ?? new Board(store.clock, terms, !enabled);
   }
 
+  /** Whether the store works now. One that can't fail, or isn't used, always does. */
+  async isStoreUp(): Promise<boolean> {
+    const { store, settings } = this;
+    return !settings.enabled || !store.isUp || store.isUp();
+  }
+
   async onModuleInit(): Promise<void> {
     if (!this.settings.enabled) return;
     // PM2 numbers its instances from 0, also where it doesn't use `node:cluster`.

@@ -10,7 +10,7 @@ import {
   type Claim,
   type Refused,
 } from '../../engine/store.js';
-import { timedAlgorithmOf } from '../../limits/algorithms/index.js';
+import { isBucket } from '../../limits/limit.js';
 import { mayRefund } from '../../limits/algorithm.js';
 import { ownCopy } from '../../options/recent.js';
 import type { JournalEntry } from './journal-entry.js';
@@ -178,14 +178,15 @@ export class LocalFallback {
     const { journal, clock } = this.recovery;
     const { claim, count, limit, local } = act;
     if (!count || act.isPending) return journal.add(claim, act, local);
-    const isBucket = 'draining' in timedAlgorithmOf(limit);
     const unsent = this.finals.get(count)?.filter(({ state }) => state === 'unsent') ?? [];
     const isLive = (each: ChargeEntry) => each.act.expiresAt > clock.now();
     const isNear = (each: ChargeEntry) =>
-      isBucket || Math.abs(each.act.expiresAt - act.expiresAt) <= limit.window / SLICES;
+      isBucket(limit) || Math.abs(each.act.expiresAt - act.expiresAt) <= limit.window / SLICES;
     const near = unsent.find((each) => isLive(each) && isNear(each));
     if (near) {
-      const expiresAt = isBucket ? Math.max(near.act.expiresAt, act.expiresAt) : near.act.expiresAt;
+      const expiresAt = isBucket(limit)
+        ? Math.max(near.act.expiresAt, act.expiresAt)
+        : near.act.expiresAt;
       Object.assign(near.act, {
         claim,
         at: act.at,
