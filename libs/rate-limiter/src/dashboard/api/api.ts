@@ -90,8 +90,8 @@ export class Api {
   private async look(): Promise<Scene> {
     const { recorder, state } = this;
     recorder.report();
-    await Promise.all([recorder.board.refresh(), state.overrides.refresh()]);
-    const hour = new LastHour(recorder.board.values(), state.store.clock.wallTime());
+    await Promise.all([recorder.map.refresh(), state.overrides.refresh()]);
+    const hour = new LastHour(recorder.map.values(), state.store.clock.wallTime());
     return new Scene(state, recorder, hour);
   }
 }

@@ -1,19 +1,19 @@
 import { randomBytes } from 'node:crypto';
-import type { Board, BoardTerms } from '../../engine/board.js';
+import type { ReplicatedMap, MapOptions } from '../../engine/replicated-map.js';
 import type { AppState } from '../../nest/module/app-state.js';
 import { DAY } from '../../options/duration.js';
 import { show } from '../../options/setting.js';
 import type { LoggedChange } from './views.js';
 
-const LOG_BOARD: BoardTerms = { name: 'log', max: 500, whenFull: 'dropOldest' };
+const LOG_MAP: MapOptions = { name: 'log', max: 500, whenFull: 'dropOldest' };
 const KEPT_MS = 30 * DAY;
 
 /** Who has changed what in the dashboard, of all processes. */
 export class ChangeLog {
-  private readonly board: Board<LoggedChange>;
+  private readonly map: ReplicatedMap<LoggedChange>;
 
   constructor(private readonly state: AppState) {
-    this.board = state.board(LOG_BOARD);
+    this.map = state.replicatedMap(LOG_MAP);
   }
 
   async add(change: Omit<LoggedChange, 'at'>): Promise<void> {
@@ -23,14 +23,14 @@ export class ChangeLog {
       `Dashboard: ${change.action} under policy ${show(change.policy)}, by ${show(change.by)}.`,
     );
     const id = randomBytes(9).toString('base64url');
-    await this.board.post(id, { ...change, at: store.clock.wallTime() }, KEPT_MS);
+    await this.map.put(id, { ...change, at: store.clock.wallTime() }, KEPT_MS);
   }
 
   /** Newest first. */
   async read(): Promise<LoggedChange[]> {
-    await this.board.refresh();
+    await this.map.refresh();
     // The ends go by the store's clock, which is the same for all.
-    const entries = this.board.entries().map(([, posting]) => posting);
+    const entries = this.map.entries().map(([, entry]) => entry);
     return entries
       .reverse()
       .sort((one, other) => other.endsAt - one.endsAt)

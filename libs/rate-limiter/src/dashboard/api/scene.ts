@@ -19,7 +19,7 @@ export class Scene {
     const { enabled, store } = this.state.settings;
     if (!enabled) return 'off';
     if (!store || store instanceof MemoryStore) return 'memory';
-    return 'board' in store ? 'redis' : 'custom';
+    return 'replicatedMap' in store ? 'redis' : 'custom';
   }
 
   overriddenKeys(policy: string): number {

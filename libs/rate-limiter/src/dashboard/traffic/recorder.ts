@@ -1,12 +1,12 @@
 import type { Ticket } from '../../engine/admission/ticket.js';
-import { Board } from '../../engine/board.js';
+import { ReplicatedMap } from '../../engine/replicated-map.js';
 import { systemClock, type Clock } from '../../engine/clock.js';
 import type { KnownKey } from '../../engine/policy/identity.js';
 import type { Policy } from '../../engine/policy/policy.js';
 import { escapeName } from '../../limits/limit-names.js';
 import type { AppState } from '../../nest/module/app-state.js';
 import { Period } from './period.js';
-import { HOUR, PERIOD, TRAFFIC_BOARD, type ProcessReport, type Report } from './reports.js';
+import { HOUR, PERIOD, TRAFFIC_MAP, type ProcessReport, type Report } from './reports.js';
 
 const REPORT_MS = 1000;
 const HEARTBEAT_MS = 5000;
@@ -17,11 +17,11 @@ const recorders = new WeakMap<AppState, Recorder>();
 
 /** Counts an app's calls in memory, and posts what is new once a second. */
 export class Recorder {
-  readonly board: Board<Report>;
+  readonly map: ReplicatedMap<Report>;
   private readonly clock: Clock;
   private readonly periods = new Map<Policy, Period>();
   /** The keys of this process's reports. They never leave it. */
-  private readonly known: Board<Map<string, KnownKey>>;
+  private readonly known: ReplicatedMap<Map<string, KnownKey>>;
   /** Where each call was counted that a handler may yet take over from the middleware. */
   private readonly provisional = new WeakMap<
     Ticket,
@@ -38,8 +38,8 @@ export class Recorder {
 
   private constructor(private readonly state: AppState) {
     this.clock = state.store.clock;
-    this.board = state.board(TRAFFIC_BOARD);
-    this.known = new Board(this.clock, TRAFFIC_BOARD);
+    this.map = state.replicatedMap(TRAFFIC_MAP);
+    this.known = new ReplicatedMap(this.clock, TRAFFIC_MAP);
     state.admission.acquisitions.listen((ticket) => this.count(ticket, false));
     state.admission.rejections.listen((ticket) => this.count(ticket, true));
     state.admission.withdrawals.listen((ticket) => this.uncount(ticket));
@@ -58,7 +58,7 @@ export class Recorder {
     this.cancelTimer();
     this.cancelTimer = undefined;
     this.reportPeriods();
-    void this.board.post(this.state.admission.process, undefined);
+    void this.map.put(this.state.admission.process, undefined);
   }
 
   report(): void {
@@ -111,8 +111,8 @@ export class Recorder {
     period.hasNews = false;
     const { report, known } = period.report();
     const id = `${this.state.admission.process}:${escapeName(period.policy)}:${period.start}`;
-    void this.known.post(id, known, forMs);
-    void this.board.post(id, report, forMs);
+    void this.known.put(id, known, forMs);
+    void this.map.put(id, report, forMs);
   }
 
   private reportProcess(): void {
@@ -122,9 +122,9 @@ export class Recorder {
     const report: ProcessReport = { kind: 'process', policies };
     const beat = { at: this.clock.now(), text: JSON.stringify(report) };
     const { process } = this.state.admission;
-    const isPosted = beat.text === this.lastBeat.text && this.board.get(process);
+    const isPosted = beat.text === this.lastBeat.text && this.map.get(process);
     if (isPosted && beat.at < this.lastBeat.at + HEARTBEAT_MS) return;
     this.lastBeat = beat;
-    void this.board.post(process, report, MISSED * HEARTBEAT_MS);
+    void this.map.put(process, report, MISSED * HEARTBEAT_MS);
   }
 }

@@ -1,4 +1,4 @@
-import type { BoardTerms } from '../../engine/board.js';
+import type { MapOptions } from '../../engine/replicated-map.js';
 import type { Calls } from '../api/views.js';
 
 // What each process tells the others. docs/redis-format.md describes it.
@@ -11,7 +11,7 @@ export const PERIOD = PERIOD_MINUTES * MINUTE;
 /** The length of each list, in a report and on the page. */
 export const TOP = 25;
 
-export const TRAFFIC_BOARD: BoardTerms = { name: 'traffic', max: 10_000, whenFull: 'dropOldest' };
+export const TRAFFIC_MAP: MapOptions = { name: 'traffic', max: 10_000, whenFull: 'dropOldest' };
 
 export type Report = PeriodReport | ProcessReport;
 

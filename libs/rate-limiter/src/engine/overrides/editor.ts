@@ -7,7 +7,7 @@ import type { Key } from '../policy/keys.js';
 import { plainUserId } from '../policy/label.js';
 import { isKeyedBy, type Policy } from '../policy/policy.js';
 import { readOverride, type Override, type OverrideOptions } from './override.js';
-import { OVERRIDES_BOARD, type Overrides } from './overrides.js';
+import { OVERRIDES_MAP, type Overrides } from './overrides.js';
 
 export type Shown = Pick<Override, 'label' | 'by'>;
 
@@ -37,7 +37,7 @@ export class OverrideEditor {
     const posted = await overrides.put(policy.name, key, { ...fields, label, ...shown }, forMs);
     if (posted !== 'full') return { stored: posted === 'stored' };
     throw new SettingError(
-      `${place}: the store has ${OVERRIDES_BOARD.max.toLocaleString('en-US')} overrides already. ` +
+      `${place}: the store has ${OVERRIDES_MAP.max.toLocaleString('en-US')} overrides already. ` +
         'End some, or give lasting limits by a "limits" function.',
     );
   }

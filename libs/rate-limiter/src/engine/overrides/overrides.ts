@@ -1,6 +1,6 @@
 import { escapeName } from '../../limits/limit-names.js';
 import { readFields } from '../../options/setting.js';
-import type { Board, BoardTerms, Posted } from '../board.js';
+import type { ReplicatedMap, MapOptions, WriteResult } from '../replicated-map.js';
 import type { Clock } from '../clock.js';
 import type { KnownKey } from '../policy/identity.js';
 import { keyIdOf, keyWithId } from '../policy/key-id.js';
@@ -8,7 +8,7 @@ import { Channel } from '../report/events.js';
 import { CHANGE_READERS, type Override, type StoredOverride } from './override.js';
 import { PolicyOverrides } from './policy-overrides.js';
 
-export const OVERRIDES_BOARD: BoardTerms = {
+export const OVERRIDES_MAP: MapOptions = {
   name: 'overrides',
   max: 20_000,
   whenFull: 'refuse',
@@ -23,7 +23,7 @@ export interface Listed {
   readonly endsInMs: number;
 }
 
-/** An app's overrides. It follows the store's board, and keeps each policy's share ready for calls. */
+/** An app's overrides. It follows the store's map, and keeps each policy's share ready for calls. */
 export class Overrides {
   /** Emits once for all the overrides that come or go in one turn of the event loop. */
   readonly changes = new Channel<void>();
@@ -36,11 +36,11 @@ export class Overrides {
   private isTelling = false;
 
   constructor(
-    private readonly board: Board<StoredOverride>,
+    private readonly map: ReplicatedMap<StoredOverride>,
     private readonly clock: Clock,
   ) {
-    for (const [id] of board.entries()) this.update(id);
-    this.stopListening = board.changes.listen((id) => this.update(id));
+    for (const [id] of map.entries()) this.update(id);
+    this.stopListening = map.changes.listen((id) => this.update(id));
   }
 
   of(policy: string): PolicyOverrides {
@@ -55,21 +55,21 @@ export class Overrides {
     key: KnownKey | undefined,
     fields: Omit<Override, 'expiresAt'>,
     forMs: number,
-  ): Promise<Posted> {
+  ): Promise<WriteResult> {
     const keyId = key && keyIdOf(key.kind, key.key);
-    const posting = this.board.post(idOf(policy, keyId), { policy, key: keyId, ...fields }, forMs);
-    // The board has only the key's id, from which this process could not get back to the key.
+    const written = this.map.put(idOf(policy, keyId), { policy, key: keyId, ...fields }, forMs);
+    // The map has only the key's id, from which this process could not get back to the key.
     if (key) this.of(policy).recognise(key);
-    return posting;
+    return written;
   }
 
-  clear(policy: string, keyId: string | undefined): Promise<Posted> {
-    return this.board.post(idOf(policy, keyId), undefined);
+  clear(policy: string, keyId: string | undefined): Promise<WriteResult> {
+    return this.map.put(idOf(policy, keyId), undefined);
   }
 
   /** Fetches the latest, if the store can be reached. */
   async refresh(): Promise<void> {
-    await this.board.refresh();
+    await this.map.refresh();
   }
 
   get(policy: string, keyId: string | undefined): Listed | undefined {
@@ -91,21 +91,21 @@ export class Overrides {
   }
 
   private listed(id: string): Listed | undefined {
-    const posting = this.board.get(id);
-    if (!posting || !this.inForce.has(id)) return undefined;
-    const { policy, key: keyId, ...fields } = posting.value;
-    return { policy, keyId, fields, endsInMs: posting.endsAt - this.clock.now() };
+    const entry = this.map.get(id);
+    if (!entry || !this.inForce.has(id)) return undefined;
+    const { policy, key: keyId, ...fields } = entry.value;
+    return { policy, keyId, fields, endsInMs: entry.endsAt - this.clock.now() };
   }
 
   private update(id: string): void {
     const before = this.inForce.get(id);
-    const posting = this.board.get(id);
-    const override = posting && understand(posting.value);
+    const entry = this.map.get(id);
+    const override = entry && understand(entry.value);
     before?.cancelTimer();
     this.inForce.delete(id);
     if (override) {
       const { policy, key, change } = override;
-      const { endsAt } = posting;
+      const { endsAt } = entry;
       this.of(policy).set(key, { ...change, endsAt });
       this.inForce.set(id, {
         remove: () => this.of(policy).set(key, undefined),

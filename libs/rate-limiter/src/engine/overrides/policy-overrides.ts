@@ -148,7 +148,7 @@ export class PolicyOverrides {
       resized: new WeakMap(),
     }));
     const now = this.clock.now();
-    // The store's board tells of an override again after a reconnect.
+    // The store's map tells of an override again after a reconnect.
     const goesOn = last?.sizes === sizes && last.endsAt === now;
     const earlier = !last ? [] : goesOn ? last.earlier : periodsOf(last).slice(-MAX_EARLIER);
     return {

@@ -9,8 +9,8 @@ import {
 } from '@nestjs/common';
 import { HttpAdapterHost, ModulesContainer } from '@nestjs/core';
 import { Admission } from '../../engine/admission/admission.js';
-import { Board, type BoardTerms } from '../../engine/board.js';
-import { Overrides, OVERRIDES_BOARD } from '../../engine/overrides/overrides.js';
+import { ReplicatedMap, type MapOptions } from '../../engine/replicated-map.js';
+import { Overrides, OVERRIDES_MAP } from '../../engine/overrides/overrides.js';
 import { Reporter } from '../../engine/report/reporter.js';
 import type { SafeStore } from '../../engine/safe-store.js';
 import type { FailoverStore } from '../../stores/failover/failover-store.js';
@@ -76,7 +76,7 @@ export class AppState implements OnModuleInit, OnApplicationShutdown {
     const memory = canFail(store) ? undefined : (store as MemoryStore);
     this.store = memory ?? new failover!.FailoverStore(store, reporter, settings.rememberedKeys);
     this.admission = new Admission(this.store, reporter, randomBytes(6).toString('base64url'));
-    this.overrides = new Overrides(this.board(OVERRIDES_BOARD), store.clock);
+    this.overrides = new Overrides(this.replicatedMap(OVERRIDES_MAP), store.clock);
     this.overrides.changes.listen(() => this.admission.followOverrides());
     this.registry = new PolicyRegistry(this.admission, settings, this.overrides);
     this.adapter = new Adapter(adapterHost);
@@ -90,11 +90,11 @@ export class AppState implements OnModuleInit, OnApplicationShutdown {
     });
   }
 
-  /** The store's board. With a store that has none, or that stays closed, it is this process's own. */
-  board<T>(terms: BoardTerms): Board<T> {
+  /** The store's map. With a store that has none, or that stays closed, it is this process's own. */
+  replicatedMap<T>(options: MapOptions): ReplicatedMap<T> {
     const { enabled, store = this.store } = this.settings;
-    const own = enabled ? (store as Partial<MemoryStore>).board?.<T>(terms) : undefined;
-    return own ?? new Board(store.clock, terms, !enabled);
+    const own = enabled ? (store as Partial<MemoryStore>).replicatedMap?.<T>(options) : undefined;
+    return own ?? new ReplicatedMap(store.clock, options, !enabled);
   }
 
   /** Whether the store works now. One that can't fail, or isn't used, always does. */

@@ -1,4 +1,4 @@
-import { Board, Boards, type BoardTerms } from '../../engine/board.js';
+import { ReplicatedMap, ReplicatedMaps, type MapOptions } from '../../engine/replicated-map.js';
 import { systemClock, type Clock } from '../../engine/clock.js';
 import type {
   Adjusted,
@@ -34,7 +34,9 @@ export class MemoryStore implements RateLimitStore {
   readonly clock: Clock;
   /** @internal */
   readonly space: KeySpace;
-  private readonly boards = new Boards((terms) => new Board<unknown>(this.clock, terms));
+  private readonly maps = new ReplicatedMaps(
+    (terms) => new ReplicatedMap<unknown>(this.clock, terms),
+  );
   private apps = 0;
 
   constructor(options: MemoryStoreOptions = {}) {
@@ -51,12 +53,12 @@ export class MemoryStore implements RateLimitStore {
   /** Forgets every count, block and override. */
   clear(): void {
     this.space.clear();
-    for (const board of this.boards.all) board.clear();
+    for (const replicatedMap of this.maps.all) replicatedMap.clear();
   }
 
   /** @internal */
-  board<T>(terms: BoardTerms): Board<T> {
-    return this.boards.get(terms);
+  map<T>(terms: MapOptions): ReplicatedMap<T> {
+    return this.maps.get(terms);
   }
 
   open(): void {

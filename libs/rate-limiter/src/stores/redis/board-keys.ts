@@ -1,4 +1,4 @@
-import type { BoardTerms, Posting } from '../../engine/board.js';
+import type { MapOptions, MapEntry } from '../../engine/replicated-map.js';
 import { systemClock, type Clock } from '../../engine/clock.js';
 import { ownKey } from './key-names.js';
 import { READ_BOARD, WRITE_BOARD } from './lua/board.js';
@@ -30,7 +30,7 @@ export interface BoardEntry {
   readonly madeAt: number;
   readonly keptUntil: number;
   /** Undefined if it is taken down. */
-  readonly posting: Posting<unknown> | undefined;
+  readonly posting: MapEntry<unknown> | undefined;
 }
 
 export interface Write extends BoardEntry {
@@ -50,7 +50,7 @@ export class BoardKeys {
     private readonly link: () => SideLink,
     prefix: string,
     private readonly clock: Clock,
-    private readonly terms: BoardTerms,
+    private readonly terms: MapOptions,
   ) {
     this.epochKey = ownKey(prefix, '0', 'marker');
     const suffixes = ['', ':entries', ':serials', ':ends'];

@@ -1,5 +1,5 @@
 import { setImmediate } from 'node:timers/promises';
-import type { Board, BoardTerms } from '../../engine/board.js';
+import type { ReplicatedMap, MapOptions } from '../../engine/replicated-map.js';
 import { detached, systemClock, type Clock } from '../../engine/clock.js';
 import { Channel } from '../../engine/report/events.js';
 import {
@@ -35,7 +35,7 @@ import {
   type Receipt,
 } from './receipt.js';
 import { RecentWrites } from './recent-writes.js';
-import { RedisBoards } from './redis-boards.js';
+import { RedisMaps } from './redis-maps.js';
 import { Session, type SessionListener } from './session.js';
 import { Slots } from './slots.js';
 
@@ -56,7 +56,7 @@ export class RedisStore implements RateLimitStore {
   private readonly slots: Slots;
   private readonly batcher: Batcher;
   private readonly leases: LeaseKeeper;
-  private readonly boards: RedisBoards;
+  private readonly boards: RedisMaps;
   private readonly recent = new RecentWrites();
   private readonly news = new Channel<StoreNews>();
   /** Whether Redis may have missed renewals, or lost its leases. */
@@ -69,7 +69,7 @@ export class RedisStore implements RateLimitStore {
     this.clock = clock;
     this.slots = new Slots(keyPrefix, prefix);
     this.batcher = new Batcher(this.slots, (batches) => this.send(batches));
-    this.boards = new RedisBoards(() => this.openSession(), prefix, clock);
+    this.boards = new RedisMaps(() => this.openSession(), prefix, clock);
     this.leases = new LeaseKeeper(clock, leaseTtlMs, (name, lease) =>
       this.batcher.add(name, [operandOf(lease)]).catch((error) => {
         this.areLeasesBehind = true;
@@ -174,7 +174,7 @@ export class RedisStore implements RateLimitStore {
   }
 
   /** @internal */
-  board<T>(terms: BoardTerms): Board<T> {
+  replicatedMap<T>(terms: MapOptions): ReplicatedMap<T> {
     return this.boards.get(terms);
   }
 

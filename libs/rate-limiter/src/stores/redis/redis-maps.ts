@@ -1,17 +1,17 @@
-import { Boards } from '../../engine/board.js';
+import { ReplicatedMaps } from '../../engine/replicated-map.js';
 import { systemClock, type Clock } from '../../engine/clock.js';
 import { BoardKeys, type SideLink } from './board-keys.js';
-import { RedisBoard } from './redis-board.js';
+import { RedisMap } from './redis-map.js';
 
 /** Half of the second within which an override has to reach every process. */
 const POLL_MS = 500;
 
 /** A Redis store's boards, which it keeps up to date while it is open. */
-export class RedisBoards extends Boards<RedisBoard> {
+export class RedisMaps extends ReplicatedMaps<RedisMap> {
   private cancelPoll: (() => void) | undefined;
 
   constructor(link: () => SideLink, prefix: string, clock: Clock) {
-    super((terms) => new RedisBoard(clock, terms, new BoardKeys(link, prefix, clock, terms)));
+    super((terms) => new RedisMap(clock, terms, new BoardKeys(link, prefix, clock, terms)));
   }
 
   /** Polls now, and from now on. */

@@ -1,4 +1,9 @@
-import { Board, type BoardTerms, type Posted, type Posting } from '../../engine/board.js';
+import {
+  ReplicatedMap,
+  type MapOptions,
+  type WriteResult,
+  type MapEntry,
+} from '../../engine/replicated-map.js';
 import { detached, type Clock } from '../../engine/clock.js';
 import type { BoardEntry, BoardKeys, Write } from './board-keys.js';
 
@@ -12,14 +17,14 @@ interface Unsent extends Omit<Write, 'madeAt' | 'isAwaited'> {
   /** Set when it is first sent. */
   madeAt?: number;
   isAwaited: boolean;
-  result?: Posted;
+  result?: WriteResult;
 }
 
 /**
  * This process's copy of a board in Redis. Of two changes to an id the later one wins, so it is safe
  * to send one again, and for every process to put back what a restart has lost.
  */
-export class RedisBoard extends Board<unknown> {
+export class RedisMap extends ReplicatedMap<unknown> {
   /** Redis's entries as last seen, also those that are taken down. */
   private readonly known = new Map<string, BoardEntry>();
   private readonly unsent = new Map<string, Unsent>();
@@ -34,7 +39,7 @@ export class RedisBoard extends Board<unknown> {
 
   constructor(
     clock: Clock,
-    terms: BoardTerms,
+    terms: MapOptions,
     private readonly keys: BoardKeys,
   ) {
     super(clock, terms);
@@ -46,7 +51,7 @@ export class RedisBoard extends Board<unknown> {
 
   /** Sends what is left over, and reads if the board is followed. */
   poll(): Promise<void> | undefined {
-    return this.terms.isFollowed ? this.exchange(true) : this.flush();
+    return this.options.isFollowed ? this.exchange(true) : this.flush();
   }
 
   flush(): Promise<void> | undefined {
@@ -60,8 +65,8 @@ export class RedisBoard extends Board<unknown> {
 
   protected override async publish(
     id: string,
-    posting: Posting<unknown> | undefined,
-  ): Promise<Posted> {
+    posting: MapEntry<unknown> | undefined,
+  ): Promise<WriteResult> {
     const { unsent, terms } = this;
     const postedAt = this.clock.now();
     const replaced = [this.known.get(id), unsent.get(id)].map((each) => each?.keptUntil ?? 0);
@@ -112,7 +117,7 @@ export class RedisBoard extends Board<unknown> {
         if (entry) this.remember(entry);
         if (this.unsent.get(id) !== change) return;
         this.unsent.delete(id);
-        this.set(id, entry?.posting);
+        this.apply(id, entry?.posting);
       });
     }
   }
@@ -158,7 +163,7 @@ export class RedisBoard extends Board<unknown> {
         if (entry.madeAt === knownAt) continue;
         this.remember(entry);
         // A change of this process's that is on its way stays in force.
-        if (!this.unsent.has(entry.id)) this.set(entry.id, entry.posting);
+        if (!this.unsent.has(entry.id)) this.apply(entry.id, entry.posting);
       }
     }
     for (const entry of missing.values()) this.miss(entry, putsBack);
@@ -172,7 +177,7 @@ export class RedisBoard extends Board<unknown> {
       this.unsent.set(entry.id, { ...entry, postedAt: now, isAwaited: false });
     } else {
       this.known.delete(entry.id);
-      this.set(entry.id, undefined);
+      this.apply(entry.id, undefined);
     }
   }
 
@@ -180,7 +185,7 @@ export class RedisBoard extends Board<unknown> {
     const { known } = this;
     known.delete(entry.id);
     known.set(entry.id, entry);
-    if (known.size > 2 * this.terms.max) dropOne(known, (id) => !this.get(id));
+    if (known.size > 2 * this.options.max) dropOne(known, (id) => !this.get(id));
   }
 
   protected override sweep(): void {
