@@ -49,4 +49,4 @@ jobs:
       - run: redis-server --version
       - run: npm ci
       # Without CI, as the brokers that it would insist on are not under test here.
-      - run: CI= npm test -- test/redis test/stores test/rules test/simulation
+      - run: CI= npm test -- test/redis test/outages test/stores test/queues test/policies test/simulation

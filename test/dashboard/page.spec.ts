@@ -4,7 +4,7 @@ import { ManualClock, overrideRateLimiter } from 'nestjs-sluice/testing';
 import { AppModule } from '../../apps/demo/src/app.module.js';
 import { dashboardSignIn } from '../../apps/demo/src/operations/dashboard.js';
 import { setUp } from '../../apps/demo/src/set-up.js';
-import { passes, patientStore, startRedis } from '../redis/support.js';
+import { passes, patientStore, startRedis } from '../support/redis.js';
 import { call, closeAfterTest, tally } from '../support/app.js';
 import { describeInBrowser } from '../support/browser.js';
 import { describeWithRedis } from '../support/redis-server.js';

@@ -12,7 +12,7 @@ import {
   tokenBucket,
 } from 'nestjs-sluice';
 import { ManualClock } from 'nestjs-sluice/testing';
-import { passes, patientStore, scriptCalls, startRedis } from '../redis/support.js';
+import { passes, patientStore, scriptCalls, startRedis } from '../support/redis.js';
 import { startApp, startContext } from '../support/app.js';
 import { describeFleet } from '../support/fleet.js';
 import { describeWithRedis } from '../support/redis-server.js';

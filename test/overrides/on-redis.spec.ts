@@ -13,7 +13,7 @@ import {
   startOn,
   startRedis,
   startRelay,
-} from '../redis/support.js';
+} from '../support/redis.js';
 import { describeWithRedis, startCluster } from '../support/redis-server.js';
 import { until } from '../support/until.js';
 

@@ -14,7 +14,7 @@ import {
   tokenBucket,
 } from 'nestjs-sluice';
 import { clearRateLimits } from 'nestjs-sluice/testing';
-import { exhaust } from '../redis/support.js';
+import { exhaust } from '../support/redis.js';
 import { startApp, startLimiter } from '../support/app.js';
 import { describeFleet } from '../support/fleet.js';
 import { randomFrom } from '../support/random.js';

@@ -6,7 +6,7 @@ import {
   slidingWindow,
   tokenBucket,
 } from 'nestjs-sluice';
-import { patientStore, startFleet, startOn, startRedis, startRelay } from '../redis/support.js';
+import { patientStore, startFleet, startOn, startRedis, startRelay } from '../support/redis.js';
 import { startLimiter } from '../support/app.js';
 import { passes } from '../support/calls.js';
 import { limitedRoute } from '../support/fixtures.js';

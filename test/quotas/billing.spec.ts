@@ -1,7 +1,7 @@
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { startRedis, traffic } from '../redis/support.js';
-import { buildPackage, removePackage, startWorker } from '../redis/worker.js';
+import { startRedis, traffic } from '../support/redis.js';
+import { buildPackage, removePackage, startWorker } from '../support/worker.js';
 import { call } from '../support/app.js';
 import { describeWithRedis, PERSISTENT } from '../support/redis-server.js';
 import { until } from '../support/until.js';

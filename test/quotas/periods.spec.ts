@@ -2,7 +2,7 @@ import { jest } from '@jest/globals';
 import fc from 'fast-check';
 import { fixedWindow, slidingWindow } from 'nestjs-sluice';
 import { ManualClock } from 'nestjs-sluice/testing';
-import { patientStore, startFleet, startOn, startRedis } from '../redis/support.js';
+import { patientStore, startFleet, startOn, startRedis } from '../support/redis.js';
 import { startApp, startLimiter } from '../support/app.js';
 import { limitedRoute } from '../support/fixtures.js';
 import { describeWithRedis } from '../support/redis-server.js';

@@ -1,6 +1,6 @@
 import { fixedWindow, slidingLog, slidingWindow } from 'nestjs-sluice';
 import { ManualClock } from 'nestjs-sluice/testing';
-import { patientStore, startFleet, startOn, startRedis } from '../redis/support.js';
+import { patientStore, startFleet, startOn, startRedis } from '../support/redis.js';
 import { describeWithRedis } from '../support/redis-server.js';
 import { gate } from '../support/until.js';
 import { usedBy } from './support.js';

@@ -9,7 +9,7 @@ import {
   slidingWindow,
   tokenBucket,
 } from 'nestjs-sluice';
-import { scriptCalls, serveOn, patientStore, startRedis } from '../redis/support.js';
+import { scriptCalls, serveOn, patientStore, startRedis } from '../support/redis.js';
 import { startApp, startLimiter } from '../support/app.js';
 import { states, watch } from '../support/calls.js';
 import { limitedRoute } from '../support/fixtures.js';

@@ -1,7 +1,7 @@
 import { setTimeout } from 'node:timers/promises';
 import { DelayedError, Queue, Worker } from 'bullmq';
 import { concurrency, slidingLog } from 'nestjs-sluice';
-import { afterTest, patientStore, startOn, startRedis } from '../redis/support.js';
+import { afterTest, patientStore, startOn, startRedis } from '../support/redis.js';
 import { describeWithRedis } from '../support/redis-server.js';
 import { until } from '../support/until.js';
 import { readRecipe } from './recipe.js';

@@ -21,7 +21,7 @@ import {
   remaining,
   serveOn,
   startOn,
-} from './support.js';
+} from '../support/redis.js';
 
 @Controller()
 class Orders {

@@ -5,7 +5,7 @@ import { ManualClock } from 'nestjs-sluice/testing';
 import { states, watch } from '../support/calls.js';
 import { describeWithRedis } from '../support/redis-server.js';
 import { until } from '../support/until.js';
-import { ownClient, patientStore, startOn, startRedis } from './support.js';
+import { ownClient, patientStore, startOn, startRedis } from '../support/redis.js';
 
 const RULES = { address: byIp, user: byUser, shared };
 

@@ -13,7 +13,7 @@ import {
 } from 'nestjs-sluice';
 import { ManualClock } from 'nestjs-sluice/testing';
 import { describeWithRedis } from '../support/redis-server.js';
-import { keysOf, ownClient, patientStore, serveOn, startOn, startRedis } from './support.js';
+import { keysOf, ownClient, patientStore, serveOn, startOn, startRedis } from '../support/redis.js';
 
 // If one of these tests fails, running apps would lose their counts in an upgrade: see
 // docs/redis-format.md before changing a value here.

@@ -27,7 +27,7 @@ import {
   SHORT_TIMEOUT,
   startOn,
   startRedis,
-} from './support.js';
+} from '../support/redis.js';
 
 const strict = (limits) => ({ limits, onStoreFailure: 'reject' });
 const CLIENTS = [

@@ -27,8 +27,8 @@ import {
   SHORT_TIMEOUT,
   startOn,
   startRedis,
-} from './support.js';
-import { buildPackage, removePackage, startWorker } from './worker.js';
+} from '../support/redis.js';
+import { buildPackage, removePackage, startWorker } from '../support/worker.js';
 
 const sum = (numbers) => numbers.reduce((total, each) => total + each, 0);
 

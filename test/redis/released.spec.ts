@@ -17,7 +17,7 @@ import { watch } from '../support/calls.js';
 import { randomFrom } from '../support/random.js';
 import { describeWithRedis } from '../support/redis-server.js';
 import { gate, until } from '../support/until.js';
-import { patientStore, serveOn, startRedis } from './support.js';
+import { patientStore, serveOn, startRedis } from '../support/redis.js';
 
 /** The releases that wrote format 1. They are taken from git, so a shallow clone won't do. */
 const RELEASES = ['5c036a4', 'ea84125'];

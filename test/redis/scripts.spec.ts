@@ -1,7 +1,14 @@
 import { Redis } from 'ioredis';
 import { fixedWindow, slidingWindow, tokenBucket } from 'nestjs-sluice';
 import { describeWithRedis } from '../support/redis-server.js';
-import { ownClient, passes, patientStore, remaining, startOn, startRedis } from './support.js';
+import {
+  ownClient,
+  passes,
+  patientStore,
+  remaining,
+  startOn,
+  startRedis,
+} from '../support/redis.js';
 
 describeWithRedis('the scripts', () => {
   it('run each call once while the cache is flushed', async () => {

@@ -31,7 +31,7 @@ import {
   serveOn,
   startOn,
   startRedis,
-} from './support.js';
+} from '../support/redis.js';
 
 const EVERY_ALGORITHM = [
   fixedWindow('2/day'),

@@ -1,5 +1,5 @@
 import { readdirSync, readFileSync } from 'node:fs';
-import { addModule, buildPackage, removePackage, startWorker } from '../redis/worker.js';
+import { addModule, buildPackage, removePackage, startWorker } from '../support/worker.js';
 import { call } from '../support/app.js';
 
 // One app runs on the real throttler and on ours, each in a process of its own.

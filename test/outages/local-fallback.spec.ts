@@ -18,7 +18,7 @@ import {
   startOn,
   startRedis,
   startRelay,
-} from './support.js';
+} from '../support/redis.js';
 
 const SOURCES = {
   'a URL': (url) => ({ url }),

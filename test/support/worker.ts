@@ -6,7 +6,7 @@ import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { promisify } from 'node:util';
 import ts from 'typescript';
-import { afterTest } from './support.js';
+import { afterTest } from './redis.js';
 
 const root = fileURLToPath(new URL('../..', import.meta.url));
 
@@ -19,7 +19,7 @@ let folder;
 export async function buildPackage() {
   folder = mkdtempSync(join(tmpdir(), 'sluice-package-'));
   cpSync(join(root, 'package.json'), join(folder, 'package.json'));
-  cpSync(join(root, 'test/redis/workers'), folder, { recursive: true });
+  cpSync(join(root, 'test/support/workers'), folder, { recursive: true });
   symlinkSync(join(root, 'node_modules'), join(folder, 'node_modules'));
   const tsc = 'node_modules/typescript/bin/tsc -p libs/rate-limiter/tsconfig.lib.json';
   const flags = ['--noCheck', '--declaration', 'false', '--outDir', join(folder, 'dist/esm')];

@@ -1,5 +1,5 @@
 import { concurrency, fixedWindow, leakyBucket, shared } from 'nestjs-sluice';
-import { startFleet } from '../redis/support.js';
+import { startFleet } from '../support/redis.js';
 import { states, watch } from '../support/calls.js';
 import { limitedRoute } from '../support/fixtures.js';
 import { describeFleet } from '../support/fleet.js';

@@ -6,7 +6,7 @@ import { RedisStore } from 'nestjs-sluice/redis';
 import { PERSISTENT, startCluster, startSentinel } from '../support/redis-server.js';
 import { until } from '../support/until.js';
 import { FAULTS } from './faults.js';
-import { forThisTest, remaining, startOn, startRedis, traffic } from './support.js';
+import { forThisTest, remaining, startOn, startRedis, traffic } from '../support/redis.js';
 
 const RUNS = [1, 2, 3, 4, 5];
 const LIMIT = 1_000_000;

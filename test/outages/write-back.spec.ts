@@ -24,7 +24,7 @@ import {
   startOn,
   startRedis,
   startRelay,
-} from './support.js';
+} from '../support/redis.js';
 
 const EVERY_KIND = [
   fixedWindow('100/hour'),

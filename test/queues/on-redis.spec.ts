@@ -18,7 +18,7 @@ import {
   startOn,
   startRedis,
   startRelay,
-} from './support.js';
+} from '../support/redis.js';
 
 const queue = { limit: 500 };
 

@@ -9,7 +9,7 @@ import {
 import { states, watch } from '../support/calls.js';
 import { describeWithRedis } from '../support/redis-server.js';
 import { until } from '../support/until.js';
-import { exhaust, passes, remaining, startFleet } from './support.js';
+import { exhaust, passes, remaining, startFleet } from '../support/redis.js';
 
 const KINDS = {
   'fixed window': (rate) => fixedWindow(rate),

@@ -2,10 +2,10 @@ import { randomUUID } from 'node:crypto';
 import { setImmediate, setTimeout } from 'node:timers/promises';
 import { RedisStore } from 'nestjs-sluice/redis';
 import { ManualClock } from 'nestjs-sluice/testing';
-import { startApp, startContext } from '../support/app.js';
-import { RedisServer } from '../support/redis-server.js';
-import { until } from '../support/until.js';
-import { Relay } from '../support/relay.js';
+import { startApp, startContext } from './app.js';
+import { RedisServer } from './redis-server.js';
+import { until } from './until.js';
+import { Relay } from './relay.js';
 
 /** For tests that wait for the deadline: long enough that a busy machine doesn't miss it. */
 export const SHORT_TIMEOUT = '1s';

@@ -3,7 +3,7 @@ import { concurrency, EnableRateLimiting, fixedWindow, tokenBucket } from 'nestj
 import { ManualClock } from 'nestjs-sluice/testing';
 import { startApp } from '../support/app.js';
 import { describeWithRedis } from '../support/redis-server.js';
-import { passes, patientStore, scriptCalls, startFleet, startRedis } from './support.js';
+import { passes, patientStore, scriptCalls, startFleet, startRedis } from '../support/redis.js';
 
 describeWithRedis('a flood', () => {
   async function start(policy, cost = 1) {

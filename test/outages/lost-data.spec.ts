@@ -24,7 +24,7 @@ import {
   startOn,
   startRedis,
   startRelay,
-} from './support.js';
+} from '../support/redis.js';
 
 const MONTHLY = fixedWindow('100000/month', { align: 'calendar' });
 const PLAN = { key: byUser(), limits: MONTHLY, reserve: 4096 };

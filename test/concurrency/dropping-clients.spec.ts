@@ -8,7 +8,7 @@ const SEED = process.env.SEED ?? '20261231';
 
 async function check(server, ...url) {
   const { stdout, stderr } = await promisify(execFile)(process.execPath, [
-    'test/leaving/dropping-clients.js',
+    'test/concurrency/dropping-clients.js',
     ...[server, SEED, String(ROUNDS), ...url],
   ]);
   expect(stderr).toBe('');

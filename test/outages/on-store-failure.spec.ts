@@ -13,7 +13,7 @@ import {
   SHORT_TIMEOUT,
   startOn,
   startRedis,
-} from './support.js';
+} from '../support/redis.js';
 
 const policies = {
   local: '2/day',

@@ -14,7 +14,7 @@ import {
   startOn,
   startRedis,
   startRelay,
-} from './support.js';
+} from '../support/redis.js';
 
 describeWithRedis('it is no outage', () => {
   const strict = { test: { limits: '5/day', onStoreFailure: 'reject' } };

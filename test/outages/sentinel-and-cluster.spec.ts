@@ -10,7 +10,7 @@ import {
   startSentinel,
 } from '../support/redis-server.js';
 import { until } from '../support/until.js';
-import { forThisTest, remaining, SHORT_TIMEOUT, startOn, traffic } from './support.js';
+import { forThisTest, remaining, SHORT_TIMEOUT, startOn, traffic } from '../support/redis.js';
 
 jest.setTimeout(60_000);
 
