@@ -35,7 +35,7 @@ export class MemoryStore implements RateLimitStore {
   /** @internal */
   readonly space: KeySpace;
   private readonly maps = new ReplicatedMaps(
-    (terms) => new ReplicatedMap<unknown>(this.clock, terms),
+    (options) => new ReplicatedMap<unknown>(this.clock, options),
   );
   private apps = 0;
 
@@ -53,12 +53,12 @@ export class MemoryStore implements RateLimitStore {
   /** Forgets every count, block and override. */
   clear(): void {
     this.space.clear();
-    for (const replicatedMap of this.maps.all) replicatedMap.clear();
+    for (const map of this.maps.all) map.clear();
   }
 
   /** @internal */
-  map<T>(terms: MapOptions): ReplicatedMap<T> {
-    return this.maps.get(terms);
+  replicatedMap<T>(options: MapOptions): ReplicatedMap<T> {
+    return this.maps.get(options);
   }
 
   open(): void {

@@ -67,18 +67,18 @@ export class RedisMap extends ReplicatedMap<unknown> {
     id: string,
     posting: MapEntry<unknown> | undefined,
   ): Promise<WriteResult> {
-    const { unsent, terms } = this;
+    const { unsent, options } = this;
     const postedAt = this.clock.now();
     const replaced = [this.known.get(id), unsent.get(id)].map((each) => each?.keptUntil ?? 0);
     const keptUntil = Math.max(
       posting?.endsAt ?? 0,
-      postedAt + (terms.isFollowed ? KEPT_MS : 1),
+      postedAt + (options.isFollowed ? KEPT_MS : 1),
       ...replaced,
     );
     const change: Unsent = { id, posting, postedAt, keptUntil, isAwaited: true };
     unsent.delete(id);
     unsent.set(id, change);
-    if (unsent.size > 2 * terms.max) dropOne(unsent, (each) => !this.get(each));
+    if (unsent.size > 2 * options.max) dropOne(unsent, (each) => !this.get(each));
     await this.exchange(false);
     change.isAwaited = false;
     // One that was replaced before it was sent is as far as its successor.
