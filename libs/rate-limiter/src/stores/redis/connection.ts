@@ -1,6 +1,6 @@
 import { hash } from 'node:crypto';
 import type { Cluster, Redis, RedisOptions } from 'ioredis';
-import type { SideCommands } from './board-keys.js';
+import type { SideCommands } from './map-keys.js';
 import { createClient, isCluster, type Source } from './clients.js';
 import { causeOf, LOST } from './errors.js';
 import { ACL_CHECK_SCRIPT } from './lua/acl-check.js';

@@ -209,7 +209,7 @@ function chargeAt(
     readings[index] = { used, resetMs: numbers[at + 1]!, waitMs: 0, isPending: false };
     lapses[index] = numbers[at + 2]!;
   }
-  const receipt = { key, holder, chargedAt: time, generation: numbers[start + 2]!, lapses, batch };
+  const receipt = { key, holder, chargedAt: time, resetId: numbers[start + 2]!, lapses, batch };
   return { status: 'charged', readings, delayMs: numbers[start + 1]!, receipt, record };
 }
 
@@ -246,7 +246,7 @@ const READERS: Partial<Record<OperationName, typeof decisionOf>> = {
 
 function assumedChargeOf({ key, claim, holder = '' }: Operand): RedisAnswer {
   const lapses = claim!.limits.map(() => FAR_FUTURE);
-  const receipt = { key, holder, chargedAt: FAR_FUTURE, generation: 0, lapses, batch: undefined };
+  const receipt = { key, holder, chargedAt: FAR_FUTURE, resetId: 0, lapses, batch: undefined };
   return { status: 'charged', readings: [], delayMs: 0, receipt };
 }
 

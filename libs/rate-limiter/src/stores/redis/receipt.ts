@@ -14,7 +14,7 @@ export interface Holding {
 }
 
 /** Holdings under one record, which are renewed and given back together. */
-export interface HeldLease {
+export interface HoldingGroup {
   readonly key: string;
   readonly holdings: Holding[];
 }
@@ -26,13 +26,13 @@ export interface Receipt {
   readonly holder: string;
   readonly chargedAt: number;
   /** The mark of the key's last reset, or 0. */
-  readonly generation: number;
+  readonly resetId: number;
   readonly lapses: readonly number[];
   /** Undefined if the charge is only assumed to have been made. */
   readonly batch: BatchId | undefined;
-  permits?: HeldLease;
+  permits?: HoldingGroup;
   /** Shared by a charge and its additions. */
-  pending?: HeldLease | undefined;
+  pending?: HoldingGroup | undefined;
 }
 
 export function permitsOf({ limits, amounts }: Claim, holder: string): Holding[] {

@@ -5,7 +5,7 @@ import {
   type MapEntry,
 } from '../../engine/replicated-map.js';
 import { detached, type Clock } from '../../engine/clock.js';
-import type { BoardEntry, BoardKeys, Write } from './board-keys.js';
+import type { StoredEntry, MapKeys, Write } from './map-keys.js';
 
 const PAGE = 100;
 /** The least time for which Redis keeps word of a change, so that an older one that comes late loses. */
@@ -13,7 +13,7 @@ const KEPT_MS = 3_600_000;
 
 /** A change that Redis has yet to take. */
 interface Unsent extends Omit<Write, 'madeAt' | 'isAwaited'> {
-  readonly postedAt: number;
+  readonly changedAt: number;
   /** Set when it is first sent. */
   madeAt?: number;
   isAwaited: boolean;
@@ -26,7 +26,7 @@ interface Unsent extends Omit<Write, 'madeAt' | 'isAwaited'> {
  */
 export class RedisMap extends ReplicatedMap<unknown> {
   /** Redis's entries as last seen, also those that are taken down. */
-  private readonly known = new Map<string, BoardEntry>();
+  private readonly known = new Map<string, StoredEntry>();
   private readonly unsent = new Map<string, Unsent>();
   private lastMadeAt = 0;
   /** Names the board's data, and says how far this copy has read it. */
@@ -39,10 +39,10 @@ export class RedisMap extends ReplicatedMap<unknown> {
 
   constructor(
     clock: Clock,
-    terms: MapOptions,
-    private readonly keys: BoardKeys,
+    options: MapOptions,
+    private readonly keys: MapKeys,
   ) {
-    super(clock, terms);
+    super(clock, options);
   }
 
   override refresh(): Promise<void> {
@@ -65,17 +65,17 @@ export class RedisMap extends ReplicatedMap<unknown> {
 
   protected override async publish(
     id: string,
-    posting: MapEntry<unknown> | undefined,
+    live: MapEntry<unknown> | undefined,
   ): Promise<WriteResult> {
     const { unsent, options } = this;
-    const postedAt = this.clock.now();
+    const changedAt = this.clock.now();
     const replaced = [this.known.get(id), unsent.get(id)].map((each) => each?.keptUntil ?? 0);
     const keptUntil = Math.max(
-      posting?.endsAt ?? 0,
-      postedAt + (options.isFollowed ? KEPT_MS : 1),
+      live?.endsAt ?? 0,
+      changedAt + (options.isFollowed ? KEPT_MS : 1),
       ...replaced,
     );
-    const change: Unsent = { id, posting, postedAt, keptUntil, isAwaited: true };
+    const change: Unsent = { id, live, changedAt, keptUntil, isAwaited: true };
     unsent.delete(id);
     unsent.set(id, change);
     if (unsent.size > 2 * options.max) dropOne(unsent, (each) => !this.get(each));
@@ -117,21 +117,21 @@ export class RedisMap extends ReplicatedMap<unknown> {
         if (entry) this.remember(entry);
         if (this.unsent.get(id) !== change) return;
         this.unsent.delete(id);
-        this.apply(id, entry?.posting);
+        this.apply(id, entry?.live);
       });
     }
   }
 
   private writeOf(change: Unsent, lead: number): Write {
-    const { id, posting, postedAt, keptUntil, isAwaited } = change;
+    const { id, live, changedAt, keptUntil, isAwaited } = change;
     if (change.madeAt === undefined) {
-      this.lastMadeAt = Math.max(1000 * (postedAt + lead), this.lastMadeAt + 1);
+      this.lastMadeAt = Math.max(1000 * (changedAt + lead), this.lastMadeAt + 1);
       change.madeAt = Math.max(this.lastMadeAt, (this.known.get(id)?.madeAt ?? 0) + 1);
     }
-    const isOver = posting !== undefined && posting.endsAt <= this.clock.now();
+    const isOver = live !== undefined && live.endsAt <= this.clock.now();
     return {
       id,
-      posting: isOver ? undefined : posting,
+      live: isOver ? undefined : live,
       madeAt: change.madeAt,
       keptUntil,
       isAwaited,
@@ -163,25 +163,25 @@ export class RedisMap extends ReplicatedMap<unknown> {
         if (entry.madeAt === knownAt) continue;
         this.remember(entry);
         // A change of this process's that is on its way stays in force.
-        if (!this.unsent.has(entry.id)) this.apply(entry.id, entry.posting);
+        if (!this.unsent.has(entry.id)) this.apply(entry.id, entry.live);
       }
     }
     for (const entry of missing.values()) this.miss(entry, putsBack);
     [this.epoch, this.serial, this.disconnects] = [head.epoch, page.serial, disconnects];
   }
 
-  private miss(entry: BoardEntry, putsBack: boolean): void {
+  private miss(entry: StoredEntry, putsBack: boolean): void {
     const now = this.clock.now();
     if (this.unsent.has(entry.id)) return;
     if (putsBack && entry.keptUntil > now) {
-      this.unsent.set(entry.id, { ...entry, postedAt: now, isAwaited: false });
+      this.unsent.set(entry.id, { ...entry, changedAt: now, isAwaited: false });
     } else {
       this.known.delete(entry.id);
       this.apply(entry.id, undefined);
     }
   }
 
-  private remember(entry: BoardEntry): void {
+  private remember(entry: StoredEntry): void {
     const { known } = this;
     known.delete(entry.id);
     known.set(entry.id, entry);

@@ -1,6 +1,6 @@
 import { ReplicatedMaps } from '../../engine/replicated-map.js';
 import { systemClock, type Clock } from '../../engine/clock.js';
-import { BoardKeys, type SideLink } from './board-keys.js';
+import { MapKeys, type SideLink } from './map-keys.js';
 import { RedisMap } from './redis-map.js';
 
 /** Half of the second within which an override has to reach every process. */
@@ -11,24 +11,24 @@ export class RedisMaps extends ReplicatedMaps<RedisMap> {
   private cancelPoll: (() => void) | undefined;
 
   constructor(link: () => SideLink, prefix: string, clock: Clock) {
-    super((terms) => new RedisMap(clock, terms, new BoardKeys(link, prefix, clock, terms)));
+    super((options) => new RedisMap(clock, options, new MapKeys(link, prefix, clock, options)));
   }
 
   /** Polls now, and from now on. */
   async start(): Promise<void> {
     this.cancelPoll?.();
     this.cancelPoll = systemClock.schedule(POLL_MS, () => void this.start());
-    await Promise.all(this.all.map(async (board) => board.poll()));
+    await Promise.all(this.all.map(async (map) => map.poll()));
   }
 
   /** Makes a last try to send what is left. */
   async flush(): Promise<void> {
-    await Promise.all(this.all.map(async (board) => board.flush()));
+    await Promise.all(this.all.map(async (map) => map.flush()));
   }
 
   /** Somebody has emptied Redis, or may do so unseen. */
   acceptLoss(): void {
-    for (const board of this.all) board.acceptLoss();
+    for (const map of this.all) map.acceptLoss();
   }
 
   stop(): void {

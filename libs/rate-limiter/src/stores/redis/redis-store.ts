@@ -21,9 +21,9 @@ import type { Batch } from './batch.js';
 import { Batcher } from './batcher.js';
 import type { EpochChange } from './data-epochs.js';
 import { CLOSED, whenever } from './errors.js';
-import { placeOf } from './input.js';
+import { placeOf } from './command.js';
 import { recordKey } from './key-names.js';
-import { LeaseKeeper } from './lease-keeper.js';
+import { Renewals } from './renewals.js';
 import type { Operand, RedisAnswer } from './operation.js';
 import { readRedisOptions, type RedisSettings, type RedisStoreOptions } from './options.js';
 import {
@@ -31,7 +31,7 @@ import {
   pendingIn,
   pendingOf,
   permitsOf,
-  type HeldLease,
+  type HoldingGroup,
   type Receipt,
 } from './receipt.js';
 import { RecentWrites } from './recent-writes.js';
@@ -55,12 +55,12 @@ export class RedisStore implements RateLimitStore {
   #name = '';
   private readonly slots: Slots;
   private readonly batcher: Batcher;
-  private readonly leases: LeaseKeeper;
-  private readonly boards: RedisMaps;
+  private readonly renewals: Renewals;
+  private readonly maps: RedisMaps;
   private readonly recent = new RecentWrites();
   private readonly news = new Channel<StoreNews>();
   /** Whether Redis may have missed renewals, or lost its leases. */
-  private areLeasesBehind = false;
+  private areRenewalsBehind = false;
   private apps = 0;
   private isClosed = false;
 
@@ -69,10 +69,10 @@ export class RedisStore implements RateLimitStore {
     this.clock = clock;
     this.slots = new Slots(keyPrefix, prefix);
     this.batcher = new Batcher(this.slots, (batches) => this.send(batches));
-    this.boards = new RedisMaps(() => this.openSession(), prefix, clock);
-    this.leases = new LeaseKeeper(clock, leaseTtlMs, (name, lease) =>
-      this.batcher.add(name, [operandOf(lease)]).catch((error) => {
-        this.areLeasesBehind = true;
+    this.maps = new RedisMaps(() => this.openSession(), prefix, clock);
+    this.renewals = new Renewals(clock, leaseTtlMs, (name, group) =>
+      this.batcher.add(name, [operandOf(group)]).catch((error) => {
+        this.areRenewalsBehind = true;
         throw error;
       }),
     );
@@ -91,7 +91,9 @@ export class RedisStore implements RateLimitStore {
       answers = whenever(answers, (all) => all.map((each) => this.asOfNow(each)));
     }
     if (!hasHolder) return answers;
-    return whenever(answers, (all) => all.map((each, at) => this.keepLeases(operands[at]!, each)));
+    return whenever(answers, (all) =>
+      all.map((each, at) => this.keepHoldings(operands[at]!, each)),
+    );
   }
 
   peek(claims: readonly Claim[]): Promise<Answer[]> {
@@ -119,7 +121,7 @@ export class RedisStore implements RateLimitStore {
     const operand = this.operand(claim, needsHolder(claim));
     const detail = [operand.holder ?? false, lapsesInMs ?? false, ageMs ?? false];
     const answers = this.batcher.add('record', [{ ...operand, detail, adds: true }]);
-    return whenever(answers, ([answer]) => this.keepLeases(operand, answer as RedisAdjusted));
+    return whenever(answers, ([answer]) => this.keepHoldings(operand, answer as RedisAdjusted));
   }
 
   release(claim: Claim, receipt: unknown): Promise<void> {
@@ -174,14 +176,14 @@ export class RedisStore implements RateLimitStore {
   }
 
   /** @internal */
-  replicatedMap<T>(terms: MapOptions): ReplicatedMap<T> {
-    return this.boards.get(terms);
+  replicatedMap<T>(options: MapOptions): ReplicatedMap<T> {
+    return this.maps.get(options);
   }
 
   /** Writes on every master. `PING` would pass on a full or read-only server. */
   async probe(): Promise<void> {
     await this.openSession().probe();
-    await this.reinstateLeases();
+    await this.reinstateHoldings();
   }
 
   /** Connects, and throws if the first attempt fails. It goes on trying either way. */
@@ -191,7 +193,7 @@ export class RedisStore implements RateLimitStore {
     try {
       await this.probe();
     } finally {
-      if (!this.isClosed) await this.boards.start();
+      if (!this.isClosed) await this.maps.start();
     }
   }
 
@@ -200,17 +202,17 @@ export class RedisStore implements RateLimitStore {
     this.apps = Math.max(0, this.apps - 1);
     if (this.apps > 0) return;
     // Calls under way may yet be granted permits, and give them back.
-    await Promise.all([this.drain(), this.boards.flush()]);
+    await Promise.all([this.drain(), this.maps.flush()]);
     await setImmediate();
     await this.drain();
     if (this.apps > 0) return;
     this.isClosed = true;
-    this.boards.stop();
+    this.maps.stop();
     this.disconnectIfIdle();
   }
 
   private operand(claim: Claim, hasHolder: boolean): Operand {
-    const holder = hasHolder ? this.leases.nextHolder() : undefined;
+    const holder = hasHolder ? this.renewals.nextHolder() : undefined;
     return { key: this.nameOf(claim), claim, holder };
   }
 
@@ -223,16 +225,16 @@ export class RedisStore implements RateLimitStore {
     return this.#name;
   }
 
-  private keepLeases<T extends RedisAnswer>(operand: Operand, answer: T): T {
+  private keepHoldings<T extends RedisAnswer>(operand: Operand, answer: T): T {
     const { key, claim, holder } = operand as Required<Operand>;
     if (answer.status !== 'charged' || !holder) return answer;
     const { receipt } = answer;
     const permits = permitsOf(claim, holder);
-    if (permits.length > 0) receipt.permits = this.leases.keep({ key, holdings: permits });
+    if (permits.length > 0) receipt.permits = this.renewals.keep({ key, holdings: permits });
     // A claim for permits alone is never confirmed.
     if (claim.pending === 'own' && chargesRates(claim)) {
       const holdings = pendingOf(claim, claim.amounts, receipt);
-      receipt.pending = this.leases.keep({ key, holdings });
+      receipt.pending = this.renewals.keep({ key, holdings });
     }
     return answer;
   }
@@ -257,8 +259,8 @@ export class RedisStore implements RateLimitStore {
     pendingBefore: number[],
     isRepeat = false,
   ) {
-    const { chargedAt, generation, holder, lapses, pending, batch } = receipt;
-    const operand = this.operand(claim, this.leases.has(pending));
+    const { chargedAt, resetId, holder, lapses, pending, batch } = receipt;
+    const operand = this.operand(claim, this.renewals.has(pending));
     // A charge that a failover has lost counts as lapsed, or its refund would come off other usage.
     // That is read as the batch is sent, which may be after a reconnect.
     const detail = () => {
@@ -268,11 +270,11 @@ export class RedisStore implements RateLimitStore {
         isLost ? 0 : lapses[at],
         pendingBefore[at],
       ]);
-      return [chargedAt, generation, operand.holder ?? false, holder, ...changes];
+      return [chargedAt, resetId, operand.holder ?? false, holder, ...changes];
     };
     const adds = amounts.some((amount) => amount > 0);
     const endIfOver = () =>
-      pending && !this.leases.has(pending) && this.end(claim, pending).catch(ignore);
+      pending && !this.renewals.has(pending) && this.end(claim, pending).catch(ignore);
     const repeat = () => {
       const repeated = this.sendAdjustment(claim, receipt, amounts, pendingBefore, true);
       // The refund leaves the rest of its charge pending, which may have been confirmed since.
@@ -292,19 +294,19 @@ export class RedisStore implements RateLimitStore {
   }
 
   /** Releasing a lease again does no harm. */
-  private end(claim: Claim, lease: HeldLease | undefined): Promise<void> {
-    if (lease) this.leases.drop(lease);
+  private end(claim: Claim, group: HoldingGroup | undefined): Promise<void> {
+    if (group) this.renewals.drop(group);
     // A charge that was refunded has nothing left to confirm.
-    if (!lease?.holdings.some(({ amount }) => amount > 0)) return Promise.resolve();
-    return whenever(this.batcher.add('release', [operandOf(lease)]), ([answer]) => {
-      this.recent.add({ claim, repeat: () => this.end(claim, lease), batch: answer!.batch! });
+    if (!group?.holdings.some(({ amount }) => amount > 0)) return Promise.resolve();
+    return whenever(this.batcher.add('release', [operandOf(group)]), ([answer]) => {
+      this.recent.add({ claim, repeat: () => this.end(claim, group), batch: answer!.batch! });
     });
   }
 
-  private async reinstateLeases(): Promise<void> {
-    if (!this.areLeasesBehind) return;
-    this.areLeasesBehind = false;
-    await this.leases.renewAll('reinstate');
+  private async reinstateHoldings(): Promise<void> {
+    if (!this.areRenewalsBehind) return;
+    this.areRenewalsBehind = false;
+    await this.renewals.renewAll('reinstate');
   }
 
   /** A closed store connects just for what running work still sends, and so keeps no process alive. */
@@ -320,7 +322,7 @@ export class RedisStore implements RateLimitStore {
     if (!this.isClosed || this.#session?.isBusy) return;
     this.#session?.close();
     this.#session = undefined;
-    this.leases.close();
+    this.renewals.close();
   }
 
   private async drain(): Promise<void> {
@@ -346,21 +348,21 @@ export class RedisStore implements RateLimitStore {
       if (policy) this.news.emit({ kind: 'evicting', policy });
     },
     onEpochChange: (kind: EpochChange, at: number) => {
-      if (kind === 'flushed') this.boards.acceptLoss();
+      if (kind === 'flushed') this.maps.acceptLoss();
       // What is being gathered has to fail with the rest, and not overtake the snapshots.
       else this.batcher.flush();
       this.news.emit({ kind, at });
     },
     onReconnect: () => {
       this.news.emit({ kind: 'lostWrites', writes: this.recent.takeLost() });
-      this.areLeasesBehind = true;
+      this.areRenewalsBehind = true;
       // In an outage this fails, and the probe that ends the outage tries again.
-      this.reinstateLeases().catch(ignore);
+      this.reinstateHoldings().catch(ignore);
     },
   };
 }
 
-function operandOf({ key, holdings }: HeldLease): Operand {
+function operandOf({ key, holdings }: HoldingGroup): Operand {
   const held = holdings.filter(({ amount }) => amount > 0);
   const detail = held.map(({ suffix, holder, amount, lapsesAt }) => [
     suffix,

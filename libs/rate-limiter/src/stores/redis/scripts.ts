@@ -4,7 +4,7 @@ import type { Limit } from '../../limits/limit.js';
 import { call } from './lua/call.js';
 import { GENERAL_SCRIPT } from './lua/general-script.js';
 import { findReply } from './lua/replies.js';
-import { fieldsOf, shapedScript } from './lua/shaped-script.js';
+import { fieldsOf, shapedScript } from './lua/plain-script.js';
 
 /** Redis keeps every script that it is sent, so a process makes only so many, of so many shapes. */
 const MAX_SCRIPTS = 32;

@@ -10,7 +10,7 @@
 import { systemClock } from '../../engine/clock.js';
 import { StoreFault } from '../../engine/store.js';
 import type { Batch, Command } from './batch.js';
-import type { SideCommands, SideLink } from './board-keys.js';
+import type { SideCommands, SideLink } from './map-keys.js';
 import { backOff, CONNECT_MS } from './clients.js';
 import { Connection, type ConnectionListener } from './connection.js';
 import { DataEpochs, type EpochChange } from './data-epochs.js';

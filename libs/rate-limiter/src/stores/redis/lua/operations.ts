@@ -66,10 +66,10 @@ ${restore}
   function operations.adjust(at)
     local index, terms, _, detail = claimAt(at)
     local record, lapses = records[index] or load(index), {}
-    local chargedAt, generation, holder, firstHolder = unpack(detail, 1, 4)
+    local chargedAt, resetId, holder, firstHolder = unpack(detail, 1, 4)
     -- A mark is a time. One that is older than the charge has come back with a snapshot or a replica.
-    local mark = record.reset and record.reset[2] or generation
-    local isCurrent = mark == generation or mark < chargedAt
+    local mark = record.reset and record.reset[2] or resetId
+    local isCurrent = mark == resetId or mark < chargedAt
     for n, limit in ipairs(terms) do
       local amount, lapsesAt, pending = unpack(detail[4 + n])
       local used = seek(limit, index, record)

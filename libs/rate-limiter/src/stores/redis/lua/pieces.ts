@@ -6,7 +6,7 @@ import { decisions } from './decisions.js';
 import { fixedWindow } from './fixed-window.js';
 import { leakyBucket } from './leaky-bucket.js';
 import { ledger } from './ledger.js';
-import { lines } from './lines.js';
+import { queuePositions } from './queue-positions.js';
 import { records, soundRecord } from './records.js';
 import { findReply, HEADER } from './replies.js';
 import { slidingLog } from './sliding-log.js';
@@ -74,5 +74,5 @@ end
 
 /** All that it takes to decide any claim on any record, with these algorithms' pieces. */
 export function anyClaim(algorithms: readonly string[]): string {
-  return [records, ledger, ...algorithms, lines, decisions, terms].join('');
+  return [records, ledger, ...algorithms, queuePositions, decisions, terms].join('');
 }

@@ -2,7 +2,7 @@ import type { Clock } from '../../engine/clock.js';
 import type { Claim } from '../../engine/store.js';
 import { isOwnCount, type Limit } from '../../limits/limit.js';
 import { ledgerSuffix } from './key-names.js';
-import { PRIORITY_ZERO } from './lua/lines.js';
+import { PRIORITY_ZERO } from './lua/queue-positions.js';
 
 // How the parts of a batch are written for its script, as JSON.
 

@@ -5,7 +5,7 @@ export const PRIORITY_ZERO = 2 ** 52;
  * The processes that wait for a key. Each has an entry `wait:<process>` in its record. A `place` is
  * a process's entry name, how long it has waited or -1, and its priority as it is stored.
  */
-export const lines = /* lua */ `
+export const queuePositions = /* lua */ `
 -- Those that hold back a claim that fits have to show up within their grace.
 local function countAhead(index, place, fits)
   local SINCE, GRACE, PRIORITY = 2, 3, 4

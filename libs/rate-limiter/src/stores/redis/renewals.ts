@@ -1,15 +1,15 @@
 import { randomBytes } from 'node:crypto';
 import type { Clock } from '../../engine/clock.js';
 import { StoreFault } from '../../engine/store.js';
-import type { HeldLease } from './receipt.js';
+import type { HoldingGroup } from './receipt.js';
 
 /** Leases sent before the next are. Calls then wait behind a few milliseconds' work at most. */
 const SLICE = 500;
 
 /** Keeps this process's permits and pending charges alive in Redis, until they are ended. */
-export class LeaseKeeper {
+export class Renewals {
   private readonly process = randomBytes(9).toString('base64url');
-  private readonly held = new Set<HeldLease>();
+  private readonly held = new Set<HoldingGroup>();
   private issued = 0;
   private renewal: Promise<void> | undefined;
   private cancelRenewal: (() => void) | undefined;
@@ -17,34 +17,34 @@ export class LeaseKeeper {
   constructor(
     private readonly clock: Clock,
     private readonly ttlMs: number,
-    private readonly send: (name: 'renew' | 'reinstate', lease: HeldLease) => Promise<unknown>,
+    private readonly send: (name: 'renew' | 'reinstate', group: HoldingGroup) => Promise<unknown>,
   ) {}
 
   nextHolder(): string {
     return `${this.process}.${(this.issued++).toString(36)}`;
   }
 
-  keep(lease: HeldLease): HeldLease {
-    this.held.add(lease);
+  keep(group: HoldingGroup): HoldingGroup {
+    this.held.add(group);
     this.scheduleRenewal();
-    return lease;
+    return group;
   }
 
-  has(lease: HeldLease | undefined): lease is HeldLease {
-    return lease !== undefined && this.held.has(lease);
+  has(group: HoldingGroup | undefined): group is HoldingGroup {
+    return group !== undefined && this.held.has(group);
   }
 
   /** Stops renewing a lease, which then expires unless it is released. */
-  drop(lease: HeldLease): void {
-    this.held.delete(lease);
+  drop(group: HoldingGroup): void {
+    this.held.delete(group);
   }
 
   /** Renews every lease, in slices. `reinstate` also puts back pending charges that have expired. */
   async renewAll(how: 'renew' | 'reinstate'): Promise<void> {
     const all = [...this.held];
     for (let at = 0; at < all.length; at += SLICE) {
-      const slice = all.slice(at, at + SLICE).filter((lease) => this.held.has(lease));
-      await Promise.all(slice.map((lease) => this.send(how, lease).catch(unlessOfKey)));
+      const slice = all.slice(at, at + SLICE).filter((group) => this.held.has(group));
+      await Promise.all(slice.map((group) => this.send(how, group).catch(unlessOfKey)));
     }
   }
 

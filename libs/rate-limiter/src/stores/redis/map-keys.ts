@@ -1,11 +1,11 @@
 import type { MapOptions, MapEntry } from '../../engine/replicated-map.js';
 import { systemClock, type Clock } from '../../engine/clock.js';
 import { ownKey } from './key-names.js';
-import { READ_BOARD, WRITE_BOARD } from './lua/board.js';
+import { READ_MAP, WRITE_MAP } from './lua/replicated-map.js';
 import { scriptOf, type Script } from './scripts.js';
 
-const readScript = scriptOf(READ_BOARD);
-const writeScript = scriptOf(WRITE_BOARD);
+const readScript = scriptOf(READ_MAP);
+const writeScript = scriptOf(WRITE_MAP);
 
 /** For how long one reading of Redis's clock is good. */
 const CLOCK_READING_MS = 60_000;
@@ -24,22 +24,22 @@ export interface SideCommands {
 }
 
 /** One id's entry. */
-export interface BoardEntry {
+export interface StoredEntry {
   readonly id: string;
   /** In microseconds, on Redis's clock. The other times are on this process's. */
   readonly madeAt: number;
   readonly keptUntil: number;
   /** Undefined if it is taken down. */
-  readonly posting: MapEntry<unknown> | undefined;
+  readonly live: MapEntry<unknown> | undefined;
 }
 
-export interface Write extends BoardEntry {
+export interface Write extends StoredEntry {
   /** Whether its caller has yet to be answered. It may then be refused, and else wins a close race. */
   readonly isAwaited: boolean;
 }
 
 /** The keys that hold one board in Redis. It turns Redis's times into this process's, and back. */
-export class BoardKeys {
+export class MapKeys {
   private readonly names: string[];
   /** Not the board's, but nothing else would touch it between two connections. */
   private readonly epochKey: string;
@@ -50,11 +50,11 @@ export class BoardKeys {
     private readonly link: () => SideLink,
     prefix: string,
     private readonly clock: Clock,
-    private readonly terms: MapOptions,
+    private readonly options: MapOptions,
   ) {
     this.epochKey = ownKey(prefix, '0', 'marker');
     const suffixes = ['', ':entries', ':serials', ':ends'];
-    this.names = suffixes.map((suffix) => ownKey(prefix, '0', `board:${terms.name}${suffix}`));
+    this.names = suffixes.map((suffix) => ownKey(prefix, '0', `board:${options.name}${suffix}`));
   }
 
   get disconnects(): number {
@@ -96,13 +96,13 @@ export class BoardKeys {
 
   /** Gives for each write the entry that its id then has, or nothing if the board is full. */
   async write(writes: readonly Write[]) {
-    const { max, whenFull } = this.terms;
+    const { max, whenFull } = this.options;
     const { lead } = this.reading;
-    const encoded = writes.map(({ posting, keptUntil, ...rest }) => ({
+    const encoded = writes.map(({ live, keptUntil, ...rest }) => ({
       ...rest,
-      endsAt: posting ? posting.endsAt + lead : 0,
+      endsAt: live ? live.endsAt + lead : 0,
       keptUntil: keptUntil + lead,
-      value: posting && JSON.stringify(posting.value),
+      value: live && JSON.stringify(live.value),
     }));
     const args = [max, String(whenFull === 'dropOldest'), JSON.stringify(encoded)];
     const { head, list } = await this.run(writeScript, ...args);
@@ -122,14 +122,14 @@ export class BoardKeys {
   }
 
   /** Undefined for text that is no entry. */
-  private entryOf(text: string): BoardEntry | undefined {
+  private entryOf(text: string): StoredEntry | undefined {
     const { lead } = this.reading;
     try {
       type Fields = [number, number, number, string, unknown];
       const [madeAt, endsAt, keptUntil, id, value] = JSON.parse(text) as Fields;
       if (![madeAt, endsAt, keptUntil].every(Number.isSafeInteger)) return undefined;
-      const posting = value == null ? undefined : { value, endsAt: endsAt - lead };
-      return { id, madeAt, keptUntil: keptUntil - lead, posting };
+      const live = value == null ? undefined : { value, endsAt: endsAt - lead };
+      return { id, madeAt, keptUntil: keptUntil - lead, live };
     } catch {
       return undefined;
     }

@@ -16,23 +16,23 @@ local function text(number) return string.format('%.0f', number) end
 `;
 
 /** Gives the time, the head, and a page of the entries after a serial, each followed by its own. */
-export const READ_BOARD = /* lua */ `${opening}
+export const READ_MAP = /* lua */ `${opening}
 local page = call('ZRANGEBYSCORE', entries, '(' .. ARGV[2], '+inf', 'WITHSCORES', 'LIMIT', 0, ARGV[3])
 return { text(now), call('MGET', head)[1] or '', page }
 `;
 
 /** Makes some writes. Gives the time, the head, and for each the entry that its id then has, or '' if refused. */
-export const WRITE_BOARD = /* lua */ `${opening}
+export const WRITE_MAP = /* lua */ `${opening}
 local max, dropsOldest, writes = tonumber(ARGV[2]), ARGV[3] == 'true', cjson.decode(ARGV[4])
 local epoch, serial = string.match(call('MGET', head)[1] or '', '^(%d+):(%d+)$')
 -- If one of the sets was evicted, the board starts again under a new epoch, which every process follows.
 local size, longest = call('ZCARD', entries), math.max(call('PTTL', head), 1000)
-local isNewBoard = not epoch or size == 0 or size ~= call('ZCARD', serials) or size ~= call('ZCARD', ends)
-if isNewBoard then epoch, serial = text(time[1] * 1000000 + time[2]), 0 end
+local isNewMap = not epoch or size == 0 or size ~= call('ZCARD', serials) or size ~= call('ZCARD', ends)
+if isNewMap then epoch, serial = text(time[1] * 1000000 + time[2]), 0 end
 serial = tonumber(serial)
 -- First, as a full server refuses a script only at its first write.
 call('SET', head, epoch .. ':' .. text(serial), 'PX', text(longest))
-if isNewBoard then call('DEL', entries, serials, ends) end
+if isNewMap then call('DEL', entries, serials, ends) end
 
 local function find(id)
   local at = call('ZSCORE', serials, id)
@@ -82,8 +82,8 @@ for n, write in ipairs(writes) do
   end
 end
 
-local takenDown = call('ZCOUNT', ends, '-inf', '(0')
-for rank = takenDown - 1, math.max(0, takenDown - ${SWEPT}), -1 do
+local tombstones = call('ZCOUNT', ends, '-inf', '(0')
+for rank = tombstones - 1, math.max(0, tombstones - ${SWEPT}), -1 do
   local oldest = call('ZRANGE', ends, rank, rank)[1]
   if rank < max and select(2, find(oldest)) > now then break end
   remove(oldest)
