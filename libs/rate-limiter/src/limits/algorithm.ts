@@ -70,7 +70,7 @@ export interface TimedAlgorithm extends Algorithm {
   inUse(usage: Usage, limit: Limit, now: number): number;
   /** Milliseconds until at most `target` permits are in use, given that more are in use now. */
   timeUntil(usage: Usage, limit: Limit, now: number, target: number): number;
-  /** Adds permits to the `inUse` there are, even past the limit. Returns when the charge lapses. */
+  /** Adds permits to the `inUse` there are, even past the limit. Returns when the charge expires. */
   charge(
     usage: Usage,
     limit: Limit,
@@ -79,33 +79,33 @@ export interface TimedAlgorithm extends Algorithm {
     amount: number,
     calendar?: Calendar,
   ): number;
-  /** Like `charge`, for use that was made earlier and lapses at about `lapsesAt`, after `now`. */
+  /** Like `charge`, for use that was made earlier and expires at about `expiresAt`, after `now`. */
   chargeLate(
     usage: Usage,
     limit: Limit,
     now: number,
     inUse: number,
     amount: number,
-    lapsesAt: number,
+    expiresAt: number,
   ): number;
   /** For a bucket: whether it was last charged under another plan. A charge of 0 starts the new rate. */
   hasOldRate?(usage: Usage, limit: Limit): boolean;
-  /** Time until the latest charge lapses, from what a store's reading shows right after it. */
-  timeToLapse(limit: Limit, used: number, resetMs: number): number;
-  /** For a bucket: what is left of `used`, so long before all of it has lapsed. */
-  draining?(limit: Limit, used: number, lapsesInMs: number): number;
+  /** Time until the latest charge expires, from what a store's reading shows right after it. */
+  timeToExpiry(limit: Limit, used: number, resetMs: number): number;
+  /** For a bucket: what is left of `used`, so long before all of it has expired. */
+  draining?(limit: Limit, used: number, expiresInMs: number): number;
   /** Takes back permits of a charge that `mayRefund` allows. */
   refund(
     usage: Usage,
     limit: Limit,
     now: number,
     amount: number,
-    lapsesAt: number,
+    expiresAt: number,
     chargedAt: number,
   ): void;
 }
 
 /** Whether a charge may still be in use. Under an override, a bucket may take longer than it said. */
-export function mayRefund(limit: Limit, lapsesAt: number, now: number): boolean {
-  return lapsesAt > now || limit.rates !== undefined;
+export function mayRefund(limit: Limit, expiresAt: number, now: number): boolean {
+  return expiresAt > now || limit.rates !== undefined;
 }

@@ -7,7 +7,7 @@ export function timeToTurn({ limits, amounts }: PolicyClaim, { readings }: Decis
   const times = readings.map(({ used, resetMs, waitMs }, at) => {
     const limit = limits[at]!;
     if (!limit.paced || amounts[at] === null || used === 0 || waitMs === Infinity) return 0;
-    return waitMs || leakyBucket.timeToLapse(limit, used, resetMs);
+    return waitMs || leakyBucket.timeToExpiry(limit, used, resetMs);
   });
   return Math.max(0, ...times);
 }

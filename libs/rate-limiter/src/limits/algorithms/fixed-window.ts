@@ -43,16 +43,16 @@ export const fixedWindow: TimedAlgorithm = {
     return usage.expiresAt;
   },
 
-  chargeLate(usage, _limit, now, inUse, amount, lapsesAt) {
-    if (usage.expiresAt <= now) usage.expiresAt = lapsesAt;
+  chargeLate(usage, _limit, now, inUse, amount, expiresAt) {
+    if (usage.expiresAt <= now) usage.expiresAt = expiresAt;
     usage.used = inUse + amount;
     return usage.expiresAt;
   },
 
-  timeToLapse: (_limit, _used, resetMs) => resetMs,
+  timeToExpiry: (_limit, _used, resetMs) => resetMs,
 
-  refund(usage, _limit, _now, amount, lapsesAt) {
-    if (usage.expiresAt === lapsesAt) usage.used = Math.max(0, usage.used - amount);
+  refund(usage, _limit, _now, amount, expiresAt) {
+    if (usage.expiresAt === expiresAt) usage.used = Math.max(0, usage.used - amount);
   },
 };
 

@@ -18,10 +18,10 @@ export const leakyBucket: TimedAlgorithm = {
     return { ...rest, ...rate, room: capacity };
   },
 
-  refund(usage, limit, now, amount, lapsesAt, chargedAt) {
+  refund(usage, limit, now, amount, expiresAt, chargedAt) {
     // Only the last turn can be handed back: later ones already know when they start.
-    if (usage.expiresAt === lapsesAt) {
-      tokenBucket.refund(usage, limit, now, amount, lapsesAt, chargedAt);
+    if (usage.expiresAt === expiresAt) {
+      tokenBucket.refund(usage, limit, now, amount, expiresAt, chargedAt);
     }
   },
 };

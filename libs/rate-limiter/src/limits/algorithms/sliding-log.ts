@@ -61,26 +61,26 @@ export const slidingLog: TimedAlgorithm = {
     return usage.expiresAt;
   },
 
-  chargeLate(usage, limit, _now, inUse, amount, lapsesAt) {
-    if (inUse === 0 || lapsesAt >= usage.expiresAt) {
-      return slidingLog.charge(usage, limit, lapsesAt - limit.window, inUse, amount);
+  chargeLate(usage, limit, _now, inUse, amount, expiresAt) {
+    if (inUse === 0 || expiresAt >= usage.expiresAt) {
+      return slidingLog.charge(usage, limit, expiresAt - limit.window, inUse, amount);
     }
     const { log } = usage;
     let at = log.length;
-    while (at > usage.position && log[at - 2]! >= lapsesAt) at -= 2;
-    if (log[at] === lapsesAt) log[at + 1]! += amount;
-    else log.splice(at, 0, lapsesAt, amount);
+    while (at > usage.position && log[at - 2]! >= expiresAt) at -= 2;
+    if (log[at] === expiresAt) log[at + 1]! += amount;
+    else log.splice(at, 0, expiresAt, amount);
     usage.used = inUse + amount;
-    return lapsesAt;
+    return expiresAt;
   },
 
-  timeToLapse: ({ window }) => window,
+  timeToExpiry: ({ window }) => window,
 
-  refund(usage, _limit, _now, amount, lapsesAt) {
+  refund(usage, _limit, _now, amount, expiresAt) {
     const { log } = usage;
     let at = log.length - 2;
-    while (at > usage.position && log[at]! > lapsesAt) at -= 2;
-    if (log[at] !== lapsesAt) return;
+    while (at > usage.position && log[at]! > expiresAt) at -= 2;
+    if (log[at] !== expiresAt) return;
     const refunded = Math.min(amount, log[at + 1]!);
     log[at + 1]! -= refunded;
     usage.used -= refunded;

@@ -50,8 +50,8 @@ export const slidingWindow: TimedAlgorithm = {
     return usage.expiresAt;
   },
 
-  chargeLate(usage, limit, now, inUse, amount, lapsesAt) {
-    const chargedAt = Math.min(now, lapsesAt - limit.window);
+  chargeLate(usage, limit, now, inUse, amount, expiresAt) {
+    const chargedAt = Math.min(now, expiresAt - limit.window);
     if (inUse === 0) return slidingWindow.charge(usage, limit, chargedAt, 0, amount);
     slidingWindow.charge(usage, limit, now, inUse, 0);
     // Its segment may have begun at another time than any here, and goes to the nearest.
@@ -62,15 +62,15 @@ export const slidingWindow: TimedAlgorithm = {
     return returnTime(usage, limit, age);
   },
 
-  timeToLapse({ window, segments }, _used, resetMs) {
+  timeToExpiry({ window, segments }, _used, resetMs) {
     // The reset's time is rounded up, by less than a millisecond.
     const later = Math.floor(((window - resetMs + 0.999) * segments) / window);
     return Math.min(window, resetMs + Math.ceil((later * window) / segments));
   },
 
-  refund(usage, limit, _now, amount, lapsesAt) {
-    const age = usage.position - segmentAt(usage, limit, lapsesAt - limit.window);
-    if (age < 0 || age >= limit.segments || returnTime(usage, limit, age) !== lapsesAt) return;
+  refund(usage, limit, _now, amount, expiresAt) {
+    const age = usage.position - segmentAt(usage, limit, expiresAt - limit.window);
+    if (age < 0 || age >= limit.segments || returnTime(usage, limit, age) !== expiresAt) return;
     const refunded = Math.min(amount, usage.segment(age));
     usage.setSegment(age, usage.segment(age) - refunded);
     usage.used -= refunded;

@@ -47,15 +47,15 @@ export const tokenBucket: TimedAlgorithm = {
     return (usage.expiresAt = expiryOf(usage, limit));
   },
 
-  chargeLate(usage, limit, now, inUse, amount, lapsesAt) {
+  chargeLate(usage, limit, now, inUse, amount, expiresAt) {
     const isNow = inUse > 0 || limit.count === 0;
-    const chargedAt = isNow ? now : Math.min(now, lapsesAt - timeToRefill(limit, amount));
+    const chargedAt = isNow ? now : Math.min(now, expiresAt - timeToRefill(limit, amount));
     return tokenBucket.charge(usage, limit, chargedAt, inUse, amount);
   },
 
   hasOldRate: (usage, limit) => !isOverridden(limit, usage.since) && !isAtRate(usage, limit),
 
-  timeToLapse(limit, used, resetMs) {
+  timeToExpiry(limit, used, resetMs) {
     const staying = Math.min(used, limit.capacity) - 1;
     if (staying < 0) return timeToRefill(limit, used);
     const rest = limit.stepped
@@ -64,23 +64,23 @@ export const tokenBucket: TimedAlgorithm = {
     return resetMs + rest;
   },
 
-  draining({ count, window, stepped }, used, lapsesInMs) {
+  draining({ count, window, stepped }, used, expiresInMs) {
     if (count === 0) return used;
-    const steps = Math.ceil(used / count) - Math.ceil(lapsesInMs / window);
+    const steps = Math.ceil(used / count) - Math.ceil(expiresInMs / window);
     return Math.min(
       used,
-      stepped ? used - steps * count : Math.ceil((lapsesInMs * count) / window),
+      stepped ? used - steps * count : Math.ceil((expiresInMs * count) / window),
     );
   },
 
-  refund(usage, limit, now, amount, lapsesAt, chargedAt) {
+  refund(usage, limit, now, amount, expiresAt, chargedAt) {
     // The bucket was last found full at `openedAt`. What the refill has replaced must not come back twice.
     if (chargedAt < usage.openedAt) return;
     const rates = changingRates(usage, limit, now);
     if (rates) refill(usage, limit, rates, now);
     // Once the rate has changed, nothing tells how much that is, and the doubt favours the caller.
     const isKnown = !rates && !isOverridden(limit, chargedAt) && limit.count > 0;
-    const leftMs = Math.max(0, lapsesAt - now);
+    const leftMs = Math.max(0, expiresAt - now);
     const outstanding = limit.stepped
       ? Math.ceil(leftMs / limit.window) * limit.count
       : quotient(leftMs, limit.count, limit.window - 1, limit.window);
@@ -127,12 +127,12 @@ function refill(level: Level, limit: Limit, rates: readonly TimedRate[] | undefi
 }
 
 function refillAt(level: Level, { window, stepped }: Limit, count: number, to: number): void {
-  const elapsed = Math.max(0, to - level.since);
-  const steps = Math.floor(elapsed / window);
-  const tokens = stepped ? steps * count : quotient(elapsed, count, level.position, window);
+  const eexpired = Math.max(0, to - level.since);
+  const steps = Math.floor(eexpired / window);
+  const tokens = stepped ? steps * count : quotient(eexpired, count, level.position, window);
   level.used = Math.max(0, level.used - tokens);
-  level.since += stepped ? steps * window : elapsed;
-  if (!stepped) level.position = remainder(elapsed, count, level.position, window);
+  level.since += stepped ? steps * window : eexpired;
+  if (!stepped) level.position = remainder(eexpired, count, level.position, window);
 }
 
 /** The first whole millisecond at which no more than `target` tokens are missing. */

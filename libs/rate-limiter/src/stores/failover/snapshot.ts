@@ -40,7 +40,7 @@ export class LastReading {
   /** When all that was in use has come back, at the latest. */
   get emptyAt(): number {
     const { limit, used, resetMs, takenAt } = this;
-    return takenAt + (used && timedAlgorithmOf(limit).timeToLapse(limit, used, resetMs));
+    return takenAt + (used && timedAlgorithmOf(limit).timeToExpiry(limit, used, resetMs));
   }
 
   /** How much of `used` is still in use at a time. Undefined if a sliding limit has let go an unknown part. */

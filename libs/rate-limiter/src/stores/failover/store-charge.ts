@@ -72,7 +72,7 @@ export class StoreCharge {
     this.answer.readings.forEach(({ used, resetMs }, at) => {
       const [limit, now] = [limits[at]!, local.now()];
       if (amounts[at]! >= 0) return;
-      const lapsesInMs = timedAlgorithmOf(limit).timeToLapse(limit, used, resetMs);
+      const lapsesInMs = timedAlgorithmOf(limit).timeToExpiry(limit, used, resetMs);
       if (this.chargedAt + local.lead + lapsesInMs <= now) return;
       local.countOf(limit).refundRemembered(limit, -amounts[at]!, now);
     });
