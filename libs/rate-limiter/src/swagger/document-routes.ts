@@ -1,13 +1,12 @@
 import type { Type } from '@nestjs/common';
 import type { AppliedPolicy } from '../engine/policy/applied-policy.js';
-import type { RejectionBody } from './rejection-body.js';
-import { rejectionResponses } from './rejection-response.js';
+import { PLUGIN_METADATA, type RejectionBody } from './rejection-body.js';
+import { hasRejections, rejectionResponses } from './rejection-response.js';
 import { addStandIn, declarerOf, type Method, type Prototype } from './stand-in.js';
 
 /** Where @nestjs/swagger looks. Its decorators would not do, as what they write is final. */
 const MODELS = 'swagger/apiExtraModels';
 const RESPONSES = 'swagger/apiResponse';
-const PLUGIN_METADATA = '_OPENAPI_METADATA_FACTORY';
 
 type Responses = Record<string, object>;
 
@@ -46,11 +45,12 @@ export function documentRoutes(
       .map(({ name, successStatus, uses, isFiltered }) => ({
         name,
         successStatus,
+        isLimited: body && hasRejections(uses),
         rejections: (): Responses => (body ? rejectionResponses(uses, body, isFiltered()) : {}),
       }));
     const touched = all.filter(
-      ({ name, rejections }) =>
-        Object.keys(rejections()).length > 0 ||
+      ({ name, isLimited }) =>
+        isLimited ||
         Object.values(responsesOn(prototype[name]!) ?? {}).some((each) => ours.has(each)),
     );
     const isInherited = ({ name }: { name: string }) => !Object.hasOwn(prototype, name);

@@ -1,8 +1,10 @@
 import type { Type } from '@nestjs/common';
 import { REJECTION_REASONS } from '../engine/admission/lease.js';
-import type { Swagger } from './load-swagger.js';
 
 const NAME = 'RateLimitRejection';
+
+/** The static method in which Swagger's CLI plugin describes a model or a controller. */
+export const PLUGIN_METADATA = '_OPENAPI_METADATA_FACTORY';
 
 const text = { type: 'string' };
 const integer = { type: 'integer' };
@@ -32,15 +34,13 @@ export class RejectionBody {
   readonly schema = { $ref: `#/components/schemas/${NAME}` };
   readonly mediaType: string;
 
-  constructor(
-    swagger: Swagger,
-    readonly problemDetails: boolean,
-  ) {
+  constructor(readonly problemDetails: boolean) {
     this.mediaType = problemDetails ? 'application/problem+json' : 'application/json';
-    // Named by hand, as a minifier would rename a class.
-    this.model = Object.defineProperty(class {}, 'name', { value: NAME });
-    for (const [name, options] of Object.entries(problemDetails ? PROBLEM : PLAIN)) {
-      swagger.ApiProperty(options)(this.model.prototype as object, name);
-    }
+    this.model = Object.defineProperties(class {}, {
+      // Named by hand, as a minifier would rename a class.
+      name: { value: NAME },
+      // Described as the plugin would, since `@ApiProperty` would make every app load Swagger.
+      [PLUGIN_METADATA]: { value: () => (problemDetails ? PROBLEM : PLAIN) },
+    });
   }
 }

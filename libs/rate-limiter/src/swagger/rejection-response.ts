@@ -39,7 +39,15 @@ const HEADERS = {
 const LIMITED = { reason: 'limit', retryAfterMs: 1000 } as const;
 const STORE_DOWN = 'The rate limit cannot be checked right now.';
 
-/** The OpenAPI responses for a route's policies, by status code. `isFiltered` if a filter of the app's answers. */
+/** Whether `rejectionResponses` would give any, without the cost of describing them. */
+export function hasRejections(uses: readonly AppliedPolicy[]): boolean {
+  return uses.some((use) => canReject(use) || rejectsInOutage(use));
+}
+
+/**
+ * The OpenAPI responses for a route's policies, by status code. `isFiltered` says that one of the
+ * app's exception filters answers rejections, so that our body may not be the one that is sent.
+ */
 export function rejectionResponses(
   uses: readonly AppliedPolicy[],
   body: RejectionBody,
@@ -51,9 +59,7 @@ export function rejectionResponses(
     'Retry-After': header(integer(RETRY_AFTER)),
     ...Object.fromEntries(styles.flatMap((style) => Object.entries(HEADERS[style]))),
   };
-  const strict = uses
-    .map(({ policy }) => policy)
-    .filter(({ onStoreFailure, shadow }) => onStoreFailure === 'reject' && shadow !== true);
+  const strict = uses.filter(rejectsInOutage).map(({ policy }) => policy);
   const statuses = [...enforced.map(({ policy }) => policy.statusCode), ...strict.map(() => 503)];
   const responses: Record<number, object> = {};
   for (const status of new Set(statuses)) {
@@ -83,6 +89,10 @@ export function rejectionResponses(
     };
   }
   return responses;
+}
+
+function rejectsInOutage({ policy }: AppliedPolicy): boolean {
+  return policy.onStoreFailure === 'reject' && policy.shadow !== true;
 }
 
 /** Undefined if a hook or a filter may send a body that nobody has described. */

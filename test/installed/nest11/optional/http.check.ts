@@ -81,9 +81,16 @@ describe.each(['express', 'fastify'])('on %s', (adapter) => {
 
 test('Swagger shows the 429 beside the 200', async () => {
   const { app } = await start(options, { controllers });
-  const { paths } = SwaggerModule.createDocument(app, new DocumentBuilder().build());
+  const { paths, components } = SwaggerModule.createDocument(app, new DocumentBuilder().build());
   expect(Object.keys(paths['/limited'].get!.responses)).toEqual(['200', '429']);
   expect(Object.keys(paths['/free'].get!.responses)).toEqual(['200']);
+  expect(components!.schemas!.RateLimitRejection).toMatchObject({
+    properties: {
+      statusCode: { type: 'integer' },
+      reason: { enum: expect.arrayContaining(['limit']) },
+    },
+    required: ['statusCode', 'error', 'message', 'policy', 'reason'],
+  });
 });
 
 test('Terminus takes the health indicator', async () => {

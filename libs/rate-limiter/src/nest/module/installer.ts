@@ -10,7 +10,6 @@ import { ApplicationConfig, HttpAdapterHost, ModulesContainer } from '@nestjs/co
 import { isKeyedBy, placeOf, type Policy } from '../../engine/policy/policy.js';
 import { SettingError, within } from '../../options/setting.js';
 import { documentRoutes } from '../../swagger/document-routes.js';
-import type { Swagger } from '../../swagger/load-swagger.js';
 import { RejectionBody } from '../../swagger/rejection-body.js';
 import { RateLimitExceededException } from '../../transports/http/rate-limit-exceeded.exception.js';
 import { enhance } from '../planning/enhancers.js';
@@ -22,7 +21,7 @@ import { Planner } from '../planning/planner.js';
 import type { Mounting } from '../planning/route-patterns.js';
 import { PlanIndex, type RoutePlan } from '../planning/route-plan.js';
 import { AppState } from './app-state.js';
-import { OPTIONS, policyDefinedBy, SWAGGER } from './tokens.js';
+import { OPTIONS, policyDefinedBy, WRITES_SWAGGER } from './tokens.js';
 import {
   addEnhancer,
   addFirstGlobalGuard,
@@ -53,7 +52,7 @@ export class Installer implements OnModuleInit, OnApplicationBootstrap {
     private readonly container: ModulesContainer,
     private readonly config: ApplicationConfig,
     adapterHost: HttpAdapterHost,
-    @Inject(SWAGGER) private readonly swagger: Swagger | false,
+    @Inject(WRITES_SWAGGER) private readonly writesSwagger: boolean,
   ) {
     const { registry, settings, admission } = state;
     const tokens = providerTokens(container);
@@ -153,7 +152,7 @@ export class Installer implements OnModuleInit, OnApplicationBootstrap {
   }
 
   private document(): void {
-    const { swagger, config } = this;
+    const { writesSwagger, config } = this;
     const routes = this.plans
       .filter(({ handler }) => handler.http)
       .map(({ handler: { component, name, http }, uses }) => ({
@@ -164,10 +163,7 @@ export class Installer implements OnModuleInit, OnApplicationBootstrap {
         isFiltered: () =>
           filtersOf(config, component.type, methodOf(component, name)).some(takesRejections),
       }));
-    documentRoutes(
-      routes,
-      swagger && new RejectionBody(swagger, this.state.settings.problemDetails),
-    );
+    documentRoutes(routes, writesSwagger && new RejectionBody(this.state.settings.problemDetails));
   }
 
   /** Not sooner, as an app tells Express what to trust after it has been created. */

@@ -2,7 +2,7 @@ import { Module, type DynamicModule, type Provider } from '@nestjs/common';
 import { ModulesContainer } from '@nestjs/core';
 import { isClass } from '../../engine/policy/compile-policy.js';
 import { isObject, readOptions, required, SettingError, within } from '../../options/setting.js';
-import { loadSwagger } from '../../swagger/load-swagger.js';
+import { isSwaggerInstalled } from '../../swagger/is-installed.js';
 import { RateLimiterHealthIndicator } from '../health-indicator.js';
 import { Installer } from './installer.js';
 import type {
@@ -14,15 +14,22 @@ import type {
 import { RateLimiterService } from '../rate-limiter.service.js';
 import { AppState, failoverProvider, rpcAdapterProvider } from './app-state.js';
 import { readPolicies } from './settings.js';
-import { definitionToken, getRateLimiterToken, OPTIONS, OVERRIDES, SWAGGER } from './tokens.js';
+import {
+  definitionToken,
+  getRateLimiterToken,
+  OPTIONS,
+  OVERRIDES,
+  WRITES_SWAGGER,
+} from './tokens.js';
 import { isRequestScoped } from '../internals.js';
 
 const SERVICES = [AppState, Installer, RateLimiterService, RateLimiterHealthIndicator];
 
 const swaggerProvider: Provider = {
-  provide: SWAGGER,
+  provide: WRITES_SWAGGER,
   inject: [AppState],
-  useFactory: ({ settings }: AppState) => settings.enabled && settings.swagger && loadSwagger(),
+  useFactory: ({ settings }: AppState) =>
+    settings.enabled && settings.swagger && isSwaggerInstalled(),
 };
 
 @Module({})

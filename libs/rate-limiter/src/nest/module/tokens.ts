@@ -4,7 +4,7 @@ export const OPTIONS = Symbol.for('nestjs-sluice:options');
 export const OVERRIDES = Symbol.for('nestjs-sluice:overrides');
 export const RPC_ADAPTER = Symbol.for('nestjs-sluice:rpc-adapter');
 export const FAILOVER = Symbol.for('nestjs-sluice:failover');
-export const SWAGGER = Symbol.for('nestjs-sluice:swagger');
+export const WRITES_SWAGGER = Symbol.for('nestjs-sluice:swagger');
 
 const DEFINITION = 'nestjs-sluice:definition:';
 
