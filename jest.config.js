@@ -1,4 +1,4 @@
-const source = '<rootDir>/libs/rate-limiter/src';
+import { entries } from './scripts/entries.js';
 
 // A folder with another version of Nest, for `test/brokers/older-nest.spec.ts`.
 const { NEST_FROM } = process.env;
@@ -15,9 +15,7 @@ export default {
   modulePaths: NEST_FROM ? ['<rootDir>/node_modules'] : [],
   moduleNameMapper: {
     ...(NEST_FROM && { '^@nestjs/(.*?)(\\.js)?$': `${NEST_FROM}/node_modules/@nestjs/$1` }),
-    '^nestjs-sluice$': `${source}/index.ts`,
-    '^nestjs-sluice/redis$': `${source}/stores/redis/index.ts`,
-    '^nestjs-sluice/(otel|dashboard|client|testing)$': `${source}/$1/index.ts`,
+    ...Object.fromEntries(entries.map(({ name, source }) => [`^${name}$`, `<rootDir>/${source}`])),
     // Jest can't require() an ES module before Node 24, so Fastify's middleware gets Nest's copy.
     '^path-to-regexp$': '<rootDir>/node_modules/path-to-regexp',
     // Likewise @fastify/static, which Mercurius loads, gets Express's copy.

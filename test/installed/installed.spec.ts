@@ -86,16 +86,18 @@ afterAll(() => rmSync(workspace, { recursive: true, force: true }), TIMEOUT_MS);
 describe('the tarball', () => {
   test('holds only the library', () => {
     const sourceOf = (path) =>
-      path.replace(/^dist\/(?:esm|cjs)\/(.*?)\.(?:js|d\.ts)$/, 'libs/rate-limiter/src/$1.ts');
+      path.replace(
+        /^dist\/(?:esm|cjs)\/(.*?)\.(?:js|js\.map|d\.ts)$/,
+        'libs/rate-limiter/src/$1.ts',
+      );
     const isCode = (path) =>
       sourceOf(path) !== path && !path.includes('.spec.') && existsSync(join(root, sourceOf(path)));
+    const isChunk = (path) => /^dist\/(esm|cjs)\/chunks\/[\w-]+\.js(\.map)?$/.test(path);
     const isProse = (path) => ['README.md', 'CHANGELOG.md'].includes(path);
     expect(packedFiles).toEqual(expect.arrayContaining(['dist/esm/index.js', 'dist/cjs/index.js']));
-    expect(packedFiles.filter((path) => !isCode(path) && !isProse(path)).sort()).toEqual([
-      'LICENSE',
-      'dist/cjs/package.json',
-      'package.json',
-    ]);
+    expect(
+      packedFiles.filter((path) => !isCode(path) && !isChunk(path) && !isProse(path)).sort(),
+    ).toEqual(['LICENSE', 'dist/cjs/package.json', 'package.json']);
   });
 
   test(

@@ -13,17 +13,18 @@ const root = fileURLToPath(new URL('../..', import.meta.url));
 let folder;
 
 /**
- * Builds a copy of the package for workers to import by name. The repository's own `dist` could
- * be stale, or be replaced by a build while they load it.
+ * Builds a copy of the package for workers to import by name, and gives its folder. The
+ * repository's own `dist` could be stale, or be replaced by a build while they load it.
  */
 export async function buildPackage() {
   folder = mkdtempSync(join(tmpdir(), 'sluice-package-'));
   cpSync(join(root, 'package.json'), join(folder, 'package.json'));
   cpSync(join(root, 'test/support/workers'), folder, { recursive: true });
   symlinkSync(join(root, 'node_modules'), join(folder, 'node_modules'));
-  const tsc = 'node_modules/typescript/bin/tsc -p libs/rate-limiter/tsconfig.lib.json';
-  const flags = ['--noCheck', '--declaration', 'false', '--outDir', join(folder, 'dist/esm')];
-  await promisify(execFile)(process.execPath, [...tsc.split(' '), ...flags], { cwd: root });
+  await promisify(execFile)(process.execPath, ['scripts/bundle.js', join(folder, 'dist')], {
+    cwd: root,
+  });
+  return folder;
 }
 
 /** Adds a TypeScript module for workers to run or import. */
