@@ -74,7 +74,7 @@ async function readCount(
   const read = (given?: Limits) => limiter.read(limiter.callFor(key, { limits: given }), use);
   const known = isGuess && isDigest ? undefined : await read(limits).catch(() => undefined);
   // With no limits it still shows a block.
-  const { demand, readings, blockedMs, refusal, isDegraded, usualLimits } =
+  const { demand, readings, blockedMs, refusal, isDegraded, baseLimits } =
     known ?? (await read([]));
   if (readings.length < demand.limits.all.length || (isDegraded && isAlias)) {
     return { ...unread(use, REMARKS.down), isShadow: demand.shadow };
@@ -83,14 +83,14 @@ async function readCount(
   return {
     handler: use.handler,
     limits: quotasOf(demand.limits, readings, 0).map(({ name, used, resetMs }, at) => {
-      const [limit, usual] = [demand.limits.shown[at]!, usualLimits.shown[at]!];
+      const [limit, usual] = [demand.limits.shown[at]!, baseLimits.shown[at]!];
       const [size, usualSize] = [limit.allowance, usual.allowance];
       return { name, limit: describeLimit(limit), size, usualSize, used, resetMs };
     }),
     blockedMs,
     isPaused: refusal?.isPaused === true,
     remark: doubt ? REMARKS[doubt] : undefined,
-    usual: usualLimits.all.filter(({ id }) => !isOwnCount(id)),
+    usual: baseLimits.all.filter(({ id }) => !isOwnCount(id)),
     isShadow: demand.shadow,
   };
 }

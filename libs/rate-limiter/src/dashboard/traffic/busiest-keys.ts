@@ -52,7 +52,7 @@ export class BusiestKeys {
     sighting.at = now;
     if (definitions !== undefined) {
       const limits = (sighting.limits ??= new Map<string, LimitSet>());
-      limits.set(applied.handler ?? '', ticket.usualLimits);
+      limits.set(applied.handler ?? '', ticket.baseLimits);
       if (limits.size > MAX_COUNTS) limits.delete(limits.keys().next().value!);
     }
     countCall(sighting, isRejected, shadow);

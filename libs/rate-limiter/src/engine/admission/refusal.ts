@@ -65,15 +65,15 @@ export function refusalOf(claim: PolicyClaim, answer: Decision): Refusal | undef
 /** An override's refusal is certain only until it ends. So a call may wait for that, even if it costs too much. */
 export function untilOverrideEnds(
   refusal: Refusal,
-  { usual, amounts }: Demand,
+  { base, amounts }: Demand,
   blockedMs: number,
   now: number,
 ): Refusal {
-  const leftMs = Math.max(1, usual!.overrideEndsAt - now, blockedMs);
+  const leftMs = Math.max(1, base!.overrideEndsAt - now, blockedMs);
   if (refusal.reason !== 'tooCostly') {
     return { ...refusal, certainMs: Math.min(refusal.certainMs, leftMs) };
   }
-  if (usual!.limits.all.some(({ maxCharge }, at) => amounts[at]! > maxCharge)) return refusal;
+  if (base!.limits.all.some(({ maxCharge }, at) => amounts[at]! > maxCharge)) return refusal;
   const reason = blockedMs > 0 ? 'blocked' : 'limit';
   return { ...refusal, reason, waitMs: leftMs, certainMs: leftMs, isTimed: true };
 }
@@ -84,6 +84,6 @@ export function rejectionOf({ reason, rejectedBy, isTimed, waitMs }: Refusal): R
 }
 
 /** A cost that can never pass comes first, then the longest known wait. */
-export function gravityOf({ reason, waitMs }: Refusal): number {
+export function severityOf({ reason, waitMs }: Refusal): number {
   return reason === 'tooCostly' ? Infinity : waitMs;
 }

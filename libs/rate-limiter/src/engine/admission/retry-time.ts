@@ -14,7 +14,7 @@ export function pastOverrides(
   mayWait: boolean,
   store: SafeStore,
 ): MaybePromise<Rejection> {
-  if (!tickets.some(({ demand }) => demand.usual)) return rejection;
+  if (!tickets.some(({ demand }) => demand.base)) return rejection;
   return inSequence(askAhead(rejection, tickets, mayWait, store));
 }
 
@@ -28,7 +28,7 @@ function* askAhead(
   let demands = tickets.map(({ demand }) => demand);
   let waitMs = rejection.reason === 'tooCostly' ? Infinity : rejection.retryAfterMs;
   for (;;) {
-    const endsAt = Math.min(...demands.map(({ usual }) => usual?.overrideEndsAt ?? Infinity));
+    const endsAt = Math.min(...demands.map(({ base }) => base?.overrideEndsAt ?? Infinity));
     if (waitMs === undefined || endsAt === Infinity || now + waitMs < endsAt) break;
     demands = demands.map((demand) => demand.applied.overrides.apply(demand, endsAt));
     const claims = demands

@@ -2,7 +2,7 @@ import { SettingError } from '../../options/setting.js';
 import type { Decision, PolicyClaim } from '../safe-store.js';
 import { MAX_SHAPES, type Place } from '../store.js';
 import type { Rejection, RejectionReason } from './lease.js';
-import { gravityOf } from './refusal.js';
+import { severityOf } from './refusal.js';
 import type { Holder, Ticket } from './ticket.js';
 
 /** What a stage may do. */
@@ -84,7 +84,7 @@ export class Stage {
       Number(one.hasSharedKey) - Number(other.hasSharedKey) ||
       Number(other.awaitsTurn) - Number(one.awaitsTurn) ||
       Number(other === current) - Number(one === current) ||
-      gravityOf(other.refusal!) - gravityOf(one.refusal!);
+      severityOf(other.refusal!) - severityOf(one.refusal!);
     return refused.filter((it) => it.mayWait || it === turn).sort(byPreference)[0];
   }
 
@@ -114,14 +114,18 @@ export class Stage {
   }
 
   /** Takes in the store's answers to those claims. */
-  hear(claims: readonly PolicyClaim[], answers: readonly Decision[], wasPeek: boolean): void {
+  applyResults(
+    claims: readonly PolicyClaim[],
+    answers: readonly Decision[],
+    wasPeek: boolean,
+  ): void {
     const { asked } = this;
     this.delayMs = 0;
     let isAllCharged = true;
     for (let at = 0; at < asked.length; at++) {
       const ticket = asked[at]!;
       const answer = answers[at]!;
-      ticket.hear(claims[at]!, answer);
+      ticket.applyResult(claims[at]!, answer);
       if (answer.status !== 'charged') isAllCharged = false;
       else if (!ticket.demand.shadow) this.delayMs = Math.max(this.delayMs, answer.delayMs);
       if (answer.status === 'refused' && answer.hasTooManyShapes) this.failOnShapes(ticket);
@@ -190,7 +194,7 @@ export class Stage {
   /** A leaky bucket that would only make the call wait is not what rejects it. */
   private gravityOf(ticket: Ticket): number {
     const isOnlyTurn = this.mode.mayWait && !ticket.waitsForAnyLimit && ticket.mayWait;
-    return isOnlyTurn ? -1 : gravityOf(ticket.refusal!);
+    return isOnlyTurn ? -1 : severityOf(ticket.refusal!);
   }
 
   private failOnShapes({ policy, demand, issuer }: Ticket): void {

@@ -87,16 +87,16 @@ export class Ticket {
   /** A leaky bucket, and a broker's event, have a queue without saying so. */
   get queue(): Queue | undefined {
     const { queue } = this.policy;
-    return queue ?? (this.needsTurn || this.isPatient ? ENDLESS_QUEUE : undefined);
+    return queue ?? (this.needsTurn || this.isKeptEvent ? ENDLESS_QUEUE : undefined);
   }
 
-  get isPatient(): boolean {
+  get isKeptEvent(): boolean {
     return this.holder.patienceMs !== undefined;
   }
 
   /** False for a leaky bucket with no `queue`, whose calls wait only for their turn and for a pause. */
   get waitsForAnyLimit(): boolean {
-    return this.policy.queue !== undefined || this.isPatient;
+    return this.policy.queue !== undefined || this.isKeptEvent;
   }
 
   /** Whether it has a leaky bucket, and has not been granted its turn there yet. */
@@ -145,8 +145,8 @@ export class Ticket {
   }
 
   /** Its limits, but for overrides. */
-  get usualLimits(): LimitSet {
-    return (this.demand.usual ?? this.demand).limits;
+  get baseLimits(): LimitSet {
+    return (this.demand.base ?? this.demand).limits;
   }
 
   /** The ticket's limits under the overrides that hold now, which may be newer than its demand. */
@@ -261,7 +261,7 @@ export class Ticket {
   }
 
   /** Takes in the store's answer to a claim. */
-  hear(claim: PolicyClaim, answer: Decision): void {
+  applyResult(claim: PolicyClaim, answer: Decision): void {
     const isEarly = claim.maxDelayMs > 0 && this.needsTurn && answer.status !== 'charged';
     this.turnInMs = isEarly ? timeToTurn(claim, answer) : 0;
     if (this.turnInMs > 0) answer = withTurn(claim, answer, this.turnInMs);
@@ -271,7 +271,7 @@ export class Ticket {
     this.ahead = answer.status === 'refused' ? answer.ahead : 0;
     this.isBehind = this.ahead > 0;
     this.refusal = refusalOf(claim, answer);
-    if (this.refusal && this.demand.usual) {
+    if (this.refusal && this.demand.base) {
       this.refusal = untilOverrideEnds(
         this.refusal,
         this.demand,
@@ -448,7 +448,7 @@ export class Ticket {
   /** Whether time or a release can end its refusal. Only a queue waits out a pause. */
   private get isWaitable(): boolean {
     const { reason, isPaused } = this.refusal!;
-    if (this.isPatient) return reason !== 'tooCostly';
+    if (this.isKeptEvent) return reason !== 'tooCostly';
     return isPaused ? this.queue !== undefined : reason === 'limit';
   }
 
@@ -477,7 +477,7 @@ export class Ticket {
     const { scope, key, limits, calendars, shadow, blockMs, policy } = this.demand;
     const mayBePending = policy.refundIf !== undefined || policy.hasPendingCharges;
     // An operator who turns rejections off for a while wants no block to begin unseen.
-    const isLetOff = shadow && this.demand.usual?.shadow === false;
+    const isLetOff = shadow && this.demand.base?.shadow === false;
     return {
       scope,
       key,
@@ -486,7 +486,7 @@ export class Ticket {
       calendars,
       maxDelayMs: limits.isPaced ? maxDelayMs : 0,
       shadow,
-      blockMs: mayBlock && !this.isPatient && !isLetOff ? blockMs : 0,
+      blockMs: mayBlock && !this.isKeptEvent && !isLetOff ? blockMs : 0,
       pending: !mayBePending ? 'none' : this.awaitsOutcome || this.reserves ? 'own' : 'others',
       place,
       onStoreFailure: policy.onStoreFailure,

@@ -10,9 +10,9 @@ export interface Period {
   readonly endsAt: number;
 }
 
-/** How long the slowest of the `usual` buckets takes to refill, if emptied at its size in any of the `sets`. */
-export function refillMsOf(usual: LimitSet, sets: readonly LimitSet[]): number {
-  const times = usual.all.map((limit, at) => {
+/** How long the slowest of the `base` buckets takes to refill, if emptied at its size in any of the `sets`. */
+export function refillMsOf(base: LimitSet, sets: readonly LimitSet[]): number {
+  const times = base.all.map((limit, at) => {
     const size = Math.max(limit.allowance, ...sets.map(({ all }) => all[at]!.allowance));
     const windows = Math.max(1, Math.ceil(size / Math.max(1, limit.count)));
     return isBucket(limit) ? limit.window * windows : 0;

@@ -55,7 +55,7 @@ export interface StoredOverride extends Omit<Override, 'expiresAt'> {
 }
 
 /** What an override does to a call. */
-export type Change = Pick<Override, 'counts' | 'scale' | 'shadow'>;
+export type Adjustment = Pick<Override, 'counts' | 'scale' | 'shadow'>;
 
 export const CHANGE_READERS = { counts: readCounts, scale: readScale, shadow: readFlag };
 

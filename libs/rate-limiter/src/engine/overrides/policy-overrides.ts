@@ -7,9 +7,9 @@ import { KnownKey } from '../policy/identity.js';
 import { hintOf, isAlias, keyIdOf } from '../policy/key-id.js';
 import type { Owner, Scope } from '../store.js';
 import { refillMsOf, withRates, type Period } from './bucket-rates.js';
-import type { Change } from './override.js';
+import type { Adjustment } from './override.js';
 
-/** Buckets need the times of overrides that have ended. Beyond so many, they count the usual rate. */
+/** Buckets need the times of overrides that have ended. Beyond so many, they count the base rate. */
 const MAX_ENDED = 1000;
 const MAX_EARLIER = 3;
 
@@ -18,15 +18,15 @@ export interface Overridable extends Owner {
   readonly limits: LimitSet;
   readonly shadow: boolean;
   /** Under an override: what those two would else be, and when the first of its overrides ends. */
-  readonly usual: Usual | undefined;
+  readonly base: Base | undefined;
 }
 
-interface Usual extends Pick<Overridable, 'limits' | 'shadow'> {
+interface Base extends Pick<Overridable, 'limits' | 'shadow'> {
   readonly overrideEndsAt: number;
 }
 
 /** Overrides with equal counts share one. */
-interface Sizes extends Pick<Change, 'counts' | 'scale'> {
+interface Sizes extends Pick<Adjustment, 'counts' | 'scale'> {
   /** What they have made of each set. */
   readonly resized: WeakMap<LimitSet, LimitSet>;
 }
@@ -70,10 +70,10 @@ export class PolicyOverrides {
 
   /** The demand as it is under the overrides of the moment, or of a later time. */
   apply<D extends Overridable>(demand: D, time?: number): D {
-    if (!this.forAll && this.byHint.size === 0 && !demand.usual) return demand;
-    const { limits, shadow } = demand.usual ?? demand;
-    const usual = limits.withoutRates ?? limits;
-    return this.applyToNew({ ...demand, limits: usual, shadow, usual: undefined }, time);
+    if (!this.forAll && this.byHint.size === 0 && !demand.base) return demand;
+    const { limits, shadow } = demand.base ?? demand;
+    const base = limits.withoutRates ?? limits;
+    return this.applyToNew({ ...demand, limits: base, shadow, base: undefined }, time);
   }
 
   /** Likewise in place, for a demand that nothing else has seen. */
@@ -93,12 +93,12 @@ export class PolicyOverrides {
     if (!all && !own) return demand;
     const overrideEndsAt = Math.min(all?.endsAt ?? Infinity, own?.endsAt ?? Infinity);
     changed.shadow = own?.shadow ?? all?.shadow ?? shadow;
-    changed.usual = { limits, shadow, overrideEndsAt };
+    changed.base = { limits, shadow, overrideEndsAt };
     return demand;
   }
 
   /** Sets or ends the override of one key, or of all. */
-  set(known: KnownKey | undefined, override: (Change & { endsAt: number }) | undefined): void {
+  set(known: KnownKey | undefined, override: (Adjustment & { endsAt: number }) | undefined): void {
     const { kind, key } = known ?? new KnownKey('shared', '');
     const now = this.clock.now();
     const before = known ? this.find(kind, key) : this.forAll;
@@ -136,7 +136,7 @@ export class PolicyOverrides {
   }
 
   private entryOf(
-    override: Change & { endsAt: number },
+    override: Adjustment & { endsAt: number },
     kind: Scope['kind'],
     key: string,
     last: Entry | undefined,
@@ -188,7 +188,7 @@ function periodsOf(entry: Entry | undefined): SizedPeriod[] {
 
 /** The `present` limits, with the rates that their buckets have had and will have. */
 function withRateHistory(
-  usual: LimitSet,
+  base: LimitSet,
   present: LimitSet,
   own: Entry | undefined,
   all: Entry | undefined,
@@ -200,32 +200,32 @@ function withRateHistory(
     const periods = [periodsOf(own), periodsOf(all)];
     const sizesAt = (at: number) =>
       periods.map((some) => some.find((it) => it.startsAt <= at && at < it.endsAt)?.sizes);
-    const limitsAt = (at: number) => resize(usual, ...(sizesAt(at) as [Sizes?, Sizes?]));
+    const limitsAt = (at: number) => resize(base, ...(sizesAt(at) as [Sizes?, Sizes?]));
     const endsAt = Math.max(own?.endsAt ?? -Infinity, all?.endsAt ?? -Infinity);
-    const sets = periods.flat().map(({ sizes }) => resize(usual, sizes));
+    const sets = periods.flat().map(({ sizes }) => resize(base, sizes));
     const limits = withRates(present, periods.flat(), sets, limitsAt);
-    cache.set(present, (known = { all, limits, neededUntil: endsAt + refillMsOf(usual, sets) }));
+    cache.set(present, (known = { all, limits, neededUntil: endsAt + refillMsOf(base, sets) }));
   }
   return time > known.neededUntil ? present : known.limits;
 }
 
 /** Equal results are the very same set, which stores cache on. */
-function resize(usual: LimitSet, own?: Sizes, all?: Sizes): LimitSet {
+function resize(base: LimitSet, own?: Sizes, all?: Sizes): LimitSet {
   const sizes = own ?? all;
-  if (!sizes) return usual;
-  const base = own ? resize(usual, undefined, all) : usual;
-  let resized = sizes.resized.get(base);
+  if (!sizes) return base;
+  const underAll = own ? resize(base, undefined, all) : base;
+  let resized = sizes.resized.get(underAll);
   if (!resized) {
     resized = withCounts(
-      usual,
+      base,
       (limit) => countOf(limit, own) ?? countOf(limit, all) ?? limit.count,
     );
-    sizes.resized.set(base, resized);
+    sizes.resized.set(underAll, resized);
   }
   return resized;
 }
 
-function countOf({ name, count }: Limit, { counts, scale }: Change = {}): number | undefined {
+function countOf({ name, count }: Limit, { counts, scale }: Adjustment = {}): number | undefined {
   if (counts && Object.hasOwn(counts, name)) return counts[name];
   return scale === undefined ? undefined : scaleCount(count, scale);
 }

@@ -19,7 +19,7 @@ import { readGroup, readPriority } from './queue-position.js';
 import type { WorkTimer } from './latency-controller.js';
 
 /** Some of a handler's methods and paths. */
-export interface RoutePart {
+export interface RouteMatcher {
   readonly paths: readonly string[];
   includes(request: RateLimitRequest): boolean;
 }
@@ -74,7 +74,7 @@ export interface Application {
   /** For the middleware: whether a handler with limits of its own may yet take the charge back. */
   readonly isProvisional?: boolean;
   /** Set if rules apply the policy to just some of the handler's requests. */
-  readonly only?: readonly RoutePart[] | undefined;
+  readonly only?: readonly RouteMatcher[] | undefined;
 }
 
 /** A policy has found nobody to count a call for. */
@@ -109,7 +109,7 @@ export class AppliedPolicy {
   readonly reserves: boolean;
   readonly isProvisional: boolean;
   readonly statesCost: boolean;
-  readonly only: readonly RoutePart[] | undefined;
+  readonly only: readonly RouteMatcher[] | undefined;
   private readonly blockMs: Policy['blockMs'];
   private readonly host: { clock: Clock; place: string };
   /** Set if no function of the user's has a say in a call. */
@@ -208,7 +208,7 @@ export class AppliedPolicy {
   /** The demand of a call that is still waiting, with the limits that it would be given now. */
   withLimitsAgain(demand: Demand, subject: Subject): MaybePromise<Demand> {
     const { identity, cost, blockMs } = demand;
-    const { shadow } = demand.usual ?? demand;
+    const { shadow } = demand.base ?? demand;
     return andThen(this.definitionsFor(subject, this.contextFor(subject, identity)), (known) =>
       this.demand(identity, this.limitsFrom(known, cost), cost, known, shadow, blockMs, demand),
     );
@@ -280,8 +280,8 @@ export class AppliedPolicy {
       );
       const limits = this.limitsFrom(paid.definitions, cost);
       const amounts = this.costs.amountsOf(limits, cost);
-      const { shadow } = paid.usual ?? paid;
-      const demand = { ...paid, applied: this, cost, limits, amounts, shadow, usual: undefined };
+      const { shadow } = paid.base ?? paid;
+      const demand = { ...paid, applied: this, cost, limits, amounts, shadow, base: undefined };
       return this.overrides.applyToNew<Demand>(demand);
     } catch (error) {
       return this.fail(error, paid.shadow);
@@ -341,7 +341,7 @@ export class AppliedPolicy {
       priority,
       group,
       workTimer,
-      usual: undefined,
+      base: undefined,
     });
   }
 

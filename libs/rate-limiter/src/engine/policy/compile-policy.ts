@@ -29,7 +29,7 @@ import {
   type PolicyDefaults,
   type Price,
   type Queue,
-  type Stage,
+  type StageName,
 } from './policy.js';
 
 /** The options that the module sets for all policies, and a policy for itself. */
@@ -212,7 +212,7 @@ function readKeyRule(value: unknown): Policy['key'] {
   return value as KeyRule;
 }
 
-function stageFor(key: Policy['key'], stage: Stage | undefined): Stage {
+function stageFor(key: Policy['key'], stage: StageName | undefined): StageName {
   if (typeof key === 'function') {
     if (stage) return stage;
     throw new SettingError(

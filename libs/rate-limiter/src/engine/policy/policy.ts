@@ -7,7 +7,7 @@ import type { KeyRule } from './keys.js';
 
 export type StoreFailureMode = 'local' | 'allow' | 'reject';
 
-export type Stage = 'beforeAuth' | 'afterAuth';
+export type StageName = 'beforeAuth' | 'afterAuth';
 
 /** Which rate limit headers are sent. */
 export type HeaderStyle = 'draft-12' | 'draft-8' | 'x-ratelimit';
@@ -72,7 +72,7 @@ export interface Policy extends PolicyDefaults {
   readonly place: string;
   readonly limits: LimitSet | ContextFunction;
   readonly key: KeyRule | ContextFunction;
-  readonly stage: Stage;
+  readonly stage: StageName;
   readonly price: Price;
   /** Whether any use of it in this app reserves, or is provisional. */
   hasPendingCharges: boolean;

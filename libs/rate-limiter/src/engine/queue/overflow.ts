@@ -11,7 +11,7 @@ export interface Overflow {
  * or by a leaky bucket's `capacity` in turns.
  */
 export function overflowOf(queue: WaitQueue, ticket: Ticket): Overflow | undefined {
-  if (ticket.isPatient) return undefined;
+  if (ticket.isKeptEvent) return undefined;
   if (queue.length > ticket.queue!.limit) return { roomInMs: queue.roomInMs };
   if (!ticket.needsTurn) return undefined;
   const { demand, readings, turnInMs, ahead } = ticket;

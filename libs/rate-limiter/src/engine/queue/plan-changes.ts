@@ -20,20 +20,20 @@ export class PlanChanges {
   lookUpIfDue(entry: QueueEntry, now: number): void {
     const { latest } = this;
     const { ticket, comparedWith } = entry;
-    const { isScaled } = ticket.usualLimits;
+    const { isScaled } = ticket.baseLimits;
     const isDue = isScaled
       ? now - entry.lookedUpAt >= SAMPLE_MS
-      : latest && !ticket.usualLimits.isLike(latest) && !comparedWith?.isLike(latest);
+      : latest && !ticket.baseLimits.isLike(latest) && !comparedWith?.isLike(latest);
     if (!isDue || now < entry.heldUntil) return;
-    entry.comparedWith = latest ?? ticket.usualLimits;
+    entry.comparedWith = latest ?? ticket.baseLimits;
     entry.lookedUpAt = now;
     const lookedUp = ticket.lookUpAgain();
     // Only its first look-up holds a waiter, or plans that keep changing could do so for ever.
     if (isPromise(lookedUp) && !comparedWith) entry.heldUntil = now + LOOK_UP_MS;
     void andThen(lookedUp, (demand) => {
-      const limits = demand && (demand.usual ?? demand).limits;
+      const limits = demand && (demand.base ?? demand).limits;
       // A slow look-up may give a plan that a still later call has outdated.
-      const isNew = isScaled ? !limits?.isLike(ticket.usualLimits) : limits?.isLike(this.latest!);
+      const isNew = isScaled ? !limits?.isLike(ticket.baseLimits) : limits?.isLike(this.latest!);
       if (isNew) ticket.nextDemand = demand;
       if (!isNew && entry.heldUntil === 0) return;
       entry.heldUntil = 0;

@@ -1,7 +1,7 @@
 import type { Ticket } from '../admission/ticket.js';
 
 const FASTEST_POLL_MS = 2;
-const USUAL_POLL_MS = 100;
+const BASE_POLL_MS = 100;
 /** The others have to wait for two of these polls before they know that a process is dead. */
 const SLOW_POLL_MS = 500;
 
@@ -19,8 +19,8 @@ export class Polling {
   ) {}
 
   /** All queues together poll about 1,000 times a second at most, and ten times that while they move. */
-  get usualMs(): number {
-    return Math.max(USUAL_POLL_MS, this.room.queueCount);
+  get baseMs(): number {
+    return Math.max(BASE_POLL_MS, this.room.queueCount);
   }
 
   noteAnswer({ refusal, ahead }: Ticket, now: number): void {
@@ -31,15 +31,15 @@ export class Polling {
 
   /** `waitMs` is how long the first waiter is known to have to wait, or 0. */
   nextMs(waitMs: number, now: number): number {
-    const { usualMs } = this;
+    const { baseMs } = this;
     if (waitMs > 0) {
-      return Math.ceil(Math.max(usualMs, Math.min(SLOW_POLL_MS, waitMs / 64), waitMs / 1024));
+      return Math.ceil(Math.max(baseMs, Math.min(SLOW_POLL_MS, waitMs / 64), waitMs / 1024));
     }
-    if (this.isFedLocally) return usualMs;
+    if (this.isFedLocally) return baseMs;
     // A permit that is kept for this process lies idle until it asks. Polling at an eighth of the
     // time since the queue last moved keeps that loss to about a sixteenth.
     const share = Math.ceil(((now - this.movedAt) * Math.max(1, this.ahead)) / 8);
     const fastestMs = Math.max(FASTEST_POLL_MS, Math.ceil(this.room.queueCount / 10));
-    return Math.min(usualMs, Math.max(fastestMs, share));
+    return Math.min(baseMs, Math.max(fastestMs, share));
   }
 }

@@ -6,7 +6,7 @@ export const SLICE = 500;
 /** Spreads work over turns of the event loop, so that a long line never stalls the process. */
 export class Slices {
   private left = SLICE;
-  private backlog: (() => void)[] = [];
+  private postponed: (() => void)[] = [];
   private next = 0;
   private cancelTimer: (() => void) | undefined;
   private immediate: NodeJS.Immediate | undefined;
@@ -30,7 +30,7 @@ export class Slices {
 
   /** Only after `take` has said no. */
   later(step: () => void): void {
-    this.backlog.push(step);
+    this.postponed.push(step);
   }
 
   private refill(): void {
@@ -38,9 +38,9 @@ export class Slices {
     clearImmediate(this.immediate);
     this.cancelTimer = this.immediate = undefined;
     this.left = SLICE;
-    while (this.next < this.backlog.length && this.take()) this.backlog[this.next++]!();
-    if (this.next * 2 < this.backlog.length) return;
-    this.backlog = this.backlog.slice(this.next);
+    while (this.next < this.postponed.length && this.take()) this.postponed[this.next++]!();
+    if (this.next * 2 < this.postponed.length) return;
+    this.postponed = this.postponed.slice(this.next);
     this.next = 0;
   }
 }

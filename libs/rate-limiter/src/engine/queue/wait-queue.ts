@@ -12,7 +12,7 @@ import type { Ticket } from '../admission/ticket.js';
 import { isPromise, type MaybePromise } from '../maybe-promise.js';
 import { isRanked, type Queue } from '../policy/policy.js';
 import type { SafeStore } from '../safe-store.js';
-import { FleetPlace } from './fleet-place.js';
+import { FleetPosition } from './fleet-position.js';
 import { PlanChanges } from './plan-changes.js';
 import { Polling } from './polling.js';
 import { RoundPlanner } from './round.js';
@@ -49,7 +49,7 @@ export class WaitQueue {
   hasRefusal = false;
   private readonly planner: RoundPlanner;
   private readonly polling: Polling;
-  private readonly fleetPlace: FleetPlace | undefined;
+  private readonly fleetPosition: FleetPosition | undefined;
   /** The first waiter's latest refusal, when it came, and when to ask again if that is known. */
   private refused: { refusal: Refusal; at: number; askAt: number } | undefined;
   /** In a plain queue a process keeps one age, for as long as it serves those who were waiting. */
@@ -77,7 +77,7 @@ export class WaitQueue {
     this.order = new WaitOrder(settings.order === 'newestFirst');
     this.planner = new RoundPlanner(now);
     this.polling = new Polling(owner, now);
-    if (hasFleetOrder(settings)) this.fleetPlace = new FleetPlace(owner.store, owner.process);
+    if (hasFleetOrder(settings)) this.fleetPosition = new FleetPosition(owner.store, owner.process);
   }
 
   /** The calls that count toward the queue's `limit`. */
@@ -135,7 +135,7 @@ export class WaitQueue {
     }
     if (this.length + this.reserved.size === 0) {
       this.cancelTimer?.();
-      this.fleetPlace?.giveUp();
+      this.fleetPosition?.giveUp();
       return this.onEmpty();
     }
     // Whoever adds a waiter serves the queue, and so does the answer to an ask that is on its way.
@@ -224,7 +224,7 @@ export class WaitQueue {
     }
     this.hasRefusal = false;
     this.askedAt = now;
-    if (this.owner.store.isShared) this.keepPlace(0, 0);
+    if (this.owner.store.isShared) this.keepPosition(0, 0);
     const asked = this.ask(first);
     if (!isPromise(asked)) return undefined;
     const round = this.planner.plan(this.order, 2 * this.leadMs);
@@ -262,25 +262,25 @@ export class WaitQueue {
     const now = this.now();
     this.cancelTimer?.();
     this.fleetAge = undefined;
-    if (this.order.size + this.reserved.size === 0) return this.fleetPlace?.giveUp();
+    if (this.order.size + this.reserved.size === 0) return this.fleetPosition?.giveUp();
     const waitMs = refused?.askAt ? Math.max(1, refused.askAt - now) : 0;
-    const pollMs = this.order.first ? polling.nextMs(waitMs, now) : polling.usualMs;
+    const pollMs = this.order.first ? polling.nextMs(waitMs, now) : polling.baseMs;
     // A turn that could be booked already was refused for another cause, which may end with it.
     const turnInMs = this.leftOf(refused && this.order.first!.ticket.turnInMs);
     const dueMs = waitMs || turnInMs || Math.max(0, this.nextTurnAt - now);
     const isDue = dueMs > 0 && dueMs <= pollMs;
-    this.keepPlace(waitMs, pollMs);
+    this.keepPosition(waitMs, pollMs);
     this.cancelTimer = this.owner.store.clock.schedule(isDue ? dueMs : pollMs, () => {
       if (isDue) this.planner.expectMore((polling.movedAt = this.now()));
       this.serveSoon();
     });
   }
 
-  private keepPlace(waitMs: number, pollMs: number): void {
+  private keepPosition(waitMs: number, pollMs: number): void {
     const [reserved, first] = [this.reserved.first, this.order.first];
     const entry = !reserved || (first && first.priority > reserved.priority) ? first! : reserved;
-    const nextAskMs = Math.max(pollMs, this.polling.usualMs);
-    this.fleetPlace?.keep(entry, this.sinceFor(entry), waitMs, nextAskMs);
+    const nextAskMs = Math.max(pollMs, this.polling.baseMs);
+    this.fleetPosition?.keep(entry, this.sinceFor(entry), waitMs, nextAskMs);
   }
 
   private leftOf(waitMs = 0): number {

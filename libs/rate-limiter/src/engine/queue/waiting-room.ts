@@ -53,7 +53,7 @@ export class WaitingRoom implements QueueOwner {
     for (const ticket of tickets) {
       const queue = this.queues.get(idOf(ticket.demand));
       if (!queue) continue;
-      queue.plans.latest = ticket.usualLimits;
+      queue.plans.latest = ticket.baseLimits;
       if (queue.order.first) queue.plans.lookUpIfDue(queue.order.first, this.now());
     }
   }
@@ -181,7 +181,7 @@ export class WaitingRoom implements QueueOwner {
     const isInOrder = ticket.queue!.order === 'oldestFirst';
     const behindMs = isInOrder && queue.order.first!.waiter !== waiter ? queue.certainMs : 0;
     // A broker's event loses nothing by staying, and a reset or an override may yet make room.
-    const staysAnyway = ticket.isPatient && !ticket.holder.holdsUpOthers;
+    const staysAnyway = ticket.isKeptEvent && !ticket.holder.holdsUpOthers;
     const waitMs = staysAnyway ? 1 : Math.max(1, certainMs, behindMs);
     if (this.now() + waitMs <= waiter.deadline) return true;
     stage.turnedAway = { ticket, reason: 'queueTimeout' };

@@ -4,7 +4,12 @@ import type { Cost } from '../../engine/policy/cost.js';
 import type { Key, KeyRule } from '../../engine/policy/keys.js';
 import type { Alert, CallQuota, Lease } from '../../engine/admission/lease.js';
 import type { MaybePromise } from '../../engine/maybe-promise.js';
-import type { HeaderStyle, Outcome, Stage, StoreFailureMode } from '../../engine/policy/policy.js';
+import type {
+  HeaderStyle,
+  Outcome,
+  StageName,
+  StoreFailureMode,
+} from '../../engine/policy/policy.js';
 import type { PolicyName } from '../../engine/policy/policy-names.js';
 import type { RateLimitStore } from '../../engine/store.js';
 import type { Duration } from '../../options/duration.js';
@@ -63,7 +68,7 @@ export interface RateLimitPolicy extends RejectionOptions {
   /** What an operator may see of a key, in the dashboard and in `rejected` events. Up to 100 characters. */
   label?(context: RateLimitContext): string | number | null | undefined;
   /** Before the auth guards (the default for `byIp`) or after. Required with a key function. */
-  stage?: Stage;
+  stage?: StageName;
   /** Permits charged to each weighted limit, or for each `unit`. Default 1. */
   cost?: Price;
   /**

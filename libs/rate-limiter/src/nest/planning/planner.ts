@@ -1,4 +1,8 @@
-import type { Application, AppliedPolicy, RoutePart } from '../../engine/policy/applied-policy.js';
+import type {
+  Application,
+  AppliedPolicy,
+  RouteMatcher,
+} from '../../engine/policy/applied-policy.js';
 import {
   checkLimits,
   HANDLER_READERS,
@@ -36,7 +40,7 @@ import type { Settings } from '../module/settings.js';
 interface Choice extends Pick<Application, 'price' | 'limits' | 'blockMs'> {
   readonly limiter: Limiter;
   /** Set if it is for just some of a handler's requests. */
-  readonly part?: RoutePart;
+  readonly part?: RouteMatcher;
 }
 
 /** What the decorators in one place come to. */

@@ -1,6 +1,6 @@
 import { isRegExp } from 'node:util/types';
 import { RequestMethod } from '@nestjs/common';
-import type { RoutePart } from '../../engine/policy/applied-policy.js';
+import type { RouteMatcher } from '../../engine/policy/applied-policy.js';
 import { expected, oneOf, optional, readOptions, required, within } from '../../options/setting.js';
 import { cameBy, matches, segmentsOf, type Mounting } from './route-patterns.js';
 
@@ -9,7 +9,7 @@ export interface Rule {
   readonly label: string;
   readonly policy: unknown;
   /** Which requests of a route the rule is for: all, none, or a part. */
-  match(route: Route, mounting: () => Mounting): boolean | RoutePart;
+  match(route: Route, mounting: () => Mounting): boolean | RouteMatcher;
 }
 
 interface Route {

@@ -8,7 +8,7 @@ const GRACE_MS = 1000;
 const REFRESH_MS = 250;
 
 /** Tells the store that this process waits for a key, so that the others let it have its turn. */
-export class FleetPlace {
+export class FleetPosition {
   private told: { claim: Claim; since: number; at: number; until: number } | undefined;
 
   constructor(
