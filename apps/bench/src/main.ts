@@ -8,24 +8,29 @@ import { guard, memory } from './groups/memory.js';
 import { heap, stall } from './groups/million-keys.js';
 import { queues } from './groups/queues.js';
 import { cluster, functions, redis } from './groups/redis.js';
+import { route } from './groups/route.js';
+import { startUp } from './groups/start-up.js';
 import { cellsOf, hardware, progress, table, type Row } from './harness/report.js';
 
+// What an app's users feel comes first. The later groups mostly guard against regression.
 const groups = new Map(
   Object.entries({
+    route,
+    'start-up': startUp,
+    redis,
+    queues,
+    adaptive,
     memory,
     guard,
     algorithms,
     limits,
     heap,
     stall,
-    redis,
     functions,
     cluster,
     http,
     dashboard,
     overrides,
-    adaptive,
-    queues,
   }),
 );
 

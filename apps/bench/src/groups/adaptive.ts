@@ -43,7 +43,7 @@ export const adaptive: Group = async function* ({ quick }) {
     ours: `${figure(p99(onset))} ms; ${figure(p99(settled))} ms in the next ${seconds} s`,
     against: `unprotected ${figure(p99(unprotected))} ms`,
     result: [p99(onset) / p99(unprotected), '× the latency'],
-    target: { atMost: 0.2 },
+    target: { atMost: 0.06 },
   };
 
   const served = servedPerSecond(settled);
@@ -61,7 +61,7 @@ export const adaptive: Group = async function* ({ quick }) {
     measure: 'adaptive: swing of the limit, once settled',
     ours: `${lowest} to ${highest}/s`,
     result: [(100 * (highest - lowest)) / median(limits), '% of its median'],
-    target: { atMost: 25 },
+    target: { atMost: 10 },
   };
 
   const recovered = calm.find(({ limit }) => limit === perSecond);
@@ -69,7 +69,7 @@ export const adaptive: Group = async function* ({ quick }) {
     measure: 'adaptive: back to the full limit after load falls',
     ours: `${calm.at(-1)!.limit}/s after 4 s`,
     result: [recovered ? (recovered.dueAt - calm[0]!.dueAt) / 1000 : Infinity, ' s'],
-    target: { atMost: 4 },
+    target: { atMost: 3 },
   };
 };
 

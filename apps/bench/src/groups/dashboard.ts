@@ -78,7 +78,7 @@ async function* onRoute(
       ours: `${figure(ns)} ns more`,
       against: `${figure(routeNs)} ns CPU`,
       result: [(100 * ns) / routeNs, '%'],
-      target: { atMost: 3 },
+      target: { atMost: 1.5 },
     };
   }
   yield {

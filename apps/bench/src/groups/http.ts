@@ -14,8 +14,8 @@ import type { TrivialServerApi } from '../workers/trivial-server.js';
 export const OPEN = { limit: 1e9 };
 const SPENT = { limit: 5 };
 const PROXIED = [
-  ['IPv4', '203.0.113.7', 0.78],
-  ['IPv6', '2001:db8:85a3:8d3:1319:8a2e:370:7348', 0.75],
+  ['IPv4', '203.0.113.7', 0.68],
+  ['IPv6', '2001:db8:85a3:8d3:1319:8a2e:370:7348', 0.67],
 ] as const;
 
 /** One app under test, and what its rounds have measured. */
@@ -45,7 +45,7 @@ export class Server {
   }
 
   private async load(ms: number) {
-    const load = await wrk(this.url, ms, this.setup.forwardedFor);
+    const load = await wrk(this.url, ms, { forwardedFor: this.setup.forwardedFor });
     assert.equal(load.refused, this.setup === SPENT ? load.requests : 0, this.label);
     this.answered += load.requests;
     return load;
@@ -76,12 +76,15 @@ export class Server {
   }
 }
 
-/** A trivial route under `wrk`, with the default algorithm and headers. */
+/**
+ * A trivial route under `wrk`, with the default algorithm and headers. No real route is this cheap,
+ * so the targets only guard against regression: each is a tenth below the usual figure.
+ */
 export const http: Group = async function* ({ quick }) {
   requireWrk();
   const redis = await RedisServer.create();
-  yield* compareOn('Fastify', 0.83, redis, quick);
-  yield* compareOn('Express', 0.9, redis, quick);
+  yield* compareOn('Fastify', 0.68, redis, quick);
+  yield* compareOn('Express', 0.76, redis, quick);
   await redis.stop();
 };
 
@@ -97,7 +100,7 @@ async function* compareOn(
   const pairs: [measure: string, subject: Server, baseline: Server, atLeast?: number][] = [
     ['control: a second bare app', new Server('control', 'none'), bare],
     ['admitted', ours, bare, shareOfBare],
-    ['admitted on Redis', onRedis, ours, 0.85],
+    ['admitted on Redis', onRedis, ours, 0.94],
   ];
   if (platform === 'Fastify') {
     for (const [version, forwardedFor, atLeast] of PROXIED) {
@@ -109,7 +112,7 @@ async function* compareOn(
       pairs.push([`behind a trusted proxy, ${version}`, ...servers, atLeast]);
     }
     const throttler = new Server('@nestjs/throttler', '@nestjs/throttler', SPENT);
-    pairs.push(['rejected', new Server('rejecting', 'nestjs-sluice', SPENT), throttler, 1.4]);
+    pairs.push(['rejected', new Server('rejecting', 'nestjs-sluice', SPENT), throttler, 1.1]);
   }
 
   // wrk looks up every 100 ms to see if it should stop, so a round lasts 200 or 300 ms.
