@@ -35,13 +35,13 @@ export interface SafeStore {
   release(claim: Claim, receipt: unknown): MaybePromise<void>;
   confirm(claim: Claim, receipt: unknown): MaybePromise<void>;
   stand(claim: Claim, stay?: Stay): MaybePromise<void>;
-  /** It may wait out an outage, and never end if a later call takes its place. */
+  /** The answer may wait out an outage, and never comes if a later call for the key replaces this one. */
   alert(claim: Claim): MaybePromise<Alerted | undefined>;
   record(claim: Claim): MaybePromise<Adjusted | Unstored>;
   block(
     owner: Owner,
     durationMs: number,
-    quietMs: 0,
+    cooldownMs: 0,
     isPause: boolean,
   ): MaybePromise<void | Unstored>;
   unblock(owner: Owner): MaybePromise<void | Unstored>;

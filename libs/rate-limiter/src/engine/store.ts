@@ -1,3 +1,7 @@
+// The contract between the engine and a store. The engine sends a `Claim` for each policy of a call, and
+// the store charges all of them or none. A store knows nothing of costs, users or queues: only of keys,
+// limits and amounts. Each charge comes with a receipt, which the engine hands back to correct or end it.
+
 import type { Calendars } from '../limits/calendar.js';
 import type { Amounts } from '../limits/limit-set.js';
 import type { Limit } from '../limits/limit.js';
@@ -47,7 +51,7 @@ export interface Claim extends Owner {
 }
 
 /**
- * A claim's rank among the processes that `stand` in line for its key. Another process is ahead
+ * A claim's queue position among the processes that wait for its key (see `stand`). Another process is ahead
  * if its priority is higher, or the same and it has waited longer.
  */
 export interface Place {
@@ -57,16 +61,16 @@ export interface Place {
   readonly waitedMs: number | undefined;
 }
 
-/** How long a process keeps its place without being heard from. */
+/** The heartbeat TTL of a queue position: how long a process keeps it without calling `stand` again. */
 export interface Stay {
   readonly forMs: number;
-  /** The most that is left of it once it has held back a claim that fits. */
+  /** The most that is left of `forMs` once the position has held back a claim that fits. */
   readonly graceMs: number;
 }
 
 /** The state of one limit after a call. */
 export interface Reading {
-  /** Permits in use. More than the capacity after a debt or a lowered limit. */
+  /** Permits in use. More than the capacity after a settlement, a `record` or a lowered limit. */
   readonly used: number;
   /** Time until more permits are left than now. 0 if none is in use or time frees none. */
   readonly resetMs: number;
@@ -124,7 +128,7 @@ export interface Adjusted<Receipt = unknown> {
 export interface Alerted {
   /** For a limit with alerts, `used` is its final usage. */
   readonly readings: readonly Reading[];
-  /** For each limit, the mark that its window had before, or 0. */
+  /** For each limit, the highest alert `mark` that its window had reached before, or 0. */
   readonly marks: readonly number[];
 }
 
@@ -143,7 +147,7 @@ export interface RateLimitStore<Receipt = unknown> {
   /**
    * Corrects a charge by one amount for each limit, 0 for concurrency. More is charged now, even
    * past the limit, and is pending while the charge is. Less goes back to the charge, unless that
-   * has lapsed or the key has been reset since.
+   * has expired or the key has been reset since.
    */
   adjust(
     claim: Claim,
@@ -151,11 +155,11 @@ export interface RateLimitStore<Receipt = unknown> {
     amounts: readonly number[],
   ): MaybePromise<Adjusted<Receipt>>;
   /**
-   * Charges a claim whatever its limits and its key's block say. With `lapsesInMs`, the claim is for
+   * Charges a claim whatever its limits and its key's block say. With `expiresInMs`, the claim is for
    * earlier use of one limit, all of which comes back after that time. Without this method, what is
    * admitted in an outage is never charged.
    */
-  record?(claim: Claim, lapsesInMs?: number): MaybePromise<Adjusted<Receipt>>;
+  record?(claim: Claim, expiresInMs?: number): MaybePromise<Adjusted<Receipt>>;
   /** Frees the concurrency permits of a charge. Called again only if it throws. */
   release(claim: Claim, receipt: Receipt): MaybePromise<void>;
   /** Makes a pending charge final. A store without it has no pending charges. */
@@ -167,12 +171,12 @@ export interface RateLimitStore<Receipt = unknown> {
   stand?(claim: Claim, stay?: Stay): MaybePromise<void>;
   /**
    * Refuses the owner's claims until `durationMs` have passed, and lets none start another block for
-   * `quietMs`. It shortens neither. While a pause lasts, the key's block counts as one.
+   * `cooldownMs`. Neither time is ever shortened. While a pause lasts, the key's block counts as one.
    */
   block(
     owner: Owner,
     durationMs: number,
-    quietMs?: number,
+    cooldownMs?: number,
     isPause?: boolean,
   ): MaybePromise<unknown>;
   /** Ends the owner's block. Until it would have ended, or a window or bucket is charged, none starts. */

@@ -1,4 +1,9 @@
+// Runs `onAlert` once for each level and window, in the whole fleet. The store keeps the highest level that
+// a window has reached, and `store.alert` raises it and gives the one before. Only the process that raised
+// it runs the hook. Pending charges don't count, so the check is made whenever a charge becomes final.
+
 import { markReached, type AlertLevel } from '../../limits/alerts.js';
+import { Recent } from '../../options/recent.js';
 import { andThen } from '../maybe-promise.js';
 import type { Subject } from '../policy/context.js';
 import type { PolicyClaim } from '../safe-store.js';
@@ -8,10 +13,9 @@ import { quotaOf, type Counted } from './quotas.js';
 
 /** A flood of rejections asks the store about its key only this often. */
 const RECHECK_MS = 1000;
-const MAX_CHECKED = 10_000;
 
 /** For each policy, when its keys were last checked for a rejection. */
-const checkedAt = new WeakMap<object, Map<string, number>>();
+const checkedAt = new WeakMap<object, Recent<{ at: number }>>();
 
 /** What alerts need of a ticket. */
 export interface Watched extends Counted {
@@ -28,24 +32,23 @@ export function mayAlert({ demand, readings, isDegraded }: Watched): boolean {
 
 /** Runs `onAlert` for each level that final usage has reached, unless any process has before. */
 export function checkAlerts(ticket: Watched): void {
-  checkedAt.get(ticket.policy)?.delete(idOf(ticket.demand));
+  if (checkedAt.has(ticket.policy)) lastCheckOf(ticket).at = -Infinity;
   check(ticket, ticket.claimToRead());
 }
 
 /**
- * Likewise for a call that was rejected. With 4,096 reserved for each call, a customer is cut off at
+ * Checks the alerts for a call that was rejected. With 4,096 reserved for each call, a customer is cut off at
  * 96,000 of 100,000 and never reaches the level of 1. So final usage that causes a rejection reaches it,
  * if it is half the limit or more. Below that the cause is one oversized call, and later alerts must still run.
  */
 export function checkAlertsOfRejection(ticket: Watched): void {
-  const { demand, readings, policy, issuer } = ticket;
+  const { demand, readings, issuer } = ticket;
   const isSpent = (at: number) => readings[at]?.waitMs && readings[at].waitMs < Infinity;
   if (!demand.limits.all.some(({ alerts }, at) => isSpent(at) && alerts.some(isWholeLimit))) return;
-  const keys = checkedAt.get(policy) ?? new Map<string, number>();
+  const lastCheck = lastCheckOf(ticket);
   const now = issuer.store.clock.now();
-  if (now < (keys.get(idOf(demand)) ?? -Infinity) + RECHECK_MS) return;
-  if (keys.size >= MAX_CHECKED) keys.clear();
-  checkedAt.set(policy, keys.set(idOf(demand), now));
+  if (now < lastCheck.at + RECHECK_MS) return;
+  lastCheck.at = now;
   const limits = demand.limits.all.map((limit, at) => {
     const lowered = (level: AlertLevel) =>
       isWholeLimit(level) && isSpent(at)
@@ -57,6 +60,11 @@ export function checkAlertsOfRejection(ticket: Watched): void {
     return { ...limit, alerts: limit.alerts.map(lowered) };
   });
   check(ticket, { ...ticket.claimToRead(), limits });
+}
+
+function lastCheckOf({ policy, demand }: Watched): { at: number } {
+  if (!checkedAt.has(policy)) checkedAt.set(policy, new Recent(5000));
+  return checkedAt.get(policy)!.get(idOf(demand), () => ({ at: -Infinity }));
 }
 
 function isWholeLimit({ threshold }: AlertLevel): boolean {

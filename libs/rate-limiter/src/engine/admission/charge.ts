@@ -1,4 +1,4 @@
-import type { Amounts } from '../../limits/limit-set.js';
+import type { Amounts, LimitSet } from '../../limits/limit-set.js';
 import type { Limit } from '../../limits/limit.js';
 import type { MaybePromise } from '../maybe-promise.js';
 import type { Reporter } from '../report/reporter.js';
@@ -11,8 +11,6 @@ export interface Issuer {
   readonly reporter: Reporter;
   /** Tells the owner's waiters that something has changed. */
   wake(owner: Owner): void;
-  /** A ticket has got all that it asked for. */
-  onAcquire(ticket: object): void;
   /** A ticket has freed its permits. */
   onRelease(ticket: object): void;
 }
@@ -20,11 +18,14 @@ export interface Issuer {
 /** The ticket that a charge was made for. */
 interface Payer {
   readonly issuer: Issuer;
-  /** Its limits at the sizes that they have now. */
-  readonly presentLimits: readonly Limit[];
+  /** The ticket's limits at the sizes that overrides give them now. */
+  readonly presentDemand: { readonly limits: LimitSet };
 }
 
-/** What a store took for a claim. Whatever the reason, it goes back through here. */
+/**
+ * What a store took for a claim, with the receipt that names it to that store. Every refund,
+ * settlement and release goes through a charge, so none can give back more than was taken.
+ */
 export class Charge {
   constructor(
     private readonly payer: Payer,
@@ -52,7 +53,7 @@ export class Charge {
     return this.adjust(amounts);
   }
 
-  /** What `add` took. It may lie in a later window, so it goes back by itself. */
+  /** The charge for what `add` took. That may lie in a later window, so it has a receipt of its own. */
   followedBy(amounts: readonly number[], adjusted: Adjusted | undefined): Charge {
     return new Charge(this.payer, this.claim, adjusted?.receipt ?? this.receipt, amounts, this);
   }
@@ -62,7 +63,7 @@ export class Charge {
     this.payer.issuer.wake(this.claim);
   }
 
-  /** Makes it final, if it was pending. */
+  /** Makes the charge final, if it was pending. */
   confirm(): MaybePromise<void> {
     if (this.claim.pending === 'own') {
       return this.payer.issuer.store.confirm(this.claim, this.receipt);
@@ -71,7 +72,8 @@ export class Charge {
 
   /** A bucket refills at the rate that it is given, and an override may have changed that since. */
   private adjust(amounts: readonly number[]): MaybePromise<Adjusted | undefined> {
-    const { issuer, presentLimits: limits } = this.payer;
+    const { issuer, presentDemand } = this.payer;
+    const limits = presentDemand.limits.all;
     const claim = limits === this.claim.limits ? this.claim : { ...this.claim, limits };
     return issuer.store.adjust(claim, this.receipt, amounts);
   }

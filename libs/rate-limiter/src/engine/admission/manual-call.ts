@@ -2,9 +2,13 @@ import { SettingError, within } from '../../options/setting.js';
 import { networkOf, normaliseAddress } from '../policy/address.js';
 import { EVERYONE, identify, KnownKey, splitAddress, type Identity } from '../policy/identity.js';
 import { isKeyedBy, type Policy } from '../policy/policy.js';
+import type { Admission } from './admission.js';
 import { callerWith, STAYING_CALLER, type Caller } from './caller.js';
 import type { CallOptions } from './rate-limiter.js';
-import { NO_TICKETS, type Holder, type Ticket } from './ticket.js';
+import { NO_TICKETS, type EventWait, type Holder, type Ticket } from './ticket.js';
+
+/** How long a lease that is neither settled nor released keeps its estimate pending. */
+const UNSETTLED_MS = 600_000;
 
 export interface ManualSettings {
   readonly enabled: boolean;
@@ -16,7 +20,10 @@ export interface ManualSettings {
 export class ManualCall implements Holder {
   readonly identity: Identity;
   ticket: Ticket | undefined = undefined;
-  patienceMs: number | undefined = undefined;
+  keptEvent: EventWait | undefined = undefined;
+  /** Whether the limiter runs the work itself, and so sees it end. */
+  isRun = false;
+  private stopTiming: ((hasFailed: boolean) => void) | undefined = undefined;
   /** The address that the key names, if it does, with IPv6 uncut. */
   private address: string | undefined = undefined;
 
@@ -77,6 +84,21 @@ export class ManualCall implements Holder {
   }
 
   setHeader(): void {}
+
+  /** The call has been granted, and its work begins. */
+  start(ticket: Ticket, admission: Admission): void {
+    const { isRun } = this;
+    // A lease with no permits is seldom released, so nothing would tell that its work has ended.
+    if (isRun || ticket.holdsPermits) this.stopTiming = ticket.startTiming();
+    if (isRun) return;
+    if (ticket.holdsPermits) admission.releaseAtClose(ticket);
+    if (ticket.reserves) ticket.settlement.endWorkAfter(UNSETTLED_MS);
+  }
+
+  onRelease(hasFailed: boolean): void {
+    this.stopTiming?.(hasFailed);
+    this.ticket?.endReservation(true);
+  }
 
   private identify(policy: Policy, value: unknown): Identity {
     const byAddress = isKeyedBy(policy, 'address');

@@ -10,7 +10,7 @@ import type { Statistics } from '../policy/policy.js';
 export interface CallOptions {
   /** What the policy's functions see as `ctx.user`. */
   user?: unknown;
-  /** What they see as `ctx.data`. */
+  /** What the policy's functions see as `ctx.data`. */
   data?: unknown;
   /** Replaces the policy's limits for this call. Limits of the same shape share their count. */
   limits?: Limits;
@@ -37,7 +37,7 @@ export interface Standing {
 
 /** What has become of a change. */
 export interface Stored {
-  /** False while only this process has it. It reaches the store when that is back. */
+  /** False while only this process has the change. The store gets it after the outage. */
   stored: boolean;
 }
 

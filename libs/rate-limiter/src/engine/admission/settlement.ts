@@ -1,47 +1,50 @@
+// What becomes of a ticket's charge once it has been granted. A charge is pending for up to two reasons:
+// `refundIf` has yet to judge the call's outcome, or the cost is an estimate that has yet to be settled.
+// When neither holds any more, the charge is confirmed and the store is asked which alerts are due.
+//
+// A call that reserved 4,000 tokens and settles at 500 gets 3,500 refunded from its charge. One that
+// settles at 5,000 gets a second charge of 1,000, which may lie in a later window. The charges form a
+// chain, latest first, and a later refund takes from them in that order.
+
 import { detached } from '../clock.js';
 import { andThen, type MaybePromise } from '../maybe-promise.js';
 import { isPriced } from '../policy/cost.js';
-import type { Adjusted } from '../store.js';
+import type { Adjusted, Reading } from '../store.js';
 import { checkAlerts, type Watched } from './alerts.js';
 import type { Charge } from './charge.js';
 
 /** What a settlement needs of its ticket. */
-interface Charged extends Watched {
-  readonly charge: Charge | undefined;
+interface SettledTicket extends Watched {
+  charge: Charge | undefined;
+  readings: readonly Reading[];
+  blockedMs: number;
   readonly awaitsOutcome: boolean;
-  follow(charge: Charge): void;
-  reread(adjusted: Adjusted | undefined): void;
 }
 
 /** For each limit what the call really used, or nothing where that isn't known yet. */
 export type ActualAmounts = readonly (number | undefined)[];
 
-/** What becomes of a ticket's charge once it has been granted: it is corrected, refunded or made final. */
 export class Settlement {
-  /** For each limit, how far the corrections so far have moved its charge from the demand's. */
+  /** For each limit, the sum of the corrections so far: -3,500 once 4,000 have been settled at 500. */
   private readonly offsets: number[];
   private readonly settled: boolean[];
   /** The charge is pending until neither holds. */
   private awaitsOutcome: boolean;
   private awaitsAmounts: boolean;
+  /** Whether the estimate has been refunded because the handler seemed never to start. */
   private isGivenBack = false;
   private cancelTimer: (() => void) | undefined = undefined;
-  /** An addition has to be answered before it can be corrected in turn. */
+  /** An addition that the store has yet to answer. The next correction waits, as it needs the receipt. */
   private underWay: MaybePromise<unknown> = undefined;
-  /** The store's answers to all else, which hold nothing up. */
+  /** The store's answers to refunds and confirmations, which only `settle` waits for. */
   private readonly answers: MaybePromise<unknown>[] = [];
 
-  constructor(private readonly ticket: Charged) {
+  constructor(private readonly ticket: SettledTicket) {
     const { amounts, applied } = ticket.demand;
     this.offsets = amounts.map(() => 0);
     this.settled = amounts.map(() => false);
     this.awaitsOutcome = ticket.awaitsOutcome;
     this.awaitsAmounts = applied.reserves;
-  }
-
-  /** The ticket has a route's demand now, in place of the middleware's. */
-  reprice(): void {
-    this.awaitsAmounts = this.ticket.demand.applied.reserves;
   }
 
   /** Charges more or less of each window and bucket. */
@@ -50,7 +53,7 @@ export class Settlement {
     return andThen(made, () => this.answers.at(-1));
   }
 
-  /** Corrects each limit to what was really used. Only the first amount for it counts. */
+  /** Corrects each limit to what was really used. Only the first amount for a limit counts. */
   async settle(actual: ActualAmounts): Promise<void> {
     const fresh = actual.map((amount, at) => (this.settled[at] ? undefined : amount));
     fresh.forEach((amount, at) => (this.settled[at] ||= amount !== undefined));
@@ -67,7 +70,7 @@ export class Settlement {
     void this.correctTo(nothing, true, hasRun);
   }
 
-  /** Nothing else may ever tell that the work is over. */
+  /** For a limiter's lease, whose holder may never settle or release it. */
   endWorkAfter(delayMs: number): void {
     this.cancelTimer = this.ticket.issuer.store.clock.schedule(delayMs, () => this.endWork(true));
   }
@@ -78,7 +81,7 @@ export class Settlement {
     this.isGivenBack = false;
   }
 
-  /** The call's outcome is known. A refund leaves nothing to settle. */
+  /** The call's outcome is known, and `refundIf` has judged it. A refund leaves nothing to settle. */
   finish(isRefunded: boolean): void {
     const wasPending = this.isPending;
     this.awaitsOutcome = false;
@@ -106,6 +109,7 @@ export class Settlement {
     );
   }
 
+  /** `isGuess` if the work has ended unsettled, and its estimate is taken for the real cost. */
   private correctTo(actual: ActualAmounts, isLast: boolean, isGuess = false) {
     const { offsets, ticket } = this;
     const by = actual.map((amount, at) =>
@@ -127,7 +131,7 @@ export class Settlement {
     return (this.underWay = andThen(this.underWay, step));
   }
 
-  /** All of it goes to the store at once. What is added after the confirmation is final from the start. */
+  /** Sends refunds, the confirmation and additions together. An addition after the confirmation is final. */
   private apply(by: readonly number[], becomesFinal: boolean, isGuess = false) {
     const { ticket } = this;
     const { charge } = ticket;
@@ -139,12 +143,12 @@ export class Settlement {
     const more = part(1);
     const isMore = more.some(Boolean);
     const follow = (adjusted: Adjusted | undefined) => {
-      ticket.follow(charge.followedBy(more, adjusted));
-      ticket.reread(adjusted);
+      ticket.charge = charge.followedBy(more, adjusted);
+      this.show(adjusted);
     };
     const added = isMore ? andThen(charge.add(more), follow) : undefined;
     if (ticket.demand.limits.hasAlerts && (becomesFinal || (isMore && !this.isPending))) {
-      // A stream often settles in the same breath as it ends.
+      // A stream often settles just after it ends, and an alert must not go by the estimate then.
       if (isGuess) detached(() => setImmediate(checkAlerts, ticket));
       else checkAlerts(ticket);
     }
@@ -158,9 +162,16 @@ export class Settlement {
       amounts = amounts.map((amount, at) => Math.max(0, amount - (charge.amounts[at] ?? 0)));
       return andThen(
         charge.refund((_, at) => wanted[at]!),
-        (adjusted) => this.ticket.reread(adjusted),
+        (adjusted) => this.show(adjusted),
       );
     });
+  }
+
+  /** Keeps the lease's quotas up to date. */
+  private show(adjusted: Adjusted | undefined): void {
+    if (!adjusted) return;
+    this.ticket.readings = adjusted.readings;
+    this.ticket.blockedMs = adjusted.blockedMs;
   }
 
   /** Latest first. */

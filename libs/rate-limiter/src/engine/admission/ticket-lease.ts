@@ -6,8 +6,11 @@ import { leastRemaining, quotasOf } from './quotas.js';
 import type { ActualAmounts } from './settlement.js';
 import type { Holder, Ticket } from './ticket.js';
 
-type LeaseHolder = Pick<Holder, 'caller' | 'tickets' | 'borrowed' | 'inherited'> &
-  Partial<Pick<Holder, 'type'>>;
+/** What a lease needs of its call. */
+interface LeaseHolder extends Pick<Holder, 'caller' | 'tickets'> {
+  /** Set for a limiter's call, whose work ends with the lease's release. */
+  onRelease?(hasFailed: boolean): void;
+}
 
 /** A ticket as users see it. With no ticket it is the harmless lease of a call that was not counted. */
 export class TicketLease implements Lease {
@@ -16,7 +19,7 @@ export class TicketLease implements Lease {
   readonly reason: RejectionReason | undefined;
   readonly rejectedBy: string | undefined;
   readonly retryAfterMs: number | undefined;
-  // These lead to the key. They are private at run time, so that logging a lease can't leak it.
+  // The holder and the ticket lead to the key. They are private at run time, so that logging a lease can't leak it.
   readonly #holder: LeaseHolder;
   readonly #ticket: Ticket | undefined;
   #signal: AbortSignal | undefined;
@@ -31,9 +34,9 @@ export class TicketLease implements Lease {
     this.#ticket = ticket;
   }
 
-  /** The work under a limiter's lease has thrown. */
-  static noteFailure(lease: Lease): void {
-    (lease as TicketLease).#ticket?.stopTiming(true);
+  /** Releases a lease whose work has thrown. */
+  static releaseAfterFailure(lease: Lease): void {
+    (lease as TicketLease).#release(true);
   }
 
   get wouldReject(): RejectionReason | undefined {
@@ -73,11 +76,7 @@ export class TicketLease implements Lease {
   }
 
   release(): void {
-    if (!this.acquired) return;
-    this.#ticket?.release();
-    if (this.#holder.type !== 'manual') return;
-    this.#ticket?.stopTiming(false);
-    this.#ticket?.endWork(true);
+    this.#release(false);
   }
 
   toJSON() {
@@ -86,11 +85,16 @@ export class TicketLease implements Lease {
     return { acquired, policy, reason, rejectedBy, retryAfterMs, wouldReject, remaining, quotas };
   }
 
-  /** All that have been charged for the call, with the lease's own last. */
+  /** All that cover the call, with the lease's own last. */
   get #allTickets(): Ticket[] {
-    const { tickets, borrowed = [], inherited = [] } = this.#holder;
-    const others = [...borrowed, ...inherited, ...tickets].filter((it) => it !== this.#ticket);
+    const others = this.#holder.tickets.filter((it) => it !== this.#ticket);
     return this.#ticket ? [...others, this.#ticket] : others;
+  }
+
+  #release(hasFailed: boolean): void {
+    if (!this.acquired) return;
+    this.#ticket?.release();
+    this.#holder.onRelease?.(hasFailed);
   }
 
   async #settle(given: Cost): Promise<void> {
@@ -99,8 +103,7 @@ export class TicketLease implements Lease {
     const reader = new CostReader(place, all[0]?.issuer.reporter, MAX_COUNT);
     const cost = reader.read(given);
     if (!this.acquired) return;
-    const own = all.findLast(({ policy, charge }) => policy.name === this.policy && charge);
-    const tickets = typeof cost !== 'number' ? all : own ? [own] : [];
+    const tickets = typeof cost === 'number' ? all.filter((it) => it === this.#ticket) : all;
     // All are read first, so that a bad amount settles nothing.
     const amounts = tickets.map((ticket) => actualAmounts(ticket, cost, reader));
     const counted = tickets.flatMap(({ demand }) => demand.limits.all).some(({ unit }) => unit);

@@ -1,12 +1,21 @@
-import { MAX_WAIT } from '../../limits/exact-math.js';
+// A ticket is one policy's share of one call. It has two things to get: a charge from the policy's
+// windows and buckets, and permits from its concurrency limits. A request gets both in one ask. A
+// message gets the charge in the guard and the permits in the interceptor, and a call that has to wait
+// gives its permits back and takes them again. So the two have a `TicketState` each:
+//
+//   new ── the store takes it ──────→ charged ─┬─ the stage passes (`grant`) ─→ granted
+//    │                                         │
+//    └──── shadow, or an outage ────→ skipped ─┴─ the stage fails (`undo`) ───→ new
+//
+// Releasing permits makes them `new` again. What becomes of a granted charge is up to `Settlement`.
+
 import type { Amounts, LimitSet } from '../../limits/limit-set.js';
 import type { Limit } from '../../limits/limit.js';
-import { orElse, type MaybePromise } from '../maybe-promise.js';
 import type { Demand } from '../policy/applied-policy.js';
 import type { Subject } from '../policy/context.js';
 import { ENDLESS_QUEUE, type Policy, type Queue } from '../policy/policy.js';
 import type { Decision, PolicyClaim } from '../safe-store.js';
-import type { Adjusted, Place, Reading } from '../store.js';
+import type { Place, Reading } from '../store.js';
 import { checkAlerts, mayAlert } from './alerts.js';
 import type { Caller } from './caller.js';
 import { Charge, type Issuer } from './charge.js';
@@ -14,65 +23,64 @@ import { refusalOf, untilOverrideEnds, type Refusal } from './refusal.js';
 import { Settlement } from './settlement.js';
 import { timeToTurn, withTurn } from './turn.js';
 
+export type TicketState = 'new' | 'charged' | 'skipped' | 'granted';
+
 /** The request, message or limiter call that tickets belong to. */
 export interface Holder extends Subject {
   readonly caller: Caller;
-  /** Those that it has been granted so far. */
+  /** The tickets that cover the call, from the stages that it has passed. */
   readonly tickets: readonly Ticket[];
-  /** Those of another holder that cover it too, as a request's do a GraphQL field. */
-  readonly borrowed?: readonly Ticket[];
-  /** Those that an earlier attempt at the same call was charged by. */
-  readonly inherited?: readonly Ticket[];
-  /** Whether it will tell each ticket how it ended, for `refundIf`. */
+  /** Whether the holder will tell each ticket how the call ended, for `refundIf`. */
   readonly hasOutcome: boolean;
-  /**
-   * Set for an event that its broker keeps. It waits this long for anything that time can mend, even
-   * a block, whatever its policies' queues allow. It starts no block, and its rejections aren't counted.
-   */
-  readonly patienceMs?: number | undefined;
-  /** Whether such a holder gives up at once when its wait is known to outlast that time. */
+  /** Set if the call is an event that its broker keeps until it has been handled. */
+  readonly keptEvent?: EventWait | undefined;
+}
+
+/**
+ * How a broker's event waits. Nobody could be told of its rejection, so it waits out anything that time
+ * can mend, even a block, whatever its policies' queues allow. It starts no block.
+ */
+export interface EventWait {
+  readonly maxWaitMs: number;
+  /** Whether other events wait behind it, so that it gives up at once if it is known to wait longer. */
   readonly holdsUpOthers?: boolean | undefined;
+}
+
+/** What varies between the claims of one ticket. See `Claim` for the members. */
+interface ClaimOptions {
+  readonly amounts: Amounts;
+  readonly maxDelayMs?: number;
+  readonly mayBlock?: boolean;
+  readonly place?: Place | undefined;
 }
 
 export const NO_TICKETS: readonly Ticket[] = [];
 const NO_READINGS: readonly Reading[] = [];
 
-/**
- * One policy's share of one call, from its first claim to the return of its permits. It needs two
- * things, which it may get at different times: a charge from its windows and buckets, and permits.
- */
 export class Ticket {
   readonly policy: Policy;
+  /** Of the charge from windows and buckets. */
+  state: TicketState = 'new';
+  charge: Charge | undefined = undefined;
+  private permitState: TicketState = 'new';
+  private permits: Charge | undefined = undefined;
+  private heldSince = 0;
+  /** Whether statistics and events have counted the call. Permits that it takes again don't count. */
+  private isReported = false;
+
+  // The store's latest answer.
   readings = NO_READINGS;
   blockedMs = 0;
-  /** Whether the latest answer was this process's own, in an outage. */
-  isDegraded = false;
-  /** The rank at which it last asked, if it has to keep a queue's order, and how many were ahead. */
-  place: Place | undefined = undefined;
-  ahead = 0;
   refusal: Refusal | undefined = undefined;
-  /** Whether waiters, here or in another process, were ahead of it at the latest answer. */
-  isBehind = false;
-  /** Time from the latest answer to its leaky bucket's next turn. */
-  turnInMs = 0;
-  hasWaited = false;
-  /** What a change of plan has given it while it waits. It takes that with its next ask. */
+  /** Whether that answer was this process's own, in an outage. */
+  isDegraded = false;
+
+  /** What a change of plan has given a waiting ticket. It takes effect with the next ask. */
   nextDemand: Demand | undefined = undefined;
-  /** The latest of what windows and buckets have taken. */
-  charge: Charge | undefined = undefined;
-  private permits: Charge | undefined = undefined;
-  /** The amounts that `charge` covers: the demand's own list, once it covers them all. */
-  private paid: readonly number[] | undefined = undefined;
-  /** The charge and amounts as of the last grant, which a later stage's rejection leaves alone. */
-  private keptCharge: Charge | undefined = undefined;
-  private keptPaid: readonly number[] | undefined = undefined;
-  /** Passed uncounted: in shadow, or in an outage. */
-  private isExcused = false;
-  private isReported = false;
-  private heldSince: number | undefined = undefined;
-  /** What waits for the work that its lease was told to `hold` for. */
-  private held: { works: number; steps: (() => void)[] } | undefined = undefined;
-  private stopTimer: ((hasFailed: boolean) => void) | undefined = undefined;
+  /** Set while the middleware's ticket is there for a handler under the same policy to take over. */
+  isPrepaid = false;
+  /** Ends when all the work that `lease.hold` was given has ended. */
+  private heldFor: Promise<unknown> | undefined = undefined;
   private ownSettlement: Settlement | undefined = undefined;
 
   constructor(
@@ -81,403 +89,94 @@ export class Ticket {
     public demand: Demand,
   ) {
     this.policy = demand.policy;
-    this.paid = this.keptPaid = paidAtFirst(demand);
   }
 
-  /** A leaky bucket, and a broker's event, have a queue without saying so. */
-  get queue(): Queue | undefined {
-    const { queue } = this.policy;
-    return queue ?? (this.needsTurn || this.isKeptEvent ? ENDLESS_QUEUE : undefined);
+  /** False from the start if the policy has only concurrency limits. */
+  get lacksCharge(): boolean {
+    const { isTimed, holdsPermits } = this.demand.limits;
+    return this.state === 'new' && (isTimed || !holdsPermits);
+  }
+
+  get lacksPermits(): boolean {
+    return this.permitState === 'new' && this.demand.limits.holdsPermits;
+  }
+
+  get holdsPermits(): boolean {
+    return this.permitState === 'granted' && this.permits !== undefined;
+  }
+
+  /** Whether the ticket still owes the rest of a route's cost. See `TopUpTicket`. */
+  get isTopUp(): boolean {
+    return false;
+  }
+
+  /** Whether the policy has a leaky bucket, where the call has yet to be granted its turn. */
+  get needsTurn(): boolean {
+    return this.demand.limits.isPaced && this.state !== 'granted' && !this.demand.shadow;
   }
 
   get isKeptEvent(): boolean {
-    return this.holder.patienceMs !== undefined;
+    return this.holder.keptEvent !== undefined;
   }
 
-  /** False for a leaky bucket with no `queue`, whose calls wait only for their turn and for a pause. */
-  get waitsForAnyLimit(): boolean {
-    return this.policy.queue !== undefined || this.isKeptEvent;
-  }
-
-  /** Whether it has a leaky bucket, and has not been granted its turn there yet. */
-  get needsTurn(): boolean {
-    return this.demand.limits.isPaced && this.keptPaid === undefined && !this.demand.shadow;
-  }
-
-  /** Whether that turn had yet to come at the latest answer. */
-  get awaitsTurn(): boolean {
-    return this.needsTurn && (this.turnInMs > 0 || this.isBehind || !!this.refusal?.isPaused);
-  }
-
-  /** How long its leaky bucket gives no other call a turn after its own. 0 if it has none. */
-  get turnLengthMs(): number {
-    const { limits, amounts } = this.demand;
-    const lengthOf = ({ paced, window, count }: Limit, at: number) =>
-      paced && count > 0 ? Math.ceil((amounts[at]! * window) / count) : 0;
-    return Math.max(0, ...limits.all.map(lengthOf));
-  }
-
-  /** Whether its queue waits for all that refuses it. */
-  get mayWait(): boolean {
-    return this.isWaitable && !!this.queue && (this.waitsForAnyLimit || !this.obstacles.length);
-  }
-
-  get lacksOnlyPermits(): boolean {
-    return this.isWaitable && this.obstacles.every(({ held }) => held);
+  /** The policy's `queue`. A leaky bucket and a broker's event have one without saying so. */
+  get queue(): Queue | undefined {
+    return this.policy.queue ?? (this.needsTurn || this.isKeptEvent ? ENDLESS_QUEUE : undefined);
   }
 
   get hasSharedKey(): boolean {
     return this.demand.scope.kind === 'shared';
   }
 
-  get settlement(): Settlement {
-    return (this.ownSettlement ??= new Settlement(this));
+  /** Whether the cost is an estimate, which is pending until it is settled. */
+  get reserves(): boolean {
+    return this.demand.applied.reserves;
   }
 
-  /** Whether its charge is pending until the call has ended, and `refundIf` has judged it. */
+  /** Whether the charge is pending until the call has ended and `refundIf` has judged it. */
   get awaitsOutcome(): boolean {
     const { applied, policy } = this.demand;
     return (policy.refundIf !== undefined || applied.isProvisional) && this.holder.hasOutcome;
+  }
+
+  get settlement(): Settlement {
+    return (this.ownSettlement ??= new Settlement(this));
   }
 
   get label(): string | undefined {
     return this.demand.applied.labelOf(this.demand, this.holder);
   }
 
-  /** Its limits, but for overrides. */
+  /** The limits that the ticket would have with no override. */
   get baseLimits(): LimitSet {
     return (this.demand.base ?? this.demand).limits;
   }
 
-  /** The ticket's limits under the overrides that hold now, which may be newer than its demand. */
-  get presentLimits(): readonly Limit[] {
-    return this.demand.applied.overrides.apply(this.demand).limits.all;
+  /** The demand under the overrides that hold now, which may be newer than the ticket. */
+  get presentDemand(): Demand {
+    return this.demand.applied.overrides.apply(this.demand);
   }
 
-  /** Whether an override has come or gone since it last asked. */
-  get isOutdated(): boolean {
-    const { limits, shadow } = this.demand.applied.overrides.apply(this.demand);
-    return limits !== this.demand.limits || shadow !== this.demand.shadow;
-  }
-
-  get reserves(): boolean {
-    return this.demand.applied.reserves;
-  }
-
-  get lacksCharge(): boolean {
-    return this.paid !== this.demand.amounts && !this.isExcused;
-  }
-
-  get lacksPermits(): boolean {
-    return this.demand.limits.holdsPermits && !this.permits && !this.isExcused;
-  }
-
-  get holdsPermits(): boolean {
-    return this.heldSince !== undefined;
-  }
-
-  /** Whether it has been charged since its last grant. */
-  get isNewlyCharged(): boolean {
-    return this.charge !== this.keptCharge;
-  }
-
-  /** Whether it has paid the middleware, and now owes the rest of a route's cost. */
-  get isTopUp(): boolean {
-    return this.paid !== undefined && this.lacksCharge;
-  }
-
-  /** Those that had no room for it at the latest answer. */
-  get refusingLimits(): Limit[] {
-    return this.demand.limits.all.filter((_, at) => this.readings[at]?.waitMs);
-  }
-
-  /** The limits that refuse the ticket, except a leaky bucket where it only has to wait for its turn. */
-  get obstacles(): Limit[] {
+  /** What the ticket still has to take from each limit. */
+  amountsOwed(withPermits: boolean): Amounts {
     const { limits, amounts } = this.demand;
-    return limits.all.filter(
-      ({ paced, maxCharge }, at) =>
-        this.readings[at]?.waitMs && (!paced || amounts[at]! > maxCharge),
-    );
-  }
-
-  /** Whether it is blocked, and its limits would still refuse it once the block has ended. */
-  get outlastsBlock(): boolean {
-    return this.blockedMs > 0 && this.refusal!.waitMs > this.blockedMs;
-  }
-
-  /** Whether a concurrency limit was last seen to have no room for the permits that it lacks. */
-  get findsPermitsTaken(): boolean {
-    const { limits, amounts } = this.demand;
-    const isFull = ({ used }: Reading, at: number) =>
-      limits.all[at]!.held && used + amounts[at]! > limits.all[at]!.capacity;
-    return this.lacksPermits && this.readings.some(isFull);
-  }
-
-  /** Whether one ask for all that it costs decides it, with no queue to mind. */
-  isPlain({ withPermits }: { withPermits: boolean }): boolean {
-    const { queue, demand } = this;
-    if (queue || demand.shadow || this.isReported || this.charge) return false;
-    const { holdsPermits, isTimed } = demand.limits;
-    if (!holdsPermits) return true;
-    return withPermits && (this.paid === undefined || !isTimed);
-  }
-
-  /** A claim for what it lacks. With a `horizonMs` of 0, the call can't wait. */
-  claim(withPermits: boolean, horizonMs: number, place: Place | undefined): PolicyClaim {
-    const mayWait = horizonMs > 0;
-    // To a store, a call that goes on to wait looks like one that is rejected.
-    const mayBlock = !(mayWait && this.queue) && !this.isTopUp;
-    this.place = place;
-    // In shadow nobody waits, so the bucket itself holds the turns of those who would.
-    const maxDelayMs = mayWait && this.demand.shadow ? MAX_WAIT : horizonMs;
-    return this.claimOf(this.amountsLacking(withPermits), maxDelayMs, mayBlock, place);
-  }
-
-  /** The claim that a retry would make, for when the call is known to be rejected. */
-  wholeClaim(mayWait: boolean, mayBlock: boolean): PolicyClaim {
-    return this.claimOf(this.demand.amounts, mayWait ? MAX_WAIT : 0, mayBlock, undefined);
-  }
-
-  /** The claim that a retry would make under other overrides. */
-  claimUnder({ limits, shadow }: Demand, mayWait: boolean): PolicyClaim {
-    return { ...this.wholeClaim(mayWait, false), limits: limits.all, shadow };
-  }
-
-  /** A claim that checks and charges nothing. */
-  claimToRead(): PolicyClaim {
-    return this.claimOf(
-      this.demand.amounts.map(() => null),
-      0,
-      false,
-      undefined,
-    );
-  }
-
-  /** A claim for final use of its windows and buckets. */
-  claimToRecord(amounts: readonly number[]): PolicyClaim {
-    const timed = this.demand.limits.all.map(({ held }, at) => (held ? null : amounts[at]!));
-    const claim = this.claimOf(timed, 0, false, undefined);
-    return claim.pending === 'own' ? { ...claim, pending: 'others' } : claim;
-  }
-
-  /** Takes in the store's answer to a claim. */
-  applyResult(claim: PolicyClaim, answer: Decision): void {
-    const isEarly = claim.maxDelayMs > 0 && this.needsTurn && answer.status !== 'charged';
-    this.turnInMs = isEarly ? timeToTurn(claim, answer) : 0;
-    if (this.turnInMs > 0) answer = withTurn(claim, answer, this.turnInMs);
-    this.readings = answer.readings;
-    this.isDegraded = answer.isDegraded === true;
-    this.blockedMs = answer.status === 'refused' ? answer.blockedMs : 0;
-    this.ahead = answer.status === 'refused' ? answer.ahead : 0;
-    this.isBehind = this.ahead > 0;
-    this.refusal = refusalOf(claim, answer);
-    if (this.refusal && this.demand.base) {
-      this.refusal = untilOverrideEnds(
-        this.refusal,
-        this.demand,
-        this.blockedMs,
-        this.issuer.store.clock.now(),
-      );
-    }
-    if (answer.status === 'refused' && answer.startedBlock) this.issuer.wake(claim);
-    if (answer.status !== 'charged') return;
-    const charge = new Charge(this, claim, answer.receipt, claim.amounts, this.charge);
-    if (this.lacksPermits && asksForPermits(claim)) this.permits = charge;
-    if (!this.lacksCharge) return;
-    this.charge = charge;
-    this.paid = this.demand.amounts;
-  }
-
-  /** Follows plans and overrides. Not while an answer is on its way, which has to be read as it was asked. */
-  updateLimits(): void {
-    const { nextDemand: next, demand } = this;
-    this.nextDemand = undefined;
-    if (next?.limits.hasShapesOf(demand.limits)) this.demand = { ...next, amounts: demand.amounts };
-    else if (next && !this.charge && !this.permits) {
-      this.demand = next;
-      this.paid = this.keptPaid = paidAtFirst(next);
-    }
-    this.demand = demand.applied.overrides.apply(this.demand);
-  }
-
-  excuse(): void {
-    this.isExcused = true;
-  }
-
-  /** The demand that it would have now, as the caller's plan may have changed, if that can be told. */
-  lookUpAgain(): MaybePromise<Demand | undefined> {
-    return orElse<Demand | undefined>(
-      () => this.demand.applied.withLimitsAgain(this.demand, this.holder),
-      () => undefined,
-    );
-  }
-
-  /** Takes over what another call for its key has just been charged, if it would be charged the same. */
-  takeChargeOf(other: Ticket): boolean {
-    this.updateLimits();
-    const { limits, amounts } = this.demand;
-    const isAlike =
-      limits.isLike(other.demand.limits) &&
-      amounts.every((amount, at) => amount === other.demand.amounts[at]) &&
-      this.claimToRead().pending === other.charge!.claim.pending;
-    if (!isAlike || !this.needsTurn) return false;
-    const { charge, permits, readings } = other;
-    Object.assign(this, { charge, permits, readings, paid: amounts, blockedMs: 0 });
-    other.charge = other.permits = other.paid = undefined;
-    return true;
-  }
-
-  /** Its stage has passed, so what it has taken stays. */
-  grant(): void {
-    const { policy, issuer, keptPaid, paid } = this;
-    // The turn has been taken by now, so a leaky bucket's share of a top-up delays later calls.
-    if (keptPaid && paid !== keptPaid) {
-      const { all } = this.demand.limits;
-      void this.settlement.change(
-        all.map(({ paced }, at) => (paced ? paid![at]! - keptPaid[at]! : 0)),
-      );
-    }
-    const mustCheck = this.demand.limits.hasAlerts && this.isNewlyCharged;
-    if (mustCheck && this.charge!.claim.pending !== 'own' && mayAlert(this)) checkAlerts(this);
-    this.keptCharge = this.charge;
-    this.keptPaid = paid;
-    if (this.permits && this.heldSince === undefined) {
-      this.heldSince = issuer.store.clock.now();
-      policy.statistics.held++;
-    }
-    if (this.isReported || this.lacksPermits) return;
-    this.isReported = true;
-    if (!this.refusal) issuer.onAcquire(this);
-  }
-
-  /** Gives back all that it has taken since its last grant, as nobody will use it. */
-  undo(): void {
-    for (; this.charge && this.charge !== this.keptCharge; this.charge = this.charge.earlier) {
-      this.unread(this.charge, false);
-      void this.charge.refund();
-      void this.charge.confirm();
-    }
-    this.paid = this.keptPaid;
-    if (!this.isReported) this.isExcused = false;
-    this.undoPermits();
-  }
-
-  /** Gives back the permits that it has taken since its last grant. */
-  undoPermits(): void {
-    const { permits } = this;
-    if (!permits || this.heldSince !== undefined) return;
-    this.permits = undefined;
-    this.unread(permits, true);
-    permits.releasePermits();
-  }
-
-  /** Takes a route's own cost in place of the middleware's. It then lacks any that is still owed. */
-  reprice(demand: Demand): MaybePromise<unknown> {
-    const before = this.demand.amounts;
-    const covered = demand.amounts.map((amount, at) => Math.min(amount, before[at]!));
-    const isCovered = covered.every((amount, at) => amount === demand.amounts[at]);
-    // One that shadow has let through stays so, whatever has become of its override.
-    this.demand = this.refusal ? { ...demand, shadow: this.demand.shadow } : demand;
-    const isPaid = isCovered || !demand.limits.isTimed;
-    if (this.paid) this.paid = this.keptPaid = isPaid ? demand.amounts : covered;
-    this.settlement.reprice();
-    return this.settlement.change(covered.map((amount, at) => amount - before[at]!));
-  }
-
-  /** For another attempt at the same call. What has been granted is not charged again. */
-  copyFor(holder: Holder, isPaid: boolean): Ticket {
-    const copy = new Ticket(this.issuer, holder, this.demand);
-    if (isPaid) copy.paid = copy.keptPaid = this.demand.amounts;
-    return copy;
-  }
-
-  /** Takes an addition to its charge. */
-  follow(charge: Charge): void {
-    this.keptCharge = this.charge = charge;
-  }
-
-  reread(adjusted: Adjusted | undefined): void {
-    if (!adjusted) return;
-    this.readings = adjusted.readings;
-    this.blockedMs = adjusted.blockedMs;
-  }
-
-  /** Puts off `release` and `endWork` until the work has ended. */
-  hold(work: Promise<unknown>): void {
-    const held = (this.held ??= { works: 0, steps: [] });
-    held.works++;
-    const end = () => {
-      if (--held.works > 0) return;
-      this.held = undefined;
-      for (const step of held.steps) step();
-    };
-    Promise.resolve(work).then(end, end);
-  }
-
-  /** Starts timing the call's work, if `adaptive` has a `latency` to hold that time to. */
-  startTiming(): void {
-    const { workTimer, limits, amounts } = this.demand;
-    if (!workTimer) return;
-    const at = limits.all.findLastIndex(({ held }) => held);
-    const share = at < 0 ? 0 : amounts[at]! / limits.all[at]!.capacity;
-    this.stopTimer ??= workTimer.start(this.issuer.store.clock, share);
-  }
-
-  stopTiming(hasFailed: boolean): void {
-    this.stopTimer?.(hasFailed);
-  }
-
-  /** Ends its reservation, if it has one. */
-  endWork(hasRun: boolean): void {
-    if (!this.reserves) return;
-    if (this.held) this.held.steps.push(() => this.endWork(hasRun));
-    else this.settlement.endWork(hasRun);
-  }
-
-  /** Frees its permits, if it has any. It lacks them from then on. */
-  release(): void {
-    const { permits, heldSince } = this;
-    if (!permits || heldSince === undefined) return;
-    if (this.held) return void this.held.steps.push(() => this.release());
-    this.permits = this.heldSince = undefined;
-    this.issuer.onRelease(this);
-    this.issuer.reporter.released(this.policy, heldSince);
-    permits.releasePermits();
-  }
-
-  /** Whether time or a release can end its refusal. Only a queue waits out a pause. */
-  private get isWaitable(): boolean {
-    const { reason, isPaused } = this.refusal!;
-    if (this.isKeptEvent) return reason !== 'tooCostly';
-    return isPaused ? this.queue !== undefined : reason === 'limit';
-  }
-
-  private amountsLacking(withPermits: boolean): Amounts {
-    const { limits, amounts } = this.demand;
-    const { paid } = this;
-    if (paid === undefined && (withPermits || !limits.holdsPermits)) return amounts;
     const asksPermits = withPermits && this.lacksPermits;
-    if (asksPermits && !limits.isTimed) return amounts;
-    return limits.all.map(({ held, paced, maxCharge }, at) => {
+    const owesAllRates = !limits.isTimed || (this.state === 'new' && !this.charge);
+    if (owesAllRates && (asksPermits || !limits.holdsPermits)) return amounts;
+    return limits.all.map((limit, at) => {
       const amount = amounts[at]!;
-      // What can never pass is refused at the first chance.
-      if (amount > maxCharge) return amount;
-      if (held) return asksPermits ? amount : null;
-      if (paid === undefined) return amount;
-      return !paced && paid[at]! < amount ? amount - paid[at]! : null;
+      // An amount that can never pass is refused at the first chance.
+      if (amount > limit.maxCharge) return amount;
+      if (limit.held) return asksPermits ? amount : null;
+      return this.state === 'new' ? this.owedTo(limit, at) : null;
     });
   }
 
-  private claimOf(
-    amounts: Amounts,
-    maxDelayMs: number,
-    mayBlock: boolean,
-    place: Place | undefined,
-  ): PolicyClaim {
-    const { scope, key, limits, calendars, shadow, blockMs, policy } = this.demand;
+  claim({ amounts, maxDelayMs = 0, mayBlock = false, place }: ClaimOptions): PolicyClaim {
+    const { scope, key, limits, calendars, shadow, blockMs, policy, base } = this.demand;
     const mayBePending = policy.refundIf !== undefined || policy.hasPendingCharges;
     // An operator who turns rejections off for a while wants no block to begin unseen.
-    const isLetOff = shadow && this.demand.base?.shadow === false;
+    const isLetOff = shadow && base?.shadow === false;
     return {
       scope,
       key,
@@ -493,19 +192,172 @@ export class Ticket {
     };
   }
 
+  /** A claim that checks and charges nothing. */
+  claimToRead(): PolicyClaim {
+    return this.claim({ amounts: this.demand.amounts.map(() => null) });
+  }
+
+  /** Takes in the store's answer to one of the ticket's claims. */
+  applyResult(claim: PolicyClaim, answer: Decision): void {
+    this.isDegraded = answer.isDegraded === true;
+    if (answer.status !== 'charged') return this.applyUncharged(claim, answer);
+    this.readings = answer.readings;
+    this.blockedMs = 0;
+    this.refusal = undefined;
+    const charge = new Charge(this, claim, answer.receipt, claim.amounts, this.charge);
+    if (this.lacksPermits && asksForPermits(claim)) {
+      this.permitState = 'charged';
+      this.permits = charge;
+    }
+    if (this.lacksCharge) {
+      this.state = 'charged';
+      this.charge = charge;
+    }
+  }
+
+  /** Lets the call pass uncounted: the policy is in shadow, or allows calls in an outage. */
+  skip(): void {
+    if (this.state === 'new') this.state = 'skipped';
+    if (this.permitState === 'new') this.permitState = 'skipped';
+  }
+
+  /** The ticket's stage has passed, so what it has taken stays. True when the call first has it all. */
+  grant(): boolean {
+    const mustCheck = this.state === 'charged' && this.demand.limits.hasAlerts;
+    this.state = 'granted';
+    if (mustCheck && this.charge!.claim.pending !== 'own' && mayAlert(this)) checkAlerts(this);
+    if (this.permitState === 'charged') {
+      this.heldSince = this.issuer.store.clock.now();
+      this.policy.statistics.held++;
+    }
+    if (this.permitState !== 'new') this.permitState = 'granted';
+    if (this.isReported || this.lacksPermits) return false;
+    return (this.isReported = true);
+  }
+
+  /** The ticket's stage has failed or must wait, so what that stage has taken goes back. */
+  undo(): void {
+    if (this.state === 'charged') {
+      const charge = this.charge!;
+      this.charge = charge.earlier;
+      this.subtractRefund(charge, 'rates');
+      void charge.refund();
+      void charge.confirm();
+    }
+    if (this.state !== 'granted') this.state = 'new';
+    if (this.permitState === 'charged') this.subtractRefund(this.permits!, 'permits');
+    if (this.permitState !== 'granted') this.freePermits();
+  }
+
+  /** Follows plans and overrides. Never call this while an answer to the old limits is on its way. */
+  updateLimits(): void {
+    const { nextDemand: next, demand } = this;
+    this.nextDemand = undefined;
+    if (next?.limits.hasShapesOf(demand.limits)) this.demand = { ...next, amounts: demand.amounts };
+    else if (next && !this.charge && !this.permits) [this.demand, this.state] = [next, 'new'];
+    this.demand = this.presentDemand;
+  }
+
+  /** Takes over what another call for the key has just been charged, if this one would pay the same. */
+  takeChargeOf(other: Ticket): boolean {
+    this.updateLimits();
+    const { limits, amounts } = this.demand;
+    const isAlike =
+      limits.isLike(other.demand.limits) &&
+      amounts.every((amount, at) => amount === other.demand.amounts[at]) &&
+      this.claimToRead().pending === other.charge!.claim.pending;
+    if (!isAlike || !this.needsTurn) return false;
+    this.takeOver(other);
+    return true;
+  }
+
+  /** For another attempt at the same call: a ticket that shares this one's charge, but not its permits. */
+  copyFor(holder: Holder): Ticket {
+    const copy = new Ticket(this.issuer, holder, this.demand);
+    copy.state = 'granted';
+    copy.charge = this.charge;
+    copy.ownSettlement = this.settlement;
+    return copy;
+  }
+
+  /** Starts timing the call's work, if `adaptive` has a `latency`. The returned function stops it. */
+  startTiming(): ((hasFailed: boolean) => void) | undefined {
+    const { workTimer, limits, amounts } = this.demand;
+    if (!workTimer) return undefined;
+    const at = limits.all.findLastIndex(({ held }) => held);
+    const share = at < 0 ? 0 : amounts[at]! / limits.all[at]!.capacity;
+    return workTimer.start(this.issuer.store.clock, share);
+  }
+
+  /** Puts off `endReservation` and `release` until the work has ended. */
+  hold(work: Promise<unknown>): void {
+    const all = (this.heldFor = Promise.allSettled([this.heldFor, work]));
+    void all.then(() => this.heldFor === all && (this.heldFor = undefined));
+  }
+
+  /** An estimate that has not been settled stands if the work has run, and else goes back. */
+  endReservation(hasRun: boolean): void {
+    if (!this.reserves) return;
+    if (this.heldFor) void this.heldFor.then(() => this.endReservation(hasRun));
+    else this.settlement.endWork(hasRun);
+  }
+
+  /** Frees the ticket's permits, if it holds any. */
+  release(): void {
+    if (!this.holdsPermits) return;
+    if (this.heldFor) return void this.heldFor.then(() => this.release());
+    this.issuer.onRelease(this);
+    // First, as a listener to the `released` event may release again.
+    this.permitState = 'new';
+    this.issuer.reporter.released(this.policy, this.heldSince);
+    this.freePermits();
+  }
+
+  /** Moves all that another ticket has been given to this one, with the answer that gave it. */
+  protected takeOver(other: Ticket): void {
+    const { state, charge, permitState, permits, heldSince, isReported } = other;
+    Object.assign(this, { state, charge, permitState, permits, heldSince, isReported });
+    const { readings, blockedMs, refusal, isDegraded } = other;
+    Object.assign(this, { readings, blockedMs, refusal, isDegraded });
+    other.state = other.permitState = 'new';
+    other.charge = other.permits = undefined;
+  }
+
+  /** What a ticket that lacks its charge has to take from a window or bucket. */
+  protected owedTo(_limit: Limit, at: number): number | null {
+    return this.demand.amounts[at]!;
+  }
+
+  private applyUncharged(claim: PolicyClaim, given: Decision): void {
+    const turnInMs = claim.maxDelayMs > 0 && this.needsTurn ? timeToTurn(claim, given) : 0;
+    const answer = turnInMs > 0 ? withTurn(claim, given, turnInMs) : given;
+    const { demand, issuer } = this;
+    this.readings = answer.readings;
+    this.blockedMs = answer.status === 'refused' ? answer.blockedMs : 0;
+    const refusal = refusalOf(claim, answer, turnInMs);
+    this.refusal =
+      refusal && demand.base
+        ? untilOverrideEnds(refusal, demand, this.blockedMs, issuer.store.clock.now())
+        : refusal;
+    // A block turns the key's waiters away.
+    if (answer.status === 'refused' && answer.startedBlock) issuer.wake(claim);
+  }
+
+  private freePermits(): void {
+    const { permits } = this;
+    this.permitState = 'new';
+    this.permits = undefined;
+    permits?.releasePermits();
+  }
+
   /** Shows the quotas as they are once a charge has gone back, without asking the store. */
-  private unread({ claim, amounts }: Charge, held: boolean): void {
+  private subtractRefund({ claim, amounts }: Charge, kind: 'rates' | 'permits'): void {
     this.readings = this.readings.map((reading, at) =>
-      claim.limits[at]!.held === held
+      claim.limits[at]!.held === (kind === 'permits')
         ? { ...reading, used: Math.max(0, reading.used - (amounts[at] ?? 0)) }
         : reading,
     );
   }
-}
-
-/** A ticket with only permits to take has no charge to pay. */
-function paidAtFirst({ limits, amounts }: Demand): readonly number[] | undefined {
-  return !limits.isTimed && limits.holdsPermits ? amounts : undefined;
 }
 
 function asksForPermits({ limits, amounts }: PolicyClaim): boolean {

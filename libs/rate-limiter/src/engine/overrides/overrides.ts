@@ -23,7 +23,7 @@ export interface Listed {
   readonly endsInMs: number;
 }
 
-/** An app's overrides. It follows the store's map, and keeps each policy's share ready for calls. */
+/** An app's overrides: follows the store's replicated map, and hands each entry to its `PolicyOverrides`. */
 export class Overrides {
   /** Emits once for all the overrides that come or go in one turn of the event loop. */
   readonly changes = new Channel<void>();

@@ -1,3 +1,11 @@
+// Applies one policy's overrides to a call's demand. An override is for all keys or for one, and a key's
+// own wins. The demand gets resized limits, and keeps those that it had as its `base`, for when the
+// override ends.
+//
+// Other processes tell of a key only by its id, a digest that is too slow to compute for each
+// call. So entries are filed under a cheap 24-bit hint of the key, and the digest is computed only
+// when a hint matches. An entry outlives its override, as a bucket still has to refill at the rates it had.
+
 import type { LimitSet } from '../../limits/limit-set.js';
 import type { Limit } from '../../limits/limit.js';
 import { scaleCount, withCounts } from '../../limits/resize.js';
@@ -17,7 +25,7 @@ const MAX_EARLIER = 3;
 export interface Overridable extends Owner {
   readonly limits: LimitSet;
   readonly shadow: boolean;
-  /** Under an override: what those two would else be, and when the first of its overrides ends. */
+  /** Set under an override: `limits` and `shadow` without it, and when the first override ends. */
   readonly base: Base | undefined;
 }
 
@@ -25,9 +33,9 @@ interface Base extends Pick<Overridable, 'limits' | 'shadow'> {
   readonly overrideEndsAt: number;
 }
 
-/** Overrides with equal counts share one. */
+/** The counts that an override gives. Overrides with equal counts share one of these. */
 interface Sizes extends Pick<Adjustment, 'counts' | 'scale'> {
-  /** What they have made of each set. */
+  /** Each set of limits at these counts. */
   readonly resized: WeakMap<LimitSet, LimitSet>;
 }
 
@@ -47,7 +55,7 @@ interface Entry extends SizedPeriod {
   readonly shadow: boolean | undefined;
   /** The overrides of its key that came before it, oldest first. */
   readonly earlier: readonly SizedPeriod[];
-  /** What it has made of each set with buckets, beside that override for all. */
+  /** Each set with buckets, with the rates from this override and from the one for all keys. */
   rated: WeakMap<LimitSet, Rated> | undefined;
   readonly id: string;
   readonly kind: Scope['kind'];
@@ -57,7 +65,6 @@ interface Entry extends SizedPeriod {
   next: Entry | undefined;
 }
 
-/** One policy's overrides, arranged so that a call finds its own in one step. */
 export class PolicyOverrides {
   keyCount = 0;
   private forAll: Entry | undefined = undefined;
@@ -76,7 +83,7 @@ export class PolicyOverrides {
     return this.applyToNew({ ...demand, limits: base, shadow, base: undefined }, time);
   }
 
-  /** Likewise in place, for a demand that nothing else has seen. */
+  /** Like `apply`, but changes the demand in place. Only for a demand that nothing else has seen. */
   applyToNew<D extends Overridable>(demand: D, time?: number): D {
     const { forAll } = this;
     const ofKey = this.byHint.size > 0 ? this.find(demand.scope.kind, demand.key) : undefined;

@@ -1,3 +1,11 @@
+// Turns a policy and a call into a `Demand`: who is counted, against which limits, and at what cost. One
+// policy is applied in several places, such as two handlers and the middleware, and each place may give
+// it another cost or other limits. So each has an `AppliedPolicy` of its own, made at start-up.
+//
+// The policy's functions run in a fixed order: `skip`, `key`, `shadow`, `cost`, `limits`, `blockFor`, and
+// the queue's. Any of them may return a promise. `ask` is a generator that yields each result, so that the
+// call waits only for a result that really is one. A policy with no function at all skips that, by `fixed`.
+
 import type { Calendars } from '../../limits/calendar.js';
 import { calendarsOf } from '../../limits/compile-limits.js';
 import type { LimitSetCache } from '../../limits/limit-set-cache.js';
@@ -24,7 +32,7 @@ export interface RouteMatcher {
   includes(request: RateLimitRequest): boolean;
 }
 
-/** What only a policy's functions can give a call. */
+/** The parts of a demand that only a policy's functions can give. */
 interface Extras {
   /** From `queue.priority` and `queue.fairBy`. */
   readonly priority: number;
@@ -42,7 +50,7 @@ export interface Demand extends Overridable, Extras {
   readonly identity: Identity;
   readonly calendars: Calendars | undefined;
   readonly cost: Cost;
-  /** What that takes from each limit. */
+  /** What the cost takes from each limit. */
   readonly amounts: readonly number[];
   /** 0 if a rejection starts no block. */
   readonly blockMs: number;
@@ -94,7 +102,6 @@ const readBlockTime = keepingRecent(parseDuration);
 
 type Steps = Generator<unknown, Demand | undefined, unknown>;
 
-/** A policy in one place of use. It runs the policy's functions for a call. */
 export class AppliedPolicy {
   readonly policy: Policy;
   readonly overrides: PolicyOverrides;
@@ -105,9 +112,10 @@ export class AppliedPolicy {
   readonly limits: Policy['limits'];
   readonly cost: Price['cost'];
   readonly costs: CostReader;
-  /** Whether its cost is an estimate, which is pending until it is settled. */
+  /** Whether the cost is an estimate, which is pending until it is settled. */
   readonly reserves: boolean;
   readonly isProvisional: boolean;
+  /** Whether a decorator has given a `cost` or `reserve`, which the middleware's charge may fall short of. */
   readonly statesCost: boolean;
   readonly only: readonly RouteMatcher[] | undefined;
   private readonly blockMs: Policy['blockMs'];
@@ -165,7 +173,7 @@ export class AppliedPolicy {
     return this.limits !== this.policy.limits;
   }
 
-  /** This use, at the cost of another of the same count for each call where that is higher. */
+  /** For a handler that meets the policy twice at different costs: one use, at the higher for each call. */
   orDearer(other: AppliedPolicy): AppliedPolicy {
     if (other.cost === this.cost) return this;
     const { scopes, handler, route, beforeAuth, limits, blockMs } = this;
@@ -186,7 +194,7 @@ export class AppliedPolicy {
     });
   }
 
-  /** Whether it has a concurrency limit, or could get one from its function. */
+  /** Whether the limits include a concurrency limit, or come from a function that could give one. */
   get mayTakePermits(): boolean {
     return typeof this.limits === 'function' || this.limits.holdsPermits;
   }
@@ -227,7 +235,7 @@ export class AppliedPolicy {
     );
   }
 
-  /** What the policy's `label` says of a call. A mistake in it harms none. */
+  /** What the policy's `label` says of a call. A label that throws is logged, and harms no call. */
   labelOf({ identity }: Demand, subject: Subject): string | undefined {
     const { label, place } = this.policy;
     try {

@@ -42,11 +42,11 @@ export interface Context<User = unknown, Data = unknown> {
 
 /** A call as its transport sees it. */
 export interface Subject extends Omit<Context, 'key' | 'header'> {
-  /** Whether it comes from an address that no policy limits. */
+  /** Whether the call comes from an address that no policy limits. */
   readonly isExempt: boolean;
   /** Limits that a limiter's call brings, in place of its policy's. */
   readonly limits?: unknown;
-  /** Its handler's method and path, or else that handler's name. */
+  /** The handler's method and path, or else its name. */
   readonly route?: string | undefined;
 }
 

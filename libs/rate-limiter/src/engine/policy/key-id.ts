@@ -15,7 +15,7 @@ export function isPublic(kind: Scope['kind'], key: string): boolean {
   return kind === 'shared' || (kind === 'address' && isIP(key) !== 0);
 }
 
-/** Whether it stands for a secret key of which this process has only the id. */
+/** Whether this text stands for a secret key of which this process has only the id. */
 export function isAlias(key: string): boolean {
   return key.length === DIGEST_LENGTH && key.startsWith(PAD);
 }

@@ -13,7 +13,7 @@ export function readLabel(value: unknown): string | undefined {
   if (typeof value === 'string') {
     return ownCopy(value.length > MAX_LABEL ? `${value.slice(0, MAX_LABEL - 1)}…` : value);
   }
-  // Nobody else would hear of its failure, and that ends the process.
+  // Nobody awaits this promise, and an unhandled rejection would end the process.
   if (isPromise(value)) value.then(undefined, () => {});
   throw expected('text, and not a promise', value);
 }

@@ -16,10 +16,12 @@ export class FleetPosition {
     private readonly process: string,
   ) {}
 
-  /** The place lasts through a known wait, and a little past the next ask. */
+  /** The position lasts through a known wait, and a little past the next ask. */
   keep({ ticket, priority }: QueueEntry, since: number, waitMs: number, nextAskMs: number): void {
     // What this process's own count refuses, as under `adaptive`, others may have meanwhile.
-    if (ticket.refusingLimits.some(({ id }) => isOwnCount(id))) return this.giveUp();
+    const { demand, readings } = ticket;
+    const isOwn = demand.limits.all.some(({ id }, at) => readings[at]?.waitMs && isOwnCount(id));
+    if (isOwn) return this.giveUp();
     const { store, told, process } = this;
     const now = store.clock.now();
     const graceMs = GRACE_MS + 2 * nextAskMs;

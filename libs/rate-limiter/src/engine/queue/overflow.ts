@@ -14,7 +14,8 @@ export function overflowOf(queue: WaitQueue, ticket: Ticket): Overflow | undefin
   if (ticket.isKeptEvent) return undefined;
   if (queue.length > ticket.queue!.limit) return { roomInMs: queue.roomInMs };
   if (!ticket.needsTurn) return undefined;
-  const { demand, readings, turnInMs, ahead } = ticket;
+  const { demand, readings } = ticket;
+  const { turnInMs = 0, ahead = 0 } = ticket.refusal ?? {};
   for (const [at, limit] of demand.limits.all.entries()) {
     const waiting = queue.waiting.of(limit);
     // A bucket that an override has closed has no capacity to go by.

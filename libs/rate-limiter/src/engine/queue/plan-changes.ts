@@ -1,5 +1,6 @@
 import type { LimitSet } from '../../limits/limit-set.js';
-import { andThen, isPromise } from '../maybe-promise.js';
+import { andThen, isPromise, orElse } from '../maybe-promise.js';
+import type { Demand } from '../policy/applied-policy.js';
 import { SAMPLE_MS } from '../policy/latency-controller.js';
 import type { QueueEntry } from './waiter.js';
 
@@ -7,14 +8,14 @@ import type { QueueEntry } from './waiter.js';
 const LOOK_UP_MS = 1000;
 
 /**
- * Runs `limits` again for one queue's waiters, before they are asked for. That is due when a new call
+ * Runs `limits` again for one queue's waiters, before they are asked for. A look-up is due when a new call
  * for the key has other limits, as after a change of plan, and all the time under `adaptive`.
  */
 export class PlanChanges {
   /** The limits of the latest call for the key. */
   latest: LimitSet | undefined;
 
-  /** `onNews` hears of a waiter that has new limits, or no longer has to wait for them. */
+  /** `onNews` is called for a waiter that has new limits, or no longer has to wait for them. */
   constructor(private readonly onNews: (entry: QueueEntry) => void) {}
 
   lookUpIfDue(entry: QueueEntry, now: number): void {
@@ -27,7 +28,11 @@ export class PlanChanges {
     if (!isDue || now < entry.heldUntil) return;
     entry.comparedWith = latest ?? ticket.baseLimits;
     entry.lookedUpAt = now;
-    const lookedUp = ticket.lookUpAgain();
+    // A `limits` function that throws now leaves the waiter the limits that it has.
+    const lookedUp = orElse<Demand | undefined>(
+      () => ticket.demand.applied.withLimitsAgain(ticket.demand, ticket.holder),
+      () => undefined,
+    );
     // Only its first look-up holds a waiter, or plans that keep changing could do so for ever.
     if (isPromise(lookedUp) && !comparedWith) entry.heldUntil = now + LOOK_UP_MS;
     void andThen(lookedUp, (demand) => {

@@ -1,11 +1,11 @@
-import type { Ticket } from '../admission/ticket.js';
+import type { Refusal } from '../admission/refusal.js';
 
 const FASTEST_POLL_MS = 2;
 const BASE_POLL_MS = 100;
 /** The others have to wait for two of these polls before they know that a process is dead. */
 const SLOW_POLL_MS = 500;
 
-/** Nothing tells a queue of what another process frees, so it asks. This says how soon. */
+/** Nothing tells a queue of what another process frees, so the queue polls the store. This class says how soon. */
 export class Polling {
   /** How many processes were ahead of this one, by the latest answer. */
   ahead = 0;
@@ -23,7 +23,8 @@ export class Polling {
     return Math.max(BASE_POLL_MS, this.room.queueCount);
   }
 
-  noteAnswer({ refusal, ahead }: Ticket, now: number): void {
+  noteAnswer(refusal: Refusal | undefined, now: number): void {
+    const ahead = refusal?.ahead ?? 0;
     if (!refusal || ahead !== this.ahead) this.movedAt = now;
     this.ahead = ahead;
     if (ahead > 0) this.isFedLocally = false;

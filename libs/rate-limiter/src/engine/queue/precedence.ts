@@ -1,17 +1,21 @@
-// Keeps calls from passing waiters. A call that has to let one go first is only read from the store,
-// not charged. One that was charged while a waiter joined ahead of it is refused afterwards.
+// Keeps new calls from passing waiters. A permit that comes back must go to the first waiter, and not to
+// a request that happens to reach the store before the queue's next ask. `askInOrder` consults this
+// class twice. Before the ask, `holdsBack` says whether the call may be charged at all. After the answer,
+// `refuseIfBehind` catches a waiter that has joined meanwhile. The waiters of other processes are the
+// store's business: `placeOf` gives it what it needs to rank the claim.
 
+import { mayWait } from '../admission/may-wait.js';
 import { untimed } from '../admission/refusal.js';
 import type { Ranking, Stage } from '../admission/stage.js';
 import type { Ticket } from '../admission/ticket.js';
 import type { Clock } from '../clock.js';
-import { idOf, type Place } from '../store.js';
+import { idOf, type Claim, type Place } from '../store.js';
 import type { Position } from './wait-order.js';
 import { hasFleetOrder, type WaitQueue } from './wait-queue.js';
 import { positionOf, type Waiter } from './waiter.js';
 
 export class Precedence implements Ranking {
-  /** The place of nearly all new calls. It is one object, so that a store can batch their claims. */
+  /** The position of nearly all new calls. It is one object, so that a store can batch their claims. */
   private readonly newcomer: Place;
 
   constructor(
@@ -38,7 +42,7 @@ export class Precedence implements Ranking {
     return { process: this.process, priority, waitedMs: this.clock.now() - since };
   }
 
-  /** Whether the stage may not be charged. `hasPeeked` if its readings are from this very moment. */
+  /** Whether a waiter has to go first. Reserved room can be judged only by fresh readings: `hasPeeked`. */
   holdsBack(stage: Stage, hasPeeked: boolean): boolean {
     if (this.queues.size === 0) return false;
     return stage.tickets.some((ticket) => {
@@ -52,50 +56,37 @@ export class Precedence implements Ranking {
     });
   }
 
-  /**
-   * Refuses a stage that the store has answered, if it would pass a waiter. True if it has to ask
-   * again instead, because those who held it back are no longer in its way.
-   */
-  keepOrder(stage: Stage, wasHeldBack: boolean): boolean {
-    const fits = !stage.refused;
-    if (fits && wasHeldBack && !this.holdsBack(stage, true)) return true;
-    if (this.queues.size === 0) return false;
-    const isCharged = fits && !wasHeldBack;
-    for (const ticket of stage.asked) {
+  /** Refuses each ticket of a stage that the store has answered, if the call would pass a waiter there. */
+  refuseIfBehind(stage: Stage, claims: readonly Claim[], isCharged: boolean): void {
+    if (this.queues.size === 0) return;
+    const isRefused = stage.refused !== undefined;
+    stage.asked.forEach((ticket, at) => {
       const queue = this.queueOf(ticket);
-      if (!queue || ticket.blockedMs > 0 || ticket.demand.shadow) continue;
+      if (!queue || ticket.blockedMs > 0 || ticket.demand.shadow) return;
       const isBehind = isCharged
-        ? this.hasPassed(queue, stage, ticket)
-        : this.isBehind(queue, stage, ticket);
+        ? claims[at]!.place !== undefined && this.hasPassed(queue, stage, ticket)
+        : this.isBehind(queue, stage, ticket, isRefused);
       if (isBehind) {
-        ticket.isBehind = true;
-        ticket.refusal ??= untimed('limit', limitThatRefuses(queue));
+        const refusal = ticket.refusal ?? untimed('limit', limitThatRefuses(queue));
+        ticket.refusal = { ...refusal, isBehind };
       }
-      const { refusal } = ticket;
-      if (refusal && hasOtherWaiters(queue, stage) && ticket.mayWait) {
-        ticket.refusal = { ...refusal, isContested: true };
+      if (ticket.refusal && hasOtherWaiters(queue, stage) && mayWait(ticket)) {
+        ticket.refusal = { ...ticket.refusal, isContested: true };
       }
-    }
-    stage.findRefused();
-    if (!isCharged || !stage.refused) return false;
-    // The waiters are asking anew, as after a change of limits, and may be gone in a moment.
-    // A call that can't wait for them tries once more.
-    const mayRetry = !stage.mode.mayWait && !stage.hasRetried && !this.holdsBack(stage, false);
-    stage.undo();
-    stage.hasRetried ||= mayRetry;
-    return mayRetry;
+    });
   }
 
   private hasPassed(queue: WaitQueue, stage: Stage, ticket: Ticket): boolean {
     // A round keeps the order in which it was asked, whoever has joined since.
     if (this.isAskedByQueue(stage, ticket) && !queue.hasRefusal) return false;
-    return ticket.place !== undefined && queue.isPassedBy(this.positionIn(stage, ticket), stage);
+    return queue.isPassedBy(this.positionIn(stage, ticket), stage);
   }
 
-  private isBehind(queue: WaitQueue, stage: Stage, ticket: Ticket): boolean {
+  private isBehind(queue: WaitQueue, stage: Stage, ticket: Ticket, isRefused: boolean): boolean {
     if (!this.mustKeepOrder(stage, ticket)) return false;
     const isElsewhere = this.waiters.has(stage) && !this.isAskedByQueue(stage, ticket);
-    if (stage.refused && !isElsewhere && this.clock.now() < queue.nextTurnAt) return true;
+    // A leaky bucket's last turn went unused, so its callers wait for the next before they give up.
+    if (isRefused && !isElsewhere && this.clock.now() < queue.nextTurnAt) return true;
     return needsReserved(queue, ticket) || queue.order.isAheadOf(this.positionIn(stage, ticket));
   }
 

@@ -3,7 +3,7 @@ import { detached, type Clock } from '../clock.js';
 /** Steps in one turn of the event loop: a few milliseconds' work. */
 export const SLICE = 500;
 
-/** Spreads work over turns of the event loop, so that a long line never stalls the process. */
+/** Spreads work over turns of the event loop, so that a long queue never stalls the process. */
 export class Slices {
   private left = SLICE;
   private postponed: (() => void)[] = [];

@@ -7,7 +7,7 @@
 
 import { isCheaper } from '../../limits/limit-set.js';
 import type { Refusal } from '../admission/refusal.js';
-import { LEAD_MS, type Stage } from '../admission/stage.js';
+import type { Stage } from '../admission/stage.js';
 import type { Ticket } from '../admission/ticket.js';
 import { isPromise, type MaybePromise } from '../maybe-promise.js';
 import { isRanked, type Queue } from '../policy/policy.js';
@@ -21,6 +21,8 @@ import { Totals } from './totals.js';
 import { WaitOrder, type Position } from './wait-order.js';
 import type { EntryState, QueueEntry } from './waiter.js';
 
+/** How long before a leaky bucket's turn a call may book it. It covers a timer that fires late. */
+export const LEAD_MS = 20;
 /** A round trip that takes longer is a stall, and no reason to book further ahead. */
 const LONGEST_TRIP_MS = 100;
 
@@ -42,6 +44,7 @@ export class WaitQueue {
   readonly reserved = new WaitOrder<QueueEntry>(false);
   readonly reservedTotals = new Totals();
   readonly plans = new PlanChanges((entry) => entry === this.order.first && this.wake(SLICE));
+  /** `LEAD_MS` and the latest round trip. */
   leadMs = LEAD_MS;
   /** After a turn has gone unused for lack of a permit, the time of the next. Nobody leaves before it. */
   nextTurnAt = 0;
@@ -55,6 +58,7 @@ export class WaitQueue {
   /** In a plain queue a process keeps one age, for as long as it serves those who were waiting. */
   private fleetAge: { since: number; lastArrival: number } | undefined;
   private lastArrival = 0;
+  /** When a waiter last got its permits. Ranked queues serve the process that was served longest ago. */
   private servedAt: number;
   /** The most processes that have been ahead of this one since it was last served. */
   private processesAhead = 0;
@@ -63,8 +67,10 @@ export class WaitQueue {
   private asking = 0;
   /** For each limit, the most that any waiter is asking for. */
   private highestAsked: readonly number[] = [];
+  /** The waiters whose deadline has come, and who get one last ask. */
   private overdue = new Set<QueueEntry>();
   private isServing = false;
+  /** Whether anything has happened since the latest round that may let a waiter pass. */
   private mustAskAgain = false;
   private cancelTimer: (() => void) | undefined;
 
@@ -165,19 +171,19 @@ export class WaitQueue {
   /** The store has answered for a waiter. */
   noteAnswer(entry: QueueEntry): void {
     const { ticket } = entry;
-    const { refusal, turnInMs } = ticket;
+    const { refusal } = ticket;
     const now = this.now();
     entry.state = 'waiting';
     this.asking--;
     this.leadMs = LEAD_MS + Math.min(now - this.askedAt, LONGEST_TRIP_MS);
     this.planner.noteAnswer(ticket);
-    this.polling.noteAnswer(ticket, now);
-    this.processesAhead = refusal ? Math.max(this.processesAhead, ticket.ahead) : 0;
+    this.polling.noteAnswer(refusal, now);
+    this.processesAhead = refusal ? Math.max(this.processesAhead, refusal.ahead) : 0;
     this.hasRefusal ||= refusal !== undefined;
     if (!refusal || entry !== this.order.first) return;
     if (ticket.nextDemand) this.mustAskAgain = true;
     // Counted from the ask, so that the next ask reaches the store just as the wait ends.
-    const waitMs = refusal.waitMs - (refusal.waitMs === turnInMs ? this.leadMs : 0);
+    const waitMs = refusal.waitMs - (refusal.waitMs === refusal.turnInMs ? this.leadMs : 0);
     this.refused = { refusal, at: now, askAt: waitMs > 0 ? this.askedAt + waitMs : 0 };
     if (waitMs > 0 && this.refused.askAt <= now) this.mustAskAgain = true;
   }
@@ -266,7 +272,7 @@ export class WaitQueue {
     const waitMs = refused?.askAt ? Math.max(1, refused.askAt - now) : 0;
     const pollMs = this.order.first ? polling.nextMs(waitMs, now) : polling.baseMs;
     // A turn that could be booked already was refused for another cause, which may end with it.
-    const turnInMs = this.leftOf(refused && this.order.first!.ticket.turnInMs);
+    const turnInMs = this.leftOf(refused?.refusal.turnInMs);
     const dueMs = waitMs || turnInMs || Math.max(0, this.nextTurnAt - now);
     const isDue = dueMs > 0 && dueMs <= pollMs;
     this.keepPosition(waitMs, pollMs);

@@ -1,6 +1,6 @@
 import type { LimitSet } from '../../limits/limit-set.js';
 import type { Caller } from '../admission/caller.js';
-import { nextArrival, type Stage } from '../admission/stage.js';
+import { nextArrival, type Stage, type Step } from '../admission/stage.js';
 import type { Ticket } from '../admission/ticket.js';
 import type { Demand } from '../policy/applied-policy.js';
 import { idOf } from '../store.js';
@@ -51,8 +51,8 @@ export class Waiter {
   startsAt = 0;
   /** Cancels the timer of its deadline, or of that turn. */
   cancelTimer: (() => void) | undefined = undefined;
-  /** Ends the wait, and takes the stage's next step. */
-  resume: (() => void) | undefined = undefined;
+  /** Ends the wait with a step. Undefined while the stage isn't waiting. */
+  resume: ((step: Step) => void) | undefined = undefined;
 
   constructor(readonly stage: Stage) {
     this.caller = stage.holder.caller;

@@ -6,36 +6,33 @@
 // policy's queue. A grant may be for a leaky bucket's turn a few milliseconds ahead, and the waiter
 // is then `booked` until that moment.
 
+import type { Limit } from '../../limits/limit.js';
 import type { RejectionReason } from '../admission/lease.js';
-import type { Stage } from '../admission/stage.js';
+import { findsPermitsTaken } from '../admission/may-wait.js';
+import { GRANTED, type Stage, type Step, type TurnAway } from '../admission/stage.js';
 import type { Ticket } from '../admission/ticket.js';
 import type { MaybePromise } from '../maybe-promise.js';
 import { MAX_WAITERS } from '../policy/policy.js';
 import type { Reporter } from '../report/reporter.js';
 import type { SafeStore } from '../safe-store.js';
 import { idOf, type Owner } from '../store.js';
+import { askInOrder, type Ask, type Next } from './ask.js';
 import { overflowOf, type Overflow } from './overflow.js';
 import { hasOtherWaiters, Precedence } from './precedence.js';
 import { SLICE, Slices } from './slices.js';
-import { WaitQueue, type QueueOwner } from './wait-queue.js';
+import { LEAD_MS, WaitQueue, type QueueOwner } from './wait-queue.js';
 import { Waiter, type EntryState, type QueueEntry } from './waiter.js';
 
-/** What is to be done with a stage next. */
-export type Next<T> = (stage: Stage) => MaybePromise<T>;
-
-export interface Asker {
-  ask<T>(stage: Stage, next: Next<T>): MaybePromise<T>;
-}
+const FIRST_ASK: Ask = { horizonMs: LEAD_MS };
 
 export class WaitingRoom implements QueueOwner {
   readonly slices: Slices;
-  readonly precedence: Precedence;
+  private readonly precedence: Precedence;
   private isClosed = false;
   private readonly queues = new Map<string, WaitQueue>();
   private readonly waiters = new Map<Stage, Waiter>();
 
   constructor(
-    private readonly asker: Asker,
     readonly store: SafeStore,
     private readonly reporter: Reporter,
     readonly process: string,
@@ -69,22 +66,28 @@ export class WaitingRoom implements QueueOwner {
     });
   }
 
-  /** Lets a stage wait in the queue of this ticket, until it passes or is turned away. */
+  /** Asks the store for a stage that is not in a queue. */
+  ask<T>(stage: Stage, next: Next<T>): MaybePromise<T> {
+    return askInOrder(this.store, this.precedence, stage, FIRST_ASK, next);
+  }
+
+  /** Lets a refused stage wait in the queue of this ticket, until it passes or is turned away. */
   wait<T>(stage: Stage, ticket: Ticket, next: Next<T>): MaybePromise<T> {
-    const waiter = this.waiters.get(stage) ?? new Waiter(stage);
-    const { caller } = waiter;
-    if (caller.hasLeft) stage.failure = { error: caller.reason };
-    else if (this.isClosed) stage.turnedAway = { ticket, reason: 'shutdown' };
-    if (stage.failure || stage.turnedAway) return next(stage);
-    this.waiters.set(stage, waiter);
-    if (stage.refused) stage.giveUpEarlierPermits();
-    if (stage.refused && !this.join(waiter, ticket)) return next(stage);
-    const result = this.suspend(waiter, ticket, next);
-    // A listener to the `queued` event may have aborted the call.
-    if (!waiter.resume) return result;
-    if (stage.refused) this.beginWait(waiter);
-    else this.book(waiter, ticket, this.now() + stage.delayMs);
-    return result;
+    const waiter = this.enter(stage, ticket);
+    if (!(waiter instanceof Waiter)) return next(stage, waiter);
+    stage.giveUpEarlierPermits();
+    const turnedAway = this.join(waiter, ticket);
+    if (turnedAway) return next(stage, { kind: 'rejected', turnedAway });
+    return this.suspend(waiter, ticket, next, () => this.beginWait(waiter));
+  }
+
+  /** Lets a stage that has been charged wait for the turn that this ticket's leaky bucket has booked. */
+  waitForTurn<T>(stage: Stage, ticket: Ticket, delayMs: number, next: Next<T>): MaybePromise<T> {
+    const waiter = this.enter(stage, ticket);
+    if (!(waiter instanceof Waiter)) return next(stage, waiter);
+    return this.suspend(waiter, ticket, next, () =>
+      this.book(waiter, ticket, this.now() + delayMs),
+    );
   }
 
   /** The stage has its answer. */
@@ -102,7 +105,11 @@ export class WaitingRoom implements QueueOwner {
   /** Wakes each queue whose first waiter's override has changed. */
   followOverrides(): void {
     for (const queue of [...this.queues.values()]) {
-      if (queue.order.first?.ticket.isOutdated) queue.wake(SLICE);
+      if (!queue.order.first) continue;
+      const { demand, presentDemand } = queue.order.first.ticket;
+      const isSame =
+        presentDemand.limits === demand.limits && presentDemand.shadow === demand.shadow;
+      if (!isSame) queue.wake(SLICE);
     }
   }
 
@@ -121,59 +128,67 @@ export class WaitingRoom implements QueueOwner {
     if (this.endIfLeft(waiter)) return;
     if (this.isClosed) return this.turnAway(waiter, 'shutdown');
     // A turn is booked no further ahead than the waiter may wait.
-    waiter.stage.horizonMs = Math.max(1, Math.min(2 * queue.leadMs, waiter.deadline - this.now()));
-    return this.asker.ask(waiter.stage, () => this.applyAnswer(entry, queue));
+    const horizonMs = Math.max(1, Math.min(2 * queue.leadMs, waiter.deadline - this.now()));
+    const ask = { horizonMs, current: entry.ticket };
+    return askInOrder(this.store, this.precedence, waiter.stage, ask, (_, step) =>
+      this.takeStep(entry, queue, step),
+    );
   }
 
   timeOut({ waiter, state }: QueueEntry): void {
     if (state === 'waiting' || state === 'asking') this.turnAway(waiter, 'queueTimeout');
   }
 
-  private applyAnswer(entry: QueueEntry, queue: WaitQueue): void {
+  /** The stage's waiter, or the step that ends its wait before it has begun. */
+  private enter(stage: Stage, ticket: Ticket): Waiter | Step {
+    const waiter = this.waiters.get(stage) ?? new Waiter(stage);
+    if (waiter.caller.hasLeft) return { kind: 'failed', error: waiter.caller.reason };
+    if (this.isClosed) return { kind: 'rejected', turnedAway: { ticket, reason: 'shutdown' } };
+    this.waiters.set(stage, waiter);
+    return waiter;
+  }
+
+  /** Acts on the store's answer for a waiter, which may have timed out or left meanwhile. */
+  private takeStep(entry: QueueEntry, queue: WaitQueue, step: Step): void {
     const { waiter, ticket } = entry;
-    const { stage } = waiter;
-    const startsAt = this.now() + stage.delayMs;
-    if (waiter.resume) queue.noteAnswer(entry);
-    if (!waiter.resume || waiter.caller.hasLeft) {
+    const { stage, resume } = waiter;
+    const startsAt = this.now() + (step.kind === 'granted' ? step.delayMs : 0);
+    if (resume) queue.noteAnswer(entry);
+    if (!resume || waiter.caller.hasLeft) {
       this.handOver(entry, startsAt);
       return void (this.endIfLeft(waiter) || stage.undo());
     }
-    if (stage.failure) return waiter.resume();
-    if (!stage.refused) return this.book(waiter, ticket, startsAt);
-    const awaited = stage.ticketToWaitFor(ticket);
-    if (awaited === ticket) {
-      return this.isInTime(waiter, ticket) ? this.updateReserved(waiter) : waiter.resume();
+    if (step.kind === 'failed') return resume(step);
+    if (step.kind === 'granted') return this.book(waiter, ticket, startsAt);
+    if (step.kind === 'wait' && step.ticket === ticket) {
+      if (this.isInTime(waiter, ticket)) return this.updateReserved(waiter);
+      return resume({ kind: 'rejected', turnedAway: { ticket, reason: 'queueTimeout' } });
     }
     // The turn goes unused. Else one moment with no free permit would empty a leaky bucket's queue.
-    if (stage.tickets.some((each) => each.findsPermitsTaken)) {
-      queue.nextTurnAt = this.now() + ticket.turnLengthMs;
-    }
-    if (!awaited || !this.join(waiter, awaited)) return waiter.resume();
-    this.beginWait(waiter);
+    if (stage.tickets.some(findsPermitsTaken)) queue.nextTurnAt = this.now() + turnLengthOf(ticket);
+    if (step.kind === 'rejected') return resume(step);
+    const turnedAway = this.join(waiter, step.ticket);
+    if (turnedAway) resume({ kind: 'rejected', turnedAway });
+    else this.beginWait(waiter);
   }
 
-  /** Puts a waiter in a ticket's queue. False if that won't have it, and its stage then says why. */
-  private join(waiter: Waiter, ticket: Ticket): boolean {
+  /** Puts a waiter in a ticket's queue, or says why that queue won't have it. */
+  private join(waiter: Waiter, ticket: Ticket): TurnAway | undefined {
     const entry = waiter.entryFor(ticket, this.now());
-    const maxWaitMs = ticket.holder.patienceMs ?? ticket.queue!.maxWaitMs;
+    const { maxWaitMs } = ticket.holder.keptEvent ?? ticket.queue!;
     if (waiter.deadline === Infinity) waiter.deadline = this.now() + maxWaitMs;
     const queue = this.move(entry, 'waiting')!;
-    const full = this.overflowOf(queue, ticket);
-    if (full && queue.order.victim === entry) {
-      waiter.stage.turnedAway = { ticket, reason: 'queueFull', ...full };
-    } else if (this.isInTime(waiter, ticket)) {
-      this.setCurrent(waiter, entry);
-      return true;
-    }
+    const full = queue.order.victim === entry && this.overflowOf(queue, ticket);
+    if (!full && this.isInTime(waiter, ticket)) return void this.setCurrent(waiter, entry);
     this.move(entry, 'out');
-    return false;
+    return full ? { ticket, reason: 'queueFull', ...full } : { ticket, reason: 'queueTimeout' };
   }
 
   private overflowOf(queue: WaitQueue, ticket: Ticket): Overflow | undefined {
     return overflowOf(queue, ticket) ?? (this.waiters.size > MAX_WAITERS ? {} : undefined);
   }
 
-  /** Whether a waiter may yet pass by its deadline. If not, its stage says so. */
+  /** Whether a waiter may yet pass by its deadline. If it can't, waiting would only delay its 429. */
   private isInTime(waiter: Waiter, ticket: Ticket): boolean {
     const { stage } = waiter;
     const queue = this.precedence.queueOf(ticket)!;
@@ -181,11 +196,9 @@ export class WaitingRoom implements QueueOwner {
     const isInOrder = ticket.queue!.order === 'oldestFirst';
     const behindMs = isInOrder && queue.order.first!.waiter !== waiter ? queue.certainMs : 0;
     // A broker's event loses nothing by staying, and a reset or an override may yet make room.
-    const staysAnyway = ticket.isKeptEvent && !ticket.holder.holdsUpOthers;
+    const staysAnyway = ticket.isKeptEvent && !ticket.holder.keptEvent?.holdsUpOthers;
     const waitMs = staysAnyway ? 1 : Math.max(1, certainMs, behindMs);
-    if (this.now() + waitMs <= waiter.deadline) return true;
-    stage.turnedAway = { ticket, reason: 'queueTimeout' };
-    return false;
+    return this.now() + waitMs <= waiter.deadline;
   }
 
   /** Starts a waiter's time in the queue that it has joined, which may now have to reject others. */
@@ -219,13 +232,11 @@ export class WaitingRoom implements QueueOwner {
     const entry = waiter.entryFor(ticket, this.now());
     const { stage } = waiter;
     const isDue = startsAt <= this.now();
-    stage.delayMs = 0;
-    ticket.hasWaited = true;
     waiter.startsAt = startsAt;
     this.setCurrent(waiter, entry);
     this.move(entry, isDue ? 'out' : 'booked', true);
-    if (isDue) return waiter.resume?.();
-    const start = () => void (this.endIfLeft(waiter) || waiter.resume?.());
+    if (isDue) return waiter.resume?.(GRANTED);
+    const start = () => void (this.endIfLeft(waiter) || waiter.resume?.(GRANTED));
     this.setTimer(waiter, startsAt, () => this.slices.run(start));
     for (const other of waiter.entries) {
       if (other !== entry && !stage.needs(other.ticket)) this.move(other, 'out');
@@ -237,11 +248,11 @@ export class WaitingRoom implements QueueOwner {
    * always about to give up, and a bucket takes back only its last turn, so most would go unused.
    */
   private handOver({ ticket, waiter, queueId }: QueueEntry, startsAt: number): void {
-    const queue = ticket.needsTurn && ticket.isNewlyCharged && this.queues.get(queueId);
+    const queue = ticket.needsTurn && ticket.state === 'charged' && this.queues.get(queueId);
     for (const heir of queue ? queue.order : []) {
       const { stage, caller } = heir.waiter;
       if (heir.state === 'asking' || heir.waiter === waiter) continue;
-      if (caller.hasLeft || stage.mode !== waiter.stage.mode) return;
+      if (caller.hasLeft || stage.mode.withPermits !== waiter.stage.mode.withPermits) return;
       if (!heir.ticket.takeChargeOf(ticket)) return;
       stage.forgetRefusals();
       return this.book(heir.waiter, heir.ticket, startsAt);
@@ -249,25 +260,24 @@ export class WaitingRoom implements QueueOwner {
   }
 
   /** Gives a promise that `waiter.resume` settles. The wait also ends if the caller leaves. */
-  private suspend<T>(waiter: Waiter, ticket: Ticket, next: Next<T>): Promise<T> {
+  private suspend<T>(waiter: Waiter, ticket: Ticket, next: Next<T>, begin: () => void): Promise<T> {
     const { stage, caller } = waiter;
     const policy = ticket.policy.name;
     const since = this.now();
     const stopListening = caller.onLeave(() => this.slices.run(() => this.endIfLeft(waiter)));
     const result = new Promise<T>((resolve, reject) => {
-      waiter.resume = () => {
+      waiter.resume = (step) => {
         waiter.resume = undefined;
         waiter.cancelTimer?.();
         const entry = waiter.current!;
         this.setCurrent(waiter, undefined);
         stopListening();
-        const reason = stage.turnedAway?.reason ?? stage.refused?.refusal?.reason ?? 'acquired';
-        const result = stage.failure ? 'aborted' : reason;
+        const result = resultOf(stage, step);
         const waitedMs = this.now() - since;
         this.reporter.measurements.emit({ type: 'dequeued', policy, waitedMs, result });
         this.move(entry, 'out');
         try {
-          resolve(next(stage));
+          resolve(next(stage, step));
         } catch (error) {
           // eslint-disable-next-line @typescript-eslint/prefer-promise-reject-errors -- as it was thrown
           reject(error);
@@ -275,6 +285,8 @@ export class WaitingRoom implements QueueOwner {
       };
     });
     this.reporter.events.emit({ type: 'queued', policy });
+    // A listener to that event may have aborted the call.
+    if (waiter.resume) begin();
     return result;
   }
 
@@ -286,17 +298,15 @@ export class WaitingRoom implements QueueOwner {
     if (ticket.refusal && queue && hasOtherWaiters(queue, waiter.stage)) {
       ticket.refusal = { ...ticket.refusal, isContested: true, waitMs: 0 };
     }
-    waiter.stage.turnedAway = { ticket, reason, roomInMs };
-    waiter.resume();
+    waiter.resume({ kind: 'rejected', turnedAway: { ticket, reason, roomInMs } });
   }
 
   /** Ends the wait if the caller has left, of which its event may not have told yet. */
   private endIfLeft(waiter: Waiter): boolean {
-    const { stage, caller, resume, current } = waiter;
+    const { caller, resume, current } = waiter;
     if (!resume || !caller.hasLeft) return false;
-    stage.failure = { error: caller.reason };
     if (current?.state === 'booked') this.handOver(current, waiter.startsAt);
-    resume();
+    resume({ kind: 'failed', error: caller.reason });
     return true;
   }
 
@@ -327,4 +337,17 @@ export class WaitingRoom implements QueueOwner {
   private now(): number {
     return this.store.clock.now();
   }
+}
+
+/** How a wait has ended, for metrics. */
+function resultOf(stage: Stage, step: Step): string {
+  if (step.kind !== 'rejected') return step.kind === 'failed' ? 'aborted' : 'acquired';
+  return step.turnedAway?.reason ?? stage.refused!.refusal!.reason;
+}
+
+/** How long a ticket's leaky bucket gives no other call a turn after this one's. 0 if it has none. */
+function turnLengthOf({ demand: { limits, amounts } }: Ticket): number {
+  const lengthOf = ({ paced, window, count }: Limit, at: number) =>
+    paced && count > 0 ? Math.ceil((amounts[at]! * window) / count) : 0;
+  return Math.max(0, ...limits.all.map(lengthOf));
 }

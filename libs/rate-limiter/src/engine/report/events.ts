@@ -28,7 +28,7 @@ export type Measurement =
   | { type: 'storeFailed' }
   | { type: 'evicted'; keys: number };
 
-/** Emitters check `observed` first, so that an event nobody hears is never built. */
+/** Emitters check `observed` first, so that an event with no listener is never built. */
 export class Channel<T> {
   observed = false;
   private readonly listeners = new Set<(event: T) => void>();

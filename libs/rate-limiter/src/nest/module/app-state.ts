@@ -77,7 +77,7 @@ export class AppState implements OnModuleInit, OnApplicationShutdown {
     this.store = memory ?? new failover!.FailoverStore(store, reporter, settings.rememberedKeys);
     this.admission = new Admission(this.store, reporter, randomBytes(6).toString('base64url'));
     this.overrides = new Overrides(this.replicatedMap(OVERRIDES_MAP), store.clock);
-    this.overrides.changes.listen(() => this.admission.followOverrides());
+    this.overrides.changes.listen(() => this.admission.room.followOverrides());
     this.registry = new PolicyRegistry(this.admission, settings, this.overrides);
     this.adapter = new Adapter(adapterHost);
     this.addresses = new ClientAddresses(settings, reporter, this.adapter);

@@ -66,7 +66,7 @@ export class Installer implements OnModuleInit, OnApplicationBootstrap {
     config.addGlobalFilter(new RejectionFilter(adapterHost));
     config.addGlobalFilter(new AdviceFilter(adapterHost, state.reporter.log));
     // A module that drains requests, as Apollo's does, would else sit out every waiter's `maxWait`.
-    runFirstOnClose(container, () => admission.stopWaiting());
+    runFirstOnClose(container, () => admission.room.close());
 
     for (const [name, definition] of Object.entries(settings.policies)) {
       registry.declare(name);

@@ -46,7 +46,7 @@ export class RejectionFilter implements ExceptionFilter {
   }
 }
 
-/** Likewise for a mistake that a limiter or a lease finds inside a handler. */
+/** Hides from the client the advice in a mistake that a limiter or a lease finds inside a handler. */
 @Catch(SettingError)
 export class AdviceFilter implements ExceptionFilter {
   constructor(

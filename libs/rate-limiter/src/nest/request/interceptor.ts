@@ -1,3 +1,8 @@
+// Tells a call while its handler runs, so that permits last exactly as long as the work. The response alone
+// can't say that: when a client leaves, or a timeout interceptor fires, an `async` handler runs on. So the
+// interceptor stays subscribed to a handler that may be a pending promise, even after Nest has unsubscribed.
+// An interceptor is costly, so a handler gets this one only if its `RoutePlan` needs it.
+
 import { isAsyncFunction } from 'node:util/types';
 import {
   HttpException,
@@ -27,7 +32,7 @@ export const workInterceptor: NestInterceptor = {
     }
     return new Observable((subscriber) => {
       const work: Work = (attempt, onEnd) => {
-        const run = () => runHandler(call, attempt.payers, context, next, subscriber, onEnd);
+        const run = () => runHandler(call, attempt.tickets, context, next, subscriber, onEnd);
         if (!attempt.watchesStart) return run();
         watchStart(context.getHandler(), () => attempt.onHandlerStart(), run);
       };
@@ -51,8 +56,8 @@ function runHandler(
   let hasAnswered = false;
   let hasEnded = false;
   // Work is timed to its first answer, so neither a stream's length nor a slow reader counts.
-  const stopTiming = (status: number) => tickets.forEach((it) => it.stopTiming(status >= 400));
-  for (const ticket of tickets) ticket.startTiming();
+  const timers = tickets.map((ticket) => ticket.startTiming());
+  const stopTiming = (status: number) => timers.forEach((stop) => stop?.(status >= 400));
   const end = (status: number) => {
     stopTiming(status);
     if (!hasEnded) onEnd(subscriber.closed && !hasAnswered ? undefined : status);

@@ -1,16 +1,14 @@
-import type { Rejected } from '../../engine/admission/admission.js';
+import type { Rejected } from '../../engine/admission/rejection.js';
 import type { Caller } from '../../engine/admission/caller.js';
 import type { Lease } from '../../engine/admission/lease.js';
-import type { Mode } from '../../engine/admission/stage.js';
-import { NO_TICKETS, type Ticket } from '../../engine/admission/ticket.js';
+import { WAITING, WAITING_WITHOUT_PERMITS } from '../../engine/admission/stage.js';
+import { Ticket } from '../../engine/admission/ticket.js';
 import { andThen, orElse, type MaybePromise } from '../../engine/maybe-promise.js';
 import { ClientLeftException } from '../../transports/connection.js';
 import { removeHeader, type HttpResponse } from '../../transports/http/response.js';
-import { Call, callOn, WITH_PERMITS, type Work } from './call.js';
+import { Call, callOn, type Work } from './call.js';
 import { FieldHeaders } from './field-headers.js';
-import type { RequestCall } from './request-call.js';
-
-const WITHOUT_PERMITS: Mode = { mayWait: true, withPermits: false };
+import { RequestCall } from './request-call.js';
 
 /** Nothing tells that a later guard has turned a message down. After this long, it is taken to have. */
 const GUARDS_MS = 10_000;
@@ -20,10 +18,8 @@ const GUARDS_MS = 10_000;
  * a permit if a later guard threw. So the interceptor takes the permits, and sees the outcome.
  */
 export class MessageCall extends Call {
-  /** The later stage, if it has to wait for the interceptor because it takes permits. */
-  private postponed = NO_TICKETS;
-  /** Set once the interceptor has run, to what it had admitted. */
-  private attempted: readonly Ticket[] | undefined = undefined;
+  /** Set once the interceptor has run. An interceptor ahead of ours may retry, and gets a new call. */
+  private nextAttempt: (() => MessageCall) | undefined = undefined;
   private knownCaller: Caller | undefined = undefined;
   private cancelGiveUp: (() => void) | undefined;
   private endLoan: (() => void) | undefined;
@@ -32,16 +28,17 @@ export class MessageCall extends Call {
     return (this.knownCaller ??= this.transport.caller(this.args));
   }
 
+  /** The HTTP request of a GraphQL field, if a ticket of its middleware covers the field. */
   private get lender(): RequestCall | undefined {
-    return this.borrowed[0]?.holder as RequestCall | undefined;
+    return this.tickets.map(({ holder }) => holder).find((it) => it instanceof RequestCall);
   }
 
   run(work: Work, isAwaited: () => boolean): MaybePromise<void> {
-    if (this.attempted) return this.again(this.attempted).run(work, isAwaited);
+    if (this.nextAttempt) return this.nextAttempt().run(work, isAwaited);
     this.cancelGiveUp?.();
-    const lacking = [...this.tickets, ...this.borrowed].filter(({ lacksPermits }) => lacksPermits);
-    const tickets = [...new Set([...lacking, ...this.postponed])];
-    this.attempted = tickets;
+    const tickets = this.tickets.filter((each) => each.lacksCharge || each.lacksPermits);
+    const unpaid = tickets.filter(({ lacksCharge }) => lacksCharge);
+    this.nextAttempt = () => this.attemptWith(tickets, unpaid);
     const start = () => {
       // A sender may close its socket right behind a message, and still mean it.
       if (!isAwaited() && !this.caller.hasLeft) throw new ClientLeftException();
@@ -50,7 +47,7 @@ export class MessageCall extends Call {
     };
     return this.endOnError(() => {
       this.endLoan = this.lender?.startWork();
-      return andThen(this.admit(tickets, WITH_PERMITS), start);
+      return andThen(this.admit(tickets, WAITING), start);
     });
   }
 
@@ -69,23 +66,24 @@ export class MessageCall extends Call {
 
   protected admitStage(tickets: Ticket[], isAfterAuth: boolean): MaybePromise<true> {
     if (isAfterAuth && [...this.tickets, ...tickets].some(({ lacksPermits }) => lacksPermits)) {
-      this.postponed = tickets;
+      // The interceptor asks for this stage and the permits at once, so that a rejection charges nothing.
+      this.tickets = this.with(tickets);
       return true;
     }
     this.cancelGiveUp?.();
     return this.endOnError(() =>
-      andThen(this.admit(tickets, WITHOUT_PERMITS), () => this.giveUpLater()),
+      andThen(this.admit(tickets, WAITING_WITHOUT_PERMITS), () => this.giveUpLater()),
     );
   }
 
   protected afterStage(stage: readonly Ticket[], rejected: Rejected | undefined): void {
     if (!rejected) {
       this.tickets = this.with(stage);
-      return this.lender?.endIfOver(stage.filter((ticket) => this.borrowed.includes(ticket)));
+      return this.lender?.endIfOver(stage.filter(({ holder }) => holder !== this));
     }
     const { stage: when } = rejected.ticket.policy;
     // A permit that had to wait for the interceptor is still part of the first stage.
-    if (when === 'beforeAuth') for (const ticket of this.tickets) ticket.settlement.finish(true);
+    if (when === 'beforeAuth') for (const ticket of this.ownTickets) ticket.settlement.finish(true);
   }
 
   /** Only a GraphQL field has a response, which it shares with the other fields and the middleware. */
@@ -101,30 +99,29 @@ export class MessageCall extends Call {
     return this.writeHeaders(shared.counts, shared.rejection, response);
   }
 
-  /** An interceptor ahead of ours may retry, and each attempt needs permits of its own. */
-  private again(tickets: readonly Ticket[]): MessageCall {
-    const { plan, executionContext, postponed } = this;
-    const attempt = Object.assign(this.copy(), {
-      plan,
-      executionContext,
-      isWatchedForStart: true,
+  /** Each attempt asks for what the first asked for in the interceptor, as the first may still be running. */
+  private attemptWith(asked: readonly Ticket[], unpaid: readonly Ticket[]): MessageCall {
+    const { plan, executionContext } = this;
+    const attempt = Object.assign(this.copy(), { plan, executionContext, isWatchedForStart: true });
+    attempt.tickets = this.tickets.map((ticket) => {
+      if (ticket.holder !== this || !asked.includes(ticket)) return ticket;
+      const { issuer, demand } = ticket;
+      return unpaid.includes(ticket)
+        ? new Ticket(issuer, attempt, demand)
+        : ticket.copyFor(attempt);
     });
-    const copies = tickets.map((ticket) => ticket.copyFor(attempt, !postponed.includes(ticket)));
-    attempt.tickets = copies.filter(({ lacksCharge }) => !lacksCharge);
-    attempt.inherited = [...this.borrowed, ...this.inherited, ...this.tickets].filter(
-      (ticket) => !postponed.includes(ticket),
-    );
-    attempt.postponed = copies.filter(({ lacksCharge }) => lacksCharge);
     return attempt;
   }
 
   /** A charge must not stay pending for a message that never reaches the interceptor. */
   private giveUpLater(): true {
-    const pending = this.tickets.filter(({ awaitsOutcome, reserves }) => awaitsOutcome || reserves);
+    const pending = this.ownTickets.filter(
+      ({ awaitsOutcome, reserves }) => awaitsOutcome || reserves,
+    );
     if (pending.length === 0) return true;
     const giveUp = () => {
       for (const ticket of pending) {
-        ticket.endWork(false);
+        ticket.endReservation(false);
         ticket.settlement.finish(false);
       }
     };
@@ -141,7 +138,7 @@ export class MessageCall extends Call {
   }
 
   private end(status: number | undefined): void {
-    for (const ticket of this.tickets) this.finish(ticket, status);
+    for (const ticket of this.ownTickets) this.finish(ticket, status);
     this.endWork();
     this.endLoan?.();
     this.endLoan = undefined;

@@ -51,7 +51,7 @@ export function createMiddleware(
       if (result !== true) {
         return adapter.addCorsHeaders(request, response, () => next(legible(result)));
       }
-      call.prepaid = call.tickets;
+      for (const ticket of call.tickets) ticket.isPrepaid = true;
       next();
     });
   };

@@ -1,11 +1,12 @@
-import type { Rejected } from '../../engine/admission/admission.js';
+import type { Rejected } from '../../engine/admission/rejection.js';
 import { STAYING_CALLER, type Caller } from '../../engine/admission/caller.js';
 import type { Lease } from '../../engine/admission/lease.js';
 import type { Ticket } from '../../engine/admission/ticket.js';
+import { WAITING } from '../../engine/admission/stage.js';
 import { andThen, orElse, type MaybePromise } from '../../engine/maybe-promise.js';
 import { ClientLeftException } from '../../transports/connection.js';
 import type { HttpResponse } from '../../transports/http/response.js';
-import { Call, WITH_PERMITS, type Work } from './call.js';
+import { Call, type Work } from './call.js';
 
 /**
  * An HTTP request. The guards take its permits, and the end of its response is its outcome. The
@@ -25,11 +26,11 @@ export class RequestCall extends Call {
 
   run(work: Work): MaybePromise<void> {
     const end = this.startWork();
-    // Its permits went back when it was answered, which was before its handler began.
+    // A webhook that was answered before its handler began has lost its permits, and takes them again.
     const { admission } = this.app;
     const lacking = this.tickets.filter((each) => each.lacksPermits && each.issuer === admission);
     const admitted = orElse(
-      () => this.admit(lacking, WITH_PERMITS),
+      () => this.admit(lacking, WAITING),
       (error) => {
         end();
         throw error;
@@ -42,7 +43,7 @@ export class RequestCall extends Call {
     return andThen(admitted, () => work(this, onEnd));
   }
 
-  /** Keeps its permits until the returned function is called. Throws if they are gone with the client. */
+  /** Keeps the request's permits until the returned function is called. Throws if they are gone with the client. */
   startWork(): () => void {
     this.stopIfLeft();
     this.workers++;
@@ -58,7 +59,7 @@ export class RequestCall extends Call {
   }
 
   protected admitStage(tickets: Ticket[]): MaybePromise<true> {
-    return this.admit(tickets, WITH_PERMITS);
+    return this.admit(tickets, WAITING);
   }
 
   protected afterStage(stage: readonly Ticket[], rejected: Rejected | undefined): void {
@@ -69,7 +70,7 @@ export class RequestCall extends Call {
       this.isWatched = true;
       this.watchable.onLeave((status) => {
         this.isOver = true;
-        // No route took it, and it was refused: a 404, or a body that can't be read.
+        // A 404 or an unreadable body reached no handler, so its estimate goes back.
         if (status && status >= 400 && status < 500) this.isWatchedForStart = true;
         // A file that fails halfway has its connection cut, which is not the client's doing.
         this.endTickets(this.tickets, status ?? (this.hasFailed ? 500 : undefined));
@@ -90,7 +91,7 @@ export class RequestCall extends Call {
     return (this.exchange ??= this.transport.caller(this.args));
   }
 
-  /** Permits and reservations last only as long as the client stays, so without it the handler may not start. */
+  /** Permits and reservations last only as long as the client stays, so once it has left the handler may not start. */
   private stopIfLeft(): void {
     if (this.tickets.some(needsClient) && this.caller.hasLeft) throw new ClientLeftException();
   }

@@ -1,5 +1,14 @@
+// A microservice's message. What a rejection has to do depends on who could be told of it:
+//
+// - A request gets an error, in the form that its transporter's `Delivery` gives.
+// - An event that its broker keeps (Kafka, and RabbitMQ with manual acks) waits, and goes back to the broker
+//   if the wait is too long. Only an event that can never fit is given up.
+// - Any other event is lost, so `onRejected` runs and the log says so.
+//
+// `EventTurnedDown` ends the handling of a message that has been dealt with, without stopping its consumer.
+
 import { catchError, defer, finalize, from, switchMap, throwError, type Observable } from 'rxjs';
-import type { Rejected } from '../../engine/admission/admission.js';
+import type { Rejected } from '../../engine/admission/rejection.js';
 import type { Caller } from '../../engine/admission/caller.js';
 import type { Lease } from '../../engine/admission/lease.js';
 import type { Mode } from '../../engine/admission/stage.js';
@@ -14,9 +23,8 @@ import { rpcExceptionFor } from '../../transports/rpc/rpc.js';
 import type { Request } from '../../transports/transport.js';
 import type { Work } from './call.js';
 import { MessageCall } from './message-call.js';
-import { PatientHandler, type EventCall } from './patient-handler.js';
+import { KeptEventHandler, type EventCall } from './kept-event-handler.js';
 
-/** A microservice's message. Its `Delivery` says what its transporter needs done with a rejection. */
 export class RpcCall extends MessageCall implements EventCall {
   delivery: Delivery = {};
   private isPutBack = false;
@@ -29,12 +37,8 @@ export class RpcCall extends MessageCall implements EventCall {
     return this.delivery.request;
   }
 
-  get patienceMs(): number | undefined {
-    return this.delivery.event?.patienceMs;
-  }
-
-  get holdsUpOthers(): boolean | undefined {
-    return this.delivery.event?.holdsUpOthers;
+  get keptEvent(): KeptEvent | undefined {
+    return this.delivery.event;
   }
 
   override get watchesStart(): boolean {
@@ -80,7 +84,7 @@ export class RpcCall extends MessageCall implements EventCall {
     if (!event) return defer(handler).pipe(catchError(recover));
     let isDone = true;
     const recoverOrFail = (error: unknown) => ((isDone = false), recover(error));
-    return new PatientHandler(this, event, this.label, handler).run().pipe(
+    return new KeptEventHandler(this, event, this.label, handler).run().pipe(
       catchError(recoverOrFail),
       finalize(() => {
         if (isDone && !this.isPutBack && !this.caller.hasLeft) {
@@ -104,11 +108,12 @@ export class RpcCall extends MessageCall implements EventCall {
     const { event } = this.delivery;
     if (!event) return undefined;
     this.isPutBack = true;
-    // It is charged anew when it comes back.
+    // The event is charged anew when the broker delivers it again.
     for (const ticket of this.tickets) ticket.settlement.finish(true);
     return new EventTurnedDown('', { cause: event.putBack(retryAfterMs) });
   }
 
+  /** Keeps the message ours while a step waits, as by Kafka's heartbeats. */
   attended<T>(step: MaybePromise<T>): MaybePromise<T> {
     return isPromise(step) && this.delivery.during ? this.delivery.during(step) : step;
   }

@@ -27,7 +27,7 @@ export interface Delivery {
 
 export interface KeptEvent {
   /** How much longer it may wait for its policies before it goes back to the broker. */
-  readonly patienceMs: number;
+  readonly maxWaitMs: number;
   /** The same for a wait inside its handler, which can't be taken up again where it stopped. */
   readonly longestWaitMs: number;
   /** If so, it goes back at once when its wait is known to be too long. Else it stays, as a reset may come. */

@@ -126,7 +126,7 @@ export function kafkaDelivery(args: unknown[], clock: Clock, isEvent: boolean): 
   }
 
   const event = {
-    patienceMs: payload ? IN_PLACE_MS : Infinity,
+    maxWaitMs: payload ? IN_PLACE_MS : Infinity,
     longestWaitMs: Infinity,
     holdsUpOthers: true,
     history: historyOf(partition, offset, batch),

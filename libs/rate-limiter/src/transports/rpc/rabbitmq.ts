@@ -76,7 +76,7 @@ export function rabbitDelivery(args: unknown[], clock: Clock, isEvent: boolean):
     return { caller, onRejected: ack, onFailed: ack };
   }
   const event = {
-    get patienceMs() {
+    get maxWaitMs() {
       return leftMs();
     },
     get longestWaitMs() {

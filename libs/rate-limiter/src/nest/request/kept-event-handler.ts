@@ -5,7 +5,7 @@ import type { MaybePromise } from '../../engine/maybe-promise.js';
 import { RateLimitExceededException } from '../../transports/http/rate-limit-exceeded.exception.js';
 import type { KeptEvent } from '../../transports/rpc/delivery.js';
 
-/** What a handler needs of its call. */
+/** What a `KeptEventHandler` needs of its call. */
 export interface EventCall {
   readonly caller: Caller;
   attended<T>(step: MaybePromise<T>): MaybePromise<T>;
@@ -15,11 +15,11 @@ export interface EventCall {
 }
 
 /**
- * Runs the handler of an event that its broker keeps. Its limiters reject as they do anywhere, as it may
- * catch that. If it doesn't, it runs again with limiters that wait, since another run could be rejected
- * at the same spot.
+ * Runs the handler of an event that its broker keeps. On the first run, a limiter inside the handler
+ * rejects as it does anywhere, since the handler may catch that. If the rejection escapes, the handler runs
+ * again, and now its limiters wait. Else a handler that makes 10 calls under a limit of 5 would never end.
  */
-export class PatientHandler implements Attendant {
+export class KeptEventHandler implements Attendant {
   isHandling = true;
   /** These follow the event only while it is handled, as a call that was not awaited outlives it. */
   private readonly controller = new AbortController();
@@ -68,7 +68,7 @@ export class PatientHandler implements Attendant {
     const again = (error: unknown) => {
       if (!passesInTime(error)) return throwError(() => error);
       const { policy, reason, retryAfterMs } = error.lease;
-      const mayStay = !this.event.holdsUpOthers || (retryAfterMs ?? 0) <= this.event.patienceMs;
+      const mayStay = !this.event.holdsUpOthers || (retryAfterMs ?? 0) <= this.event.maxWaitMs;
       const runsNow = mayStay && !this.isRerun && reason !== 'shutdown';
       this.event.history.rejected.add(this.name);
       const putBack = runsNow ? undefined : this.call.putBack(retryAfterMs);
