@@ -1,6 +1,6 @@
 import { hashOf } from './key-index.js';
 import { HEADER } from './layout.js';
-import { Rank } from './shard.js';
+import { Tier } from './shard.js';
 import { keepUntil, Table, type TableHost } from './table.js';
 
 const MARK = { offset: HEADER, log: -1 };
@@ -28,7 +28,7 @@ export class AlertMarks {
     const before = found?.expiresAt === endsAt && found.since === serial ? found.used : 0;
     if (mark <= before) return before;
     const row = found ?? this.table.insert(name, hash, '', 1).enter(MARK);
-    Object.assign(row, { expiresAt: endsAt, since: serial, used: mark, rank: Rank.blocked });
+    Object.assign(row, { expiresAt: endsAt, since: serial, used: mark, tier: Tier.blocked });
     keepUntil(this.host, row, now + endsInMs, now);
     return before;
   }

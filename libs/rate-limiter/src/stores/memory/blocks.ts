@@ -1,5 +1,5 @@
 import { HEADER } from './layout.js';
-import { Rank, type Shard } from './shard.js';
+import { Tier, type Shard } from './shard.js';
 import { keepUntil, Table, type TableHost } from './table.js';
 
 /** Its `used` is when its pause ends. */
@@ -31,14 +31,14 @@ export class Blocks {
     hash: number,
     now: number,
     blockMs: number,
-    quietMs: number,
+    cooldownMs: number,
     isPause: boolean,
   ): void {
     const row: Shard = this.table.find(key, hash) ?? this.table.insert(key, hash, '', 1);
-    row.rank = Rank.blocked;
+    row.tier = Tier.blocked;
     if (isPause) row.used = Math.max(row.enter(BLOCK).used, now + blockMs);
     row.enter(BLOCK).expiresAt = Math.max(row.enter(BLOCK).expiresAt, now + blockMs);
-    keepUntil(this.host, row, now + Math.max(blockMs, quietMs), now);
+    keepUntil(this.host, row, now + Math.max(blockMs, cooldownMs), now);
   }
 
   /** Ends the block. The quiet time goes on. */

@@ -1,7 +1,7 @@
 import type { Answer, Claim } from '../../engine/store.js';
 import type { Receipt, Tally } from './receipt.js';
 import type { ScopeCounts } from './scope-counts.js';
-import { Rank } from './shard.js';
+import { Tier } from './shard.js';
 import { keepUntil, type TableHost } from './table.js';
 
 /**
@@ -22,21 +22,28 @@ export function decidePlain(
   if (scope.blocks || claim.blockMs > 0 || claim.pending !== 'none' || claim.place) {
     return undefined;
   }
-  const { layout } = scope.rows.planFor(limits);
-  const entry = layout.entries[0];
-  const row = entry && scope.rows.find(claim.key);
+  const { layout } = scope.rows.placementOf(limits);
+  const column = layout.columns[0];
+  const row = column && scope.rows.find(claim.key);
   if (!row || row.layout !== layout.text) return undefined;
 
-  const { algorithm } = entry;
+  const { algorithm } = column;
   const { capacity } = limit!;
-  const time = entry.calendar ? host.clock.wallTime() : now;
-  const used = row.enter(entry).expiresAt > time ? algorithm.inUse(row, limit!, time) : 0;
+  const time = column.calendar ? host.clock.wallTime() : now;
+  const used = row.enter(column).expiresAt > time ? algorithm.inUse(row, limit!, time) : 0;
   if (used + amount > capacity) {
     if (algorithm.hasOldRate?.(row, limit!)) return undefined;
-    row.rank = Rank.rejected;
+    row.tier = Tier.rejected;
     const waitMs = algorithm.timeUntil(row, limit!, time, capacity - amount);
     const resetMs = algorithm.timeUntil(row, limit!, time, Math.min(used, capacity) - 1);
-    const tally: Tally = { used, resetMs, waitMs, isPending: false, lapsesAt: 0, share: undefined };
+    const tally: Tally = {
+      used,
+      resetMs,
+      waitMs,
+      isPending: false,
+      expiresAt: 0,
+      share: undefined,
+    };
     const readings = [tally];
     return {
       status: 'refused',
@@ -47,12 +54,12 @@ export function decidePlain(
       hasTooManyShapes: false,
     };
   }
-  if (row.rowExpiresAt <= now) row.rank = Rank.ordinary;
-  const lapsesAt = algorithm.charge(row, limit!, time, used, amount, claim.calendars?.[0]);
+  if (row.rowExpiresAt <= now) row.tier = Tier.ordinary;
+  const expiresAt = algorithm.charge(row, limit!, time, used, amount, claim.calendars?.[0]);
   keepUntil(host, row, now + row.expiresAt - time + limit!.shortestPeriod, now);
   const resetMs = algorithm.timeUntil(row, limit!, time, used + amount - 1);
   const readings = [
-    { used: used + amount, resetMs, waitMs: 0, isPending: false, lapsesAt, share: undefined },
+    { used: used + amount, resetMs, waitMs: 0, isPending: false, expiresAt, share: undefined },
   ];
   const receipt = {
     scope,

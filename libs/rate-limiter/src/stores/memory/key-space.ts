@@ -2,7 +2,7 @@ import type { Clock } from '../../engine/clock.js';
 import { Channel } from '../../engine/report/events.js';
 import type { Scope } from '../../engine/store.js';
 import { ScopeCounts } from './scope-counts.js';
-import { Rank, type Shard } from './shard.js';
+import { Tier, type Shard } from './shard.js';
 import type { TableHost } from './table.js';
 
 const SWEEP_GAP_MS = 1000;
@@ -44,7 +44,7 @@ export class KeySpace implements TableHost {
   }
 
   /**
-   * Drops expired rows, then live ones by rank, and says whether `counts` more now fit. A big store
+   * Drops expired rows, then live ones by tier, and says whether `counts` more now fit. A big store
    * frees a whole slice, so that the search is paid for once in many insertions. Moves cursors.
    */
   makeRoomFor(counts: number): boolean {
@@ -56,11 +56,11 @@ export class KeySpace implements TableHost {
       if (excess() > 0 && shard.earliestExpiry <= now) this.size -= shard.dropExpired(now, SLICE);
     }
     const before = this.size;
-    for (const rank of [Rank.ordinary, Rank.rejected, Rank.blocked]) {
-      if (rank !== Rank.ordinary && this.hasRoomFor(counts)) break;
+    for (const tier of [Tier.ordinary, Tier.rejected, Tier.blocked]) {
+      if (tier !== Tier.ordinary && this.hasRoomFor(counts)) break;
       // Taking from the fullest first leaves other policies alone when one is flooded.
-      shards.sort((a, b) => b.ranks[rank]! - a.ranks[rank]!);
-      for (const shard of shards) if (excess() > 0) this.size -= shard.evict(rank, excess());
+      shards.sort((a, b) => b.tiers[tier]! - a.tiers[tier]!);
+      for (const shard of shards) if (excess() > 0) this.size -= shard.evict(tier, excess());
     }
     if (this.size < before) this.evictions.emit(before - this.size);
     return this.hasRoomFor(counts);

@@ -6,7 +6,7 @@ import type { Limit } from '../../limits/limit.js';
 export const HEADER = 2;
 
 /** Where one limit's usage lies in a row. */
-export interface Entry {
+export interface Column {
   readonly id: string;
   readonly algorithm: TimedAlgorithm;
   readonly offset: number;
@@ -28,7 +28,7 @@ const byCode = new Map(
  */
 export class Layout {
   readonly text: string;
-  readonly entries: Entry[] = [];
+  readonly columns: Column[] = [];
   readonly width: number;
 
   constructor(ids: readonly string[]) {
@@ -39,7 +39,7 @@ export class Layout {
       const algorithm = byCode.get(code!)!;
       const width = 1 + algorithm.fields + Number(segments);
       const log = algorithm.logged ? logs++ : -1;
-      this.entries.push({ id, algorithm, offset, width, log, calendar: calendar !== undefined });
+      this.columns.push({ id, algorithm, offset, width, log, calendar: calendar !== undefined });
       offset += width;
     }
     this.text = [...ids, ''].join();
@@ -52,24 +52,27 @@ export class Layout {
     return new Layout(text.split(',').slice(0, -1));
   }
 
-  find(id: string): Entry | undefined {
-    return this.entries.find((entry) => entry.id === id);
+  find(id: string): Column | undefined {
+    return this.columns.find((column) => column.id === id);
   }
 }
 
-/** The layout of a new row for some limits, and the entry of each. Concurrency has none. */
-export interface Plan {
+/** The layout of a new row for some limits, and the column of each. Concurrency has none. */
+export interface Placement {
   readonly layout: Layout;
-  readonly entries: readonly (Entry | undefined)[];
+  readonly columns: readonly (Column | undefined)[];
 }
 
-const plans = new WeakMap<readonly Limit[], Plan>();
+const placements = new WeakMap<readonly Limit[], Placement>();
 
-export function planFor(limits: readonly Limit[]): Plan {
-  let plan = plans.get(limits);
-  if (!plan) {
+export function placementOf(limits: readonly Limit[]): Placement {
+  let placement = placements.get(limits);
+  if (!placement) {
     const layout = new Layout(limits.filter(({ held }) => !held).map(({ id }) => id));
-    plans.set(limits, (plan = { layout, entries: limits.map(({ id }) => layout.find(id)) }));
+    placements.set(
+      limits,
+      (placement = { layout, columns: limits.map(({ id }) => layout.find(id)) }),
+    );
   }
-  return plan;
+  return placement;
 }

@@ -89,10 +89,10 @@ export class MemoryStore implements RateLimitStore {
     return scope.adjust(claim, receipt as Receipt, kept);
   }
 
-  record(claim: Claim, lapsesInMs?: number): Adjusted {
+  record(claim: Claim, expiresInMs?: number): Adjusted {
     const amounts = claim.amounts.map((amount) => amount ?? 0);
     const { scope, kept } = this.readToChange(claim, amounts);
-    return scope.record(claim, kept, lapsesInMs);
+    return scope.record(claim, kept, expiresInMs);
   }
 
   release({ scope, key, limits, amounts }: Claim, receipt: unknown): void {
@@ -111,16 +111,16 @@ export class MemoryStore implements RateLimitStore {
   }
 
   stand(claim: Claim, stay?: Stay): void {
-    this.space.of(claim.scope).lines.stand(claim, stay, this.clock.now());
+    this.space.of(claim.scope).queuePositions.stand(claim, stay, this.clock.now());
   }
 
-  block({ scope, key }: Owner, durationMs: number, quietMs = 0, isPause = false): void {
+  block({ scope, key }: Owner, durationMs: number, cooldownMs = 0, isPause = false): void {
     const { space } = this;
     const counts = space.of(scope);
     const { hash } = counts.rows.point(key);
     const blocks = (counts.blocks ??= new Blocks(space));
     if (space.hasRoomFor(1) || blocks.table.find(key, hash) || space.makeRoomFor(1)) {
-      blocks.extend(key, hash, this.clock.now(), durationMs, quietMs, isPause);
+      blocks.extend(key, hash, this.clock.now(), durationMs, cooldownMs, isPause);
     }
   }
 
@@ -191,7 +191,7 @@ export class MemoryStore implements RateLimitStore {
   private startBlock(claim: Claim, answer: Answer): Answer {
     if (answer.status !== 'refused') return answer;
     const due = this.space.of(claim.scope).blockDue(claim);
-    if (due) this.block(claim, due.blockMs, due.quietMs);
+    if (due) this.block(claim, due.blockMs, due.cooldownMs);
     return due?.blockMs ? { ...answer, blockedMs: due.blockMs, startedBlock: true } : answer;
   }
 }

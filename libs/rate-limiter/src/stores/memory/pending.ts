@@ -7,19 +7,19 @@ class Ledger {
   constructor(readonly name: string) {}
 
   /** Adds to the amount that lapses at a time, or takes off it. */
-  change(lapsesAt: number, by: number): void {
+  change(expiresAt: number, by: number): void {
     const { pairs } = this;
-    const at = this.placeOf(lapsesAt);
-    if (pairs[at] !== lapsesAt) pairs.splice(at, 0, lapsesAt, 0);
+    const at = this.placeOf(expiresAt);
+    if (pairs[at] !== expiresAt) pairs.splice(at, 0, expiresAt, 0);
     const amount = Math.max(0, pairs[at + 1]! + by);
     this.total += amount - pairs[at + 1]!;
     if (amount > 0) pairs[at + 1] = amount;
     else pairs.splice(at, 2);
   }
 
-  dropLapsed(now: number): void {
-    const lapsed = this.pairs.splice(0, this.placeOf(now + 1));
-    for (let at = 1; at < lapsed.length; at += 2) this.total -= lapsed[at]!;
+  dropExpired(now: number): void {
+    const expired = this.pairs.splice(0, this.placeOf(now + 1));
+    for (let at = 1; at < expired.length; at += 2) this.total -= expired[at]!;
   }
 
   private placeOf(time: number): number {
@@ -36,7 +36,7 @@ class Ledger {
 /** What one charge has pending in one limit. */
 export interface PendingShare {
   readonly ledger: Ledger;
-  readonly lapsesAt: number;
+  readonly expiresAt: number;
   amount: number;
 }
 
@@ -46,24 +46,24 @@ export class PendingCharges {
 
   total(limit: string, key: string, now: number): number {
     const ledger = this.ledgers.get(`${limit},${key}`);
-    ledger?.dropLapsed(now);
+    ledger?.dropExpired(now);
     return ledger?.total ?? 0;
   }
 
-  add(limit: string, key: string, lapsesAt: number, amount: number): PendingShare {
+  add(limit: string, key: string, expiresAt: number, amount: number): PendingShare {
     const name = `${limit},${key}`;
     let ledger = this.ledgers.get(name);
     if (!ledger) this.ledgers.set(name, (ledger = new Ledger(name)));
-    ledger.change(lapsesAt, amount);
-    return { ledger, lapsesAt, amount };
+    ledger.change(expiresAt, amount);
+    return { ledger, expiresAt, amount };
   }
 
   /** So much of a share is no longer pending, as it was refunded or confirmed. */
   reduce(share: PendingShare, by: number): void {
-    const { ledger, lapsesAt } = share;
+    const { ledger, expiresAt } = share;
     const amount = Math.min(by, share.amount);
     share.amount -= amount;
-    ledger.change(lapsesAt, -amount);
+    ledger.change(expiresAt, -amount);
     if (ledger.total === 0 && this.ledgers.get(ledger.name) === ledger) {
       this.ledgers.delete(ledger.name);
     }

@@ -5,7 +5,7 @@ import type { PendingCharges, PendingShare } from './pending.js';
 export interface Tally extends Reading {
   used: number;
   resetMs: number;
-  lapsesAt: number;
+  expiresAt: number;
   share: PendingShare | undefined;
 }
 

@@ -4,11 +4,11 @@ import { markReached } from '../../limits/alerts.js';
 import type { Limit } from '../../limits/limit.js';
 import { AlertMarks } from './alert-marks.js';
 import type { Blocks } from './blocks.js';
-import { Lines } from './lines.js';
+import { QueuePositions } from './queue-positions.js';
 import { PendingCharges, type PendingShare } from './pending.js';
 import { Permits } from './permits.js';
 import { Rows } from './rows.js';
-import { Rank } from './shard.js';
+import { Tier } from './shard.js';
 import { keepUntil, type Table, type TableHost } from './table.js';
 import type { Receipt, Tally } from './receipt.js';
 
@@ -17,7 +17,7 @@ export class ScopeCounts {
   readonly rows: Rows;
   readonly permits: Permits;
   readonly pending = new PendingCharges();
-  readonly lines = new Lines();
+  readonly queuePositions = new QueuePositions();
   blocks: Blocks | undefined;
   private marks: AlertMarks | undefined;
   /** Whether the claim by itself can be charged, and how many counts that would add. */
@@ -66,14 +66,14 @@ export class ScopeCounts {
         if (limit.held && used === 0) missing++;
       }
       if (waitMs > 0) fits = false;
-      readings[at] = { used, resetMs: 0, waitMs, isPending, lapsesAt: 0, share: undefined };
+      readings[at] = { used, resetMs: 0, waitMs, isPending, expiresAt: 0, share: undefined };
     }
     this.now = now;
     this.missing = missing;
     this.blockedMs = this.blocks?.leftOf(key, rows.hash, now);
     this.hasTooManyShapes = rows.hasTooManyShapes(amounts);
     fits &&= !this.blockedMs && !this.hasTooManyShapes;
-    this.ahead = claim.place ? this.lines.ahead(claim, fits, now) : 0;
+    this.ahead = claim.place ? this.queuePositions.ahead(claim, fits, now) : 0;
     this.fits = fits && this.ahead === 0;
   }
 
@@ -106,8 +106,8 @@ export class ScopeCounts {
   startNewRates(claim: Claim): void {
     const { rows, readings } = this;
     claim.limits.forEach((limit, at) => {
-      const entry = readings[at]!.used > 0 && rows.entries[at];
-      if (!entry || !entry.algorithm.hasOldRate?.(rows.row!.enter(entry), limit)) return;
+      const column = readings[at]!.used > 0 && rows.columns[at];
+      if (!column || !column.algorithm.hasOldRate?.(rows.row!.enter(column), limit)) return;
       this.add(claim, at, 0, undefined);
       this.read(claim, this.now);
     });
@@ -119,7 +119,7 @@ export class ScopeCounts {
     const { row } = this.rows;
     this.noteResets(claim);
     if (this.fits) return { status: 'fits', readings };
-    if (row?.rank === Rank.ordinary && readings.some(hasToWait)) row.rank = Rank.rejected;
+    if (row?.tier === Tier.ordinary && readings.some(hasToWait)) row.tier = Tier.rejected;
     return {
       status: 'refused',
       readings,
@@ -132,13 +132,17 @@ export class ScopeCounts {
   }
 
   /** The block that the refusal of the claim that was read calls for, and the quiet time after it. */
-  blockDue({ blockMs, limits, amounts }: Claim): { blockMs: number; quietMs: number } | undefined {
+  blockDue({
+    blockMs,
+    limits,
+    amounts,
+  }: Claim): { blockMs: number; cooldownMs: number } | undefined {
     if (blockMs === 0 || this.blockedMs === 0) return undefined;
     if (limits.some(({ maxCharge }, at) => (amounts[at] ?? -1) > maxCharge)) return undefined;
     const timed = this.readings.filter(({ waitMs }) => waitMs > 0 && waitMs < Infinity);
     if (timed.every(({ isPending }) => isPending)) return undefined;
-    const quietMs = Math.max(...timed.map(({ waitMs }) => waitMs));
-    return { blockMs: this.blockedMs === undefined ? blockMs : 0, quietMs };
+    const cooldownMs = Math.max(...timed.map(({ waitMs }) => waitMs));
+    return { blockMs: this.blockedMs === undefined ? blockMs : 0, cooldownMs };
   }
 
   /** Corrects a charge of the claim that was read. */
@@ -154,13 +158,13 @@ export class ScopeCounts {
   }
 
   /** Charges the claim that was read, whether or not it fits. */
-  record(claim: Claim, amounts: readonly number[], lapsesInMs?: number): Adjusted<Receipt> {
+  record(claim: Claim, amounts: readonly number[], expiresInMs?: number): Adjusted<Receipt> {
     const { readings, blockedMs = 0 } = this;
     const pending = claim.pending === 'own' ? { shares: [] } : undefined;
     claim.limits.forEach(({ held, id }, at) => {
       const amount = amounts[at]!;
       if (amount === 0) return;
-      if (!held) return this.add(claim, at, amount, pending?.shares, lapsesInMs);
+      if (!held) return this.add(claim, at, amount, pending?.shares, expiresInMs);
       this.permits.change(id, claim.key, amount);
       readings[at]!.used += amount;
     });
@@ -176,9 +180,9 @@ export class ScopeCounts {
       const reading = readings[at]!;
       if (limit.alerts.length === 0 || reading.used === 0) return 0;
       reading.used = Math.max(0, reading.used - this.pendingIn(limit, at));
-      const entry = rows.entries[at]!;
-      const { serial, expiresAt: endsAt } = rows.row!.enter(entry);
-      const endsInMs = endsAt - rows.timeFor(entry);
+      const column = rows.columns[at]!;
+      const { serial, expiresAt: endsAt } = rows.row!.enter(column);
+      const endsInMs = endsAt - rows.timeFor(column);
       const window = { name: `${limit.id},${claim.key}`, serial, endsAt, endsInMs };
       this.marks ??= new AlertMarks(this.host);
       return this.marks.raise(window, markReached(limit.alerts, reading.used), now);
@@ -197,36 +201,38 @@ export class ScopeCounts {
     at: number,
     amount: number,
     shares: PendingShare[] | undefined,
-    lapsesInMs?: number,
+    expiresInMs?: number,
   ): void {
     const { rows, now, host } = this;
     const limit = claim.limits[at]!;
     const reading = this.readings[at]!;
     const row = rows.open();
-    const entry = rows.entries[at]!;
-    const time = rows.timeFor(entry);
-    if (row.rowExpiresAt <= now) row.rank = Rank.ordinary;
+    const column = rows.columns[at]!;
+    const time = rows.timeFor(column);
+    if (row.rowExpiresAt <= now) row.tier = Tier.ordinary;
     if (reading.used === 0 && claim.pending !== 'none') this.pending.forget(limit.id, claim.key);
-    const { algorithm } = entry;
-    const usage = row.enter(entry);
-    reading.lapsesAt =
-      lapsesInMs === undefined
+    const { algorithm } = column;
+    const usage = row.enter(column);
+    reading.expiresAt =
+      expiresInMs === undefined
         ? algorithm.charge(usage, limit, time, reading.used, amount, claim.calendars?.[at])
-        : algorithm.chargeLate(usage, limit, time, reading.used, amount, time + lapsesInMs);
+        : algorithm.chargeLate(usage, limit, time, reading.used, amount, time + expiresInMs);
     reading.used += amount;
     keepUntil(host, row, now + row.expiresAt - time + limit.shortestPeriod, now);
-    shares?.push((reading.share = this.pending.add(limit.id, claim.key, reading.lapsesAt, amount)));
+    shares?.push(
+      (reading.share = this.pending.add(limit.id, claim.key, reading.expiresAt, amount)),
+    );
   }
 
   private refund(limit: Limit, at: number, amount: number, receipt: Receipt): void {
-    const { row, entries } = this.rows;
-    const [entry, reading] = [entries[at], this.readings[at]!];
-    const { lapsesAt, share } = receipt.tallies[at]!;
+    const { row, columns } = this.rows;
+    const [column, reading] = [columns[at], this.readings[at]!];
+    const { expiresAt, share } = receipt.tallies[at]!;
     if (share) receipt.scope.pending.reduce(share, amount);
-    if (!entry || reading.used === 0 || row?.serial !== receipt.serial) return;
-    const time = this.rows.timeFor(entry);
-    if (!mayRefund(limit, lapsesAt, time)) return;
-    entry.algorithm.refund(row.enter(entry), limit, time, amount, lapsesAt, receipt.chargedAt);
+    if (!column || reading.used === 0 || row?.serial !== receipt.serial) return;
+    const time = this.rows.timeFor(column);
+    if (!mayRefund(limit, expiresAt, time)) return;
+    column.algorithm.refund(row.enter(column), limit, time, amount, expiresAt, receipt.chargedAt);
     reading.used = this.inUse(limit, at);
   }
 
@@ -238,23 +244,23 @@ export class ScopeCounts {
   private inUse(limit: Limit, at: number): number {
     const { rows } = this;
     if (limit.held) return this.permits.held(limit.id, rows.key);
-    const entry = rows.entries[at];
-    const usage = entry && rows.row?.enter(entry);
+    const column = rows.columns[at];
+    const usage = column && rows.row?.enter(column);
     if (!usage) return 0;
-    const time = rows.timeFor(entry);
-    return usage.expiresAt > time ? entry.algorithm.inUse(usage, limit, time) : 0;
+    const time = rows.timeFor(column);
+    return usage.expiresAt > time ? column.algorithm.inUse(usage, limit, time) : 0;
   }
 
   private pendingIn(limit: Limit, at: number): number {
-    const { entries, key } = this.rows;
-    return limit.held ? 0 : this.pending.total(limit.id, key, this.rows.timeFor(entries[at]!));
+    const { columns, key } = this.rows;
+    return limit.held ? 0 : this.pending.total(limit.id, key, this.rows.timeFor(columns[at]!));
   }
 
   private timeUntil(limit: Limit, at: number, target: number): number {
     if (limit.held) return Infinity;
     const { rows } = this;
-    const entry = rows.entries[at]!;
-    return entry.algorithm.timeUntil(rows.row!.enter(entry), limit, rows.timeFor(entry), target);
+    const column = rows.columns[at]!;
+    return column.algorithm.timeUntil(rows.row!.enter(column), limit, rows.timeFor(column), target);
   }
 
   private timeToReset(limit: Limit, at: number): number {

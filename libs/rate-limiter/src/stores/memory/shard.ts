@@ -1,10 +1,10 @@
 import type { Usage } from '../../limits/algorithm.js';
 import { KeyIndex } from './key-index.js';
-import type { Entry } from './layout.js';
+import type { Column } from './layout.js';
 
 /** Why a row should outlast others in a full store. */
-export const Rank = { ordinary: 0, rejected: 1, blocked: 2 } as const;
-export type Rank = (typeof Rank)[keyof typeof Rank];
+export const Tier = { ordinary: 0, rejected: 1, blocked: 2 } as const;
+export type Tier = (typeof Tier)[keyof typeof Tier];
 
 // The cells of one limit's usage.
 const EXPIRES_AT = 0;
@@ -14,9 +14,9 @@ const POSITION = 3;
 const OPENED_AT = 4;
 const SEGMENTS = 4;
 
-// A row's second cell is two words: a number of its own, and its counts and rank together.
+// A row's second cell is two words: a number of its own, and its counts and tier together.
 const SERIAL = 2;
-const MARKS = 3;
+const COUNTS_AND_TIER = 3;
 
 const MIN_ROWS = 4;
 
@@ -26,13 +26,13 @@ let serials = 0;
  * Rows of one width, packed in one array of numbers: no object per key for the collector to trace,
  * and a scan for expired rows that takes a millisecond per million. A row has all of a key's limits.
  *
- * A shard is also the cursor on the row that `seek` last found, and the entry that `enter` chose.
+ * A shard is also the cursor on the row that `seek` last found, and the column that `enter` chose.
  */
 export class Shard implements Usage {
   /** No row expires before this. */
   earliestExpiry = Infinity;
-  /** How many rows have each rank. */
-  readonly ranks = [0, 0, 0];
+  /** How many rows have each tier. */
+  readonly tiers = [0, 0, 0];
   private readonly index = new KeyIndex();
   private readonly layouts = [''];
   private logs: (number[][] | undefined)[] | undefined;
@@ -57,7 +57,7 @@ export class Shard implements Usage {
     return this.layouts[this.row]!;
   }
 
-  /** When the last of the row's entries expires, on the steady clock. */
+  /** When the last of the row's columns expires, on the steady clock. */
   get rowExpiresAt() {
     return this.cells[this.start]!;
   }
@@ -75,18 +75,18 @@ export class Shard implements Usage {
 
   /** How many counts the row holds. */
   get counts(): number {
-    return this.words[2 * this.start + MARKS]! >>> 2;
+    return this.words[2 * this.start + COUNTS_AND_TIER]! >>> 2;
   }
 
-  get rank() {
-    return (this.words[2 * this.start + MARKS]! & 3) as Rank;
+  get tier() {
+    return (this.words[2 * this.start + COUNTS_AND_TIER]! & 3) as Tier;
   }
-  set rank(rank) {
-    const previous = this.rank;
-    if (rank === previous) return;
-    this.ranks[previous]!--;
-    this.ranks[rank]!++;
-    this.words[2 * this.start + MARKS]! += rank - previous;
+  set tier(tier) {
+    const previous = this.tier;
+    if (tier === previous) return;
+    this.tiers[previous]!--;
+    this.tiers[tier]!++;
+    this.words[2 * this.start + COUNTS_AND_TIER]! += tier - previous;
   }
 
   get expiresAt() {
@@ -141,23 +141,23 @@ export class Shard implements Usage {
     return this.row !== 0;
   }
 
-  enter({ offset, log }: Pick<Entry, 'offset' | 'log'>): this {
+  enter({ offset, log }: Pick<Column, 'offset' | 'log'>): this {
     this.at = this.start + offset;
     this.logAt = log;
     return this;
   }
 
-  /** A copy of an entry, for `restore` to put into another row. */
-  save(entry: Entry): SavedEntry {
-    const { at } = this.enter(entry);
+  /** A copy of an column, for `restore` to put into another row. */
+  save(column: Column): SavedColumn {
+    const { at } = this.enter(column);
     return {
-      cells: this.cells.slice(at, at + entry.width),
-      log: entry.log < 0 ? undefined : this.log,
+      cells: this.cells.slice(at, at + column.width),
+      log: column.log < 0 ? undefined : this.log,
     };
   }
 
-  restore(entry: Entry, { cells, log }: SavedEntry): void {
-    this.cells.set(cells, this.enter(entry).at);
+  restore(column: Column, { cells, log }: SavedColumn): void {
+    this.cells.set(cells, this.enter(column).at);
     if (log) this.log = log;
   }
 
@@ -167,16 +167,16 @@ export class Shard implements Usage {
     if ((row + 1) * this.width > this.cells.length) this.resize(Math.ceil(row * 1.25) + MIN_ROWS);
     this.layouts.push(layout);
     this.logs?.push(undefined);
-    this.ranks[Rank.ordinary]!++;
+    this.tiers[Tier.ordinary]!++;
     this.moveTo(this.index.add(key, hash));
     this.serial = serials = (serials % 0xffff_ffff) + 1;
-    this.words[2 * this.start + MARKS] = counts << 2;
+    this.words[2 * this.start + COUNTS_AND_TIER] = counts << 2;
   }
 
   /** Removes the current row, by moving the last one into its place. Says how many counts it had. */
   remove(): number {
     const { row, start, width, layouts, logs, counts, size: last } = this;
-    this.ranks[this.rank]!--;
+    this.tiers[this.tier]!--;
     this.index.remove(row);
     layouts[row] = layouts[last]!;
     layouts.pop();
@@ -207,13 +207,13 @@ export class Shard implements Usage {
     return dropped;
   }
 
-  /** Likewise for rows of a rank. A hand goes round, so a new row gets a full turn. */
-  evict(rank: Rank, most: number): number {
+  /** Likewise for rows of a tier. A hand goes round, so a new row gets a full turn. */
+  evict(tier: Tier, most: number): number {
     let evicted = 0;
-    for (; evicted < most && this.ranks[rank]! > 0; this.hand++) {
+    for (; evicted < most && this.tiers[tier]! > 0; this.hand++) {
       if (this.hand > this.size) this.hand = 1;
       this.moveTo(this.hand);
-      if (this.rank === rank) evicted += this.remove();
+      if (this.tier === tier) evicted += this.remove();
     }
     return evicted;
   }
@@ -231,7 +231,7 @@ export class Shard implements Usage {
   }
 }
 
-export interface SavedEntry {
+export interface SavedColumn {
   readonly cells: Float64Array;
   readonly log: number[] | undefined;
 }

@@ -1,6 +1,6 @@
 import type { Claim, Stay } from '../../engine/store.js';
 
-interface Standing {
+interface Position {
   expiresAt: number;
   readonly since: number;
   readonly graceMs: number;
@@ -8,11 +8,11 @@ interface Standing {
 }
 
 /** For each key of a scope, the apps that have waiters for it. An app says when it has none left. */
-export class Lines {
-  private readonly byKey = new Map<string, Map<string, Standing>>();
+export class QueuePositions {
+  private readonly byKey = new Map<string, Map<string, Position>>();
 
   stand({ key, place }: Claim, stay: Stay | undefined, now: number): void {
-    const line = this.byKey.get(key) ?? new Map<string, Standing>();
+    const line = this.byKey.get(key) ?? new Map<string, Position>();
     const { process, priority, waitedMs = 0 } = place!;
     if (stay) {
       const { forMs, graceMs } = stay;
@@ -28,11 +28,11 @@ export class Lines {
     if (!line) return 0;
     const { process, priority, waitedMs = -1 } = place!;
     let ahead = 0;
-    for (const [other, standing] of line) {
-      if (other === process || standing.expiresAt <= now) continue;
-      if ((standing.priority - priority || now - waitedMs - standing.since) <= 0) continue;
+    for (const [other, position] of line) {
+      if (other === process || position.expiresAt <= now) continue;
+      if ((position.priority - priority || now - waitedMs - position.since) <= 0) continue;
       ahead++;
-      if (fits) standing.expiresAt = Math.min(standing.expiresAt, now + standing.graceMs);
+      if (fits) position.expiresAt = Math.min(position.expiresAt, now + position.graceMs);
     }
     return ahead;
   }
