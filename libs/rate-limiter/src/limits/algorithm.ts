@@ -64,8 +64,6 @@ export interface Usage {
 export interface TimedAlgorithm extends Algorithm {
   /** How many of `used`, `since`, `position` and `openedAt` it stores, in that order. */
   readonly fields: number;
-  /** Whether each charge returns at a time of its own, and not with all the others. */
-  readonly slides?: true;
   /** The permits in use at `now`, a time before `usage.expiresAt`. */
   inUse(usage: Usage, limit: Limit, now: number): number;
   /** Milliseconds until at most `target` permits are in use, given that more are in use now. */

@@ -12,7 +12,6 @@ export const slidingLog: TimedAlgorithm = {
   code: 'l',
   logged: true,
   mergeable: true,
-  slides: true,
   fields: 3,
 
   read(definition) {

@@ -11,7 +11,6 @@ const OPTIONS = { ...RATE_OPTIONS, segments: (value: unknown) => readCount(value
 export const slidingWindow: TimedAlgorithm = {
   code: 's',
   mergeable: true,
-  slides: true,
   fields: 3,
 
   read(definition) {

@@ -77,9 +77,10 @@ export const tokenBucket: TimedAlgorithm = {
     // The bucket was last found full at `openedAt`. What the refill has replaced must not come back twice.
     if (chargedAt < usage.openedAt) return;
     const rates = changingRates(usage, limit, now);
+    // Once the rate has changed, nothing tells how much was replaced, and the doubt favours the caller.
+    const isKnown =
+      !rates && isAtRate(usage, limit) && !isOverridden(limit, chargedAt) && limit.count > 0;
     if (rates) refill(usage, limit, rates, now);
-    // Once the rate has changed, nothing tells how much that is, and the doubt favours the caller.
-    const isKnown = !rates && !isOverridden(limit, chargedAt) && limit.count > 0;
     const leftMs = Math.max(0, expiresAt - now);
     const outstanding = limit.stepped
       ? Math.ceil(leftMs / limit.window) * limit.count
@@ -93,11 +94,12 @@ function levelOf({ used, since, position }: Level): Level {
   return { used, since, position };
 }
 
-/** Whether an override has held since then. The last rate is the usual one, which follows all overrides. */
+/** Whether an override has held since then. The last rate is the base rate, which follows all overrides. */
 function isOverridden({ rates }: Limit, since: number): boolean {
   return rates !== undefined && rates.at(-2)!.until >= since;
 }
 
+/** Whether the bucket was last charged at today's rate: that rate would fill it just at `expiresAt`. */
 function isAtRate(usage: Usage, limit: Limit): boolean {
   return refillTime(usage, limit, limit.count, 0) === usage.expiresAt;
 }
@@ -105,7 +107,8 @@ function isAtRate(usage: Usage, limit: Limit): boolean {
 /** The rates from `usage.since` on. Undefined in the usual case, where there is only the limit's own. */
 function changingRates(usage: Usage, limit: Limit, now: number): readonly TimedRate[] | undefined {
   if (isOverridden(limit, usage.since)) return limit.rates;
-  if (isAtRate(usage, limit)) return undefined;
+  // Right after a charge no time has passed, so no former rate can matter and the division is saved.
+  if (now <= usage.since || isAtRate(usage, limit)) return undefined;
   const { used, position } = usage;
   const { window, stepped, count } = limit;
   const ms = Math.max(1, usage.expiresAt - usage.since);
@@ -163,11 +166,11 @@ function refillTime(level: Level, { window, stepped }: Limit, count: number, tar
   return level.since + Math.min(time, MAX_WAIT);
 }
 
-/** No sooner than at the usual rate, as an override that raises the rate may be ended early. */
+/** No sooner than at the base rate, as an override that raises the rate may be ended early. */
 function expiryOf(usage: Usage, limit: Limit): number {
   if (!isOverridden(limit, usage.since)) return refillTime(usage, limit, limit.count, 0);
-  const usual = refillTime(usage, limit, limit.rates!.at(-1)!.count, 0);
-  return Math.max(usual, timeAt(usage, limit, limit.rates, 0));
+  const base = refillTime(usage, limit, limit.rates!.at(-1)!.count, 0);
+  return Math.max(base, timeAt(usage, limit, limit.rates, 0));
 }
 
 function timeToRefill(limit: Limit, tokens: number): number {

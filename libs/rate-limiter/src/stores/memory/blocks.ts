@@ -1,53 +1,40 @@
 import { HEADER } from './layout.js';
-import { Tier, type Shard } from './shard.js';
-import { keepUntil, Table, type TableHost } from './table.js';
+import { Tier, type Host } from './shard.js';
+import { Table } from './table.js';
 
-/** Its `used` is when its pause ends. */
-const BLOCK = { offset: HEADER, log: -1 };
+/** A block's row has one column. `expiresAt` is when the block ends, and `used` is when it stops being a pause. */
+const BLOCK = { offset: HEADER, index: 0 };
 
-/** The blocks of one scope. A row outlasts its block for as long as no new one may start. */
-export class Blocks {
-  readonly table: Table;
+/** What is left of a key's block. `blockedMs` is 0 during the cooldown, in which no new block may start. */
+export interface BlockState {
+  readonly blockedMs: number;
+  readonly isPaused: boolean;
+}
 
-  constructor(private readonly host: TableHost) {
-    this.table = new Table(host, HEADER + 2);
+/** The blocks and pauses of one scope. A row stays until both the block and its cooldown are over. */
+export class Blocks extends Table {
+  constructor(host: Host) {
+    super(host, HEADER + 2);
   }
 
-  /** What is left of the key's block: 0 in the quiet time after one, and undefined past that. */
-  leftOf(key: string, hash: number, now: number): number | undefined {
-    const row = this.table.find(key, hash);
-    return row && row.rowExpiresAt > now
-      ? Math.max(0, row.enter(BLOCK).expiresAt - now)
-      : undefined;
+  read(key: string, now: number): BlockState | undefined {
+    const row = this.find(key)?.enter(BLOCK);
+    if (!row || row.rowExpiresAt <= now) return undefined;
+    return { blockedMs: Math.max(0, row.expiresAt - now), isPaused: row.used > now };
   }
 
-  isPause(key: string, hash: number, now: number): boolean {
-    return (this.table.find(key, hash)?.enter(BLOCK).used ?? 0) > now;
-  }
-
-  /** Lengthens the block and the quiet time, and never shortens either. */
-  extend(
-    key: string,
-    hash: number,
-    now: number,
-    blockMs: number,
-    cooldownMs: number,
-    isPause: boolean,
-  ): void {
-    const row: Shard = this.table.find(key, hash) ?? this.table.insert(key, hash, '', 1);
+  /** Lengthens the block and the cooldown, and never shortens either. */
+  extend(key: string, now: number, blockMs: number, cooldownMs: number, isPause: boolean): void {
+    const row = (this.find(key) ?? this.insert(key, '', 1)).enter(BLOCK);
     row.tier = Tier.blocked;
-    if (isPause) row.used = Math.max(row.enter(BLOCK).used, now + blockMs);
-    row.enter(BLOCK).expiresAt = Math.max(row.enter(BLOCK).expiresAt, now + blockMs);
-    keepUntil(this.host, row, now + Math.max(blockMs, cooldownMs), now);
+    if (isPause) row.used = Math.max(row.used, now + blockMs);
+    row.expiresAt = Math.max(row.expiresAt, now + blockMs);
+    row.keepUntil(now + Math.max(blockMs, cooldownMs), now);
   }
 
-  /** Ends the block. The quiet time goes on. */
-  lift(key: string, hash: number): void {
-    const row = this.table.find(key, hash);
-    if (row) row.enter(BLOCK).expiresAt = row.used = 0;
-  }
-
-  remove(key: string, hash: number): void {
-    this.host.size -= this.table.find(key, hash)?.remove() ?? 0;
+  /** Ends the block. The row stays as a cooldown, or the next rejection would block the key again. */
+  lift(key: string): void {
+    const row = this.find(key)?.enter(BLOCK);
+    if (row) row.expiresAt = row.used = 0;
   }
 }

@@ -4,8 +4,17 @@ import { ownCopy } from '../../options/recent.js';
 const SEED = randomInt(2 ** 32) | 0;
 const MIN_SLOTS = 8;
 
-/** Jenkins's one-at-a-time hash. The seed keeps callers from choosing keys that collide. */
+let lastKey: string | undefined;
+let lastHash = 0;
+
+/** One call looks its key up in several tables, and a flood repeats one key, so the last hash is kept. */
 export function hashOf(key: string): number {
+  if (key !== lastKey) lastHash = computeHash((lastKey = key));
+  return lastHash;
+}
+
+/** Jenkins's one-at-a-time hash. The random seed keeps callers from choosing keys that collide. */
+function computeHash(key: string): number {
   let hash = SEED;
   for (let at = 0; at < key.length; at++) {
     hash = Math.imul(hash + key.charCodeAt(at), 1025);
@@ -16,8 +25,8 @@ export function hashOf(key: string): number {
 }
 
 /**
- * Numbers keys from 1, with no gaps. It does a `Map`'s job with about half the cache misses, which
- * are most of a decision's cost once there are many keys.
+ * Gives each key its row number, from 1 and with no gaps. This hash table does a `Map`'s job with about
+ * half the cache misses, which are most of a decision's cost once there are many keys.
  */
 export class KeyIndex {
   private readonly keys = [''];
@@ -43,9 +52,10 @@ export class KeyIndex {
   /** Removes a key. The last key takes its number. */
   remove(number: number): void {
     const { keys } = this;
-    const [key, last] = [keys[number]!, keys.at(-1)!];
-    this.vacate(this.slotOf(key, hashOf(key)));
-    if (last !== key) this.slots[this.slotOf(last, hashOf(last)) + 1] = number;
+    const key = keys[number]!;
+    const last = keys.at(-1)!;
+    this.vacate(this.slotOf(key, computeHash(key)));
+    if (last !== key) this.slots[this.slotOf(last, computeHash(last)) + 1] = number;
     keys[number] = last;
     keys.pop();
     if ((keys.length + MIN_SLOTS) * 16 < this.slots.length) this.resize(this.slots.length / 4);

@@ -1,22 +1,28 @@
+// Two things keep a memory store bounded, and both work in slices so that neither stalls the process.
+//
+// - The sweep drops expired rows. One timer serves the whole store, and is set for the earliest expiry.
+// - Eviction makes room in a store that has `maxKeys` counts. Expired rows go first, and then live ones by
+//   `Tier`. Held permits are never evicted.
 import type { Clock } from '../../engine/clock.js';
 import { Channel } from '../../engine/report/events.js';
 import type { Scope } from '../../engine/store.js';
 import { ScopeCounts } from './scope-counts.js';
-import { Tier, type Shard } from './shard.js';
-import type { TableHost } from './table.js';
+import { Tier, type Host, type Shard } from './shard.js';
 
 const SWEEP_GAP_MS = 1000;
 /** Counts dropped in one go, by the sweep or to make room: well under a millisecond's work. */
 const SLICE = 500;
 
-/** All counts of a memory store. It keeps their number bounded: by a sweep, and by eviction. */
-export class KeySpace implements TableHost {
+/** All counts of a memory store, by scope. */
+export class KeySpace implements Host {
   size = 0;
   readonly shardCount: number;
   /** How many live counts each eviction dropped. */
   readonly evictions = new Channel<number>();
   private readonly scopes = new Map<string, ScopeCounts>();
   private lastScope: ScopeCounts | undefined;
+  /** The size up to which the store may grow before `makeRoomFor` has to be called again. */
+  private allowedSize = 0;
   private sweepAt = Infinity;
   private cancelSweep: (() => void) | undefined;
 
@@ -36,7 +42,7 @@ export class KeySpace implements TableHost {
   }
 
   hasRoomFor(counts: number): boolean {
-    return this.size + counts <= this.maxKeys;
+    return this.size + counts <= this.allowedSize;
   }
 
   sweepSoonAfter(delayMs: number): void {
@@ -44,25 +50,15 @@ export class KeySpace implements TableHost {
   }
 
   /**
-   * Drops expired rows, then live ones by tier, and says whether `counts` more now fit. A big store
-   * frees a whole slice, so that the search is paid for once in many insertions. Moves cursors.
+   * Says whether `counts` more fit, after evicting if need be. Evicting moves the cursors.
+   *
+   * Room is granted a slice at a time, also while the store is far from full, so that V8 has seen the
+   * callers take this branch. Otherwise the first eviction would deoptimize them, which takes 4 ms or more
+   * if it comes just after a full garbage collection.
    */
   makeRoomFor(counts: number): boolean {
-    const spare = Math.min(SLICE, Math.floor(this.maxKeys / 10_000) * 40);
-    const excess = () => this.size + counts + spare - this.maxKeys;
-    const shards = this.shards();
-    const now = this.clock.now();
-    for (const shard of shards) {
-      if (excess() > 0 && shard.earliestExpiry <= now) this.size -= shard.dropExpired(now, SLICE);
-    }
-    const before = this.size;
-    for (const tier of [Tier.ordinary, Tier.rejected, Tier.blocked]) {
-      if (tier !== Tier.ordinary && this.hasRoomFor(counts)) break;
-      // Taking from the fullest first leaves other policies alone when one is flooded.
-      shards.sort((a, b) => b.tiers[tier]! - a.tiers[tier]!);
-      for (const shard of shards) if (excess() > 0) this.size -= shard.evict(tier, excess());
-    }
-    if (this.size < before) this.evictions.emit(before - this.size);
+    if (this.size + counts > this.maxKeys) this.evictFor(counts);
+    this.allowedSize = Math.min(this.maxKeys, this.size + counts + SLICE);
     return this.hasRoomFor(counts);
   }
 
@@ -76,6 +72,27 @@ export class KeySpace implements TableHost {
   stopSweeping(): void {
     this.cancelSweep?.();
     this.sweepAt = Infinity;
+  }
+
+  /** A big store frees up to a slice more than is needed, so that one search serves many insertions. */
+  private evictFor(counts: number): void {
+    const needed = this.maxKeys - counts;
+    const target = needed - Math.min(SLICE, Math.floor(this.maxKeys / 10_000) * 40);
+    const shards = this.shards();
+    const now = this.clock.now();
+    for (const shard of shards) {
+      if (this.size > target && shard.earliestExpiry <= now) {
+        shard.dropExpired(now, this.size - SLICE);
+      }
+    }
+    const before = this.size;
+    for (const tier of [Tier.ordinary, Tier.rejected, Tier.blocked]) {
+      if (tier !== Tier.ordinary && this.size <= needed) break;
+      // Taking from the fullest shard first leaves other policies alone when one is flooded.
+      shards.sort((a, b) => b.tiers[tier]! - a.tiers[tier]!);
+      for (const shard of shards) shard.evict(tier, target);
+    }
+    if (this.size < before) this.evictions.emit(before - this.size);
   }
 
   private sweepIn(delayMs: number): void {
@@ -94,10 +111,10 @@ export class KeySpace implements TableHost {
     for (const shard of this.shards()) {
       if (shard.earliestExpiry <= now) {
         if (budget <= 0) return this.sweepIn(0);
-        const dropped = shard.dropExpired(now, SLICE);
-        this.size -= dropped;
+        const before = this.size;
+        shard.dropExpired(now, before - SLICE);
         // Looking at a row costs about a fiftieth of dropping one.
-        budget -= dropped + shard.size / 50;
+        budget -= before - this.size + shard.size / 50;
         if (shard.earliestExpiry <= now) return this.sweepIn(0);
       }
       nextInMs = Math.min(nextInMs, shard.earliestExpiry - now);

@@ -2,7 +2,7 @@ import type { TimedAlgorithm } from '../../limits/algorithm.js';
 import { algorithms } from '../../limits/algorithms/index.js';
 import type { Limit } from '../../limits/limit.js';
 
-/** The cells that every row starts with: when it expires, and its marks. */
+/** How many cells a row has before its first column. `shard.ts` shows what they hold. */
 export const HEADER = 2;
 
 /** Where one limit's usage lies in a row. */
@@ -11,20 +11,22 @@ export interface Column {
   readonly algorithm: TimedAlgorithm;
   readonly offset: number;
   readonly width: number;
-  /** Its place among the row's logs, if it has one. */
-  readonly log: number;
-  /** Whether its times are wall-clock times. */
+  /** The column's place among those of its row, from 0. */
+  readonly index: number;
+  /** Whether the column's times are wall-clock times, as a calendar window's are. */
   readonly calendar: boolean;
 }
 
+/** Reads a limit's id, such as `s60000x6` or `f1moa`: its algorithm's code, its segments, and `a` for a calendar. */
 const SHAPE = /^(?:@[^.]*\.)?([a-z])\d+(?:mo)?(?:x(\d+))?(a)?/;
 const byCode = new Map(
   Object.values(algorithms).map((each) => [each.code, each as TimedAlgorithm]),
 );
 
 /**
- * The limits that a row holds, in order. A row keeps only the `text`, their ids, from which all
- * else follows. So a limit with a name of its own for each key costs that key one short string.
+ * The limits that a row holds, in order. A row keeps only the layout's `text`, which lists the limits'
+ * ids, and all else follows from that. So if a `limits` function gives each key a limit with a name of
+ * its own, that costs each key one short string and no object.
  */
 export class Layout {
   readonly text: string;
@@ -33,17 +35,15 @@ export class Layout {
 
   constructor(ids: readonly string[]) {
     let offset = HEADER;
-    let logs = 0;
-    for (const id of ids) {
+    for (const [index, id] of ids.entries()) {
       const [, code, segments = 0, calendar] = SHAPE.exec(id)!;
       const algorithm = byCode.get(code!)!;
       const width = 1 + algorithm.fields + Number(segments);
-      const log = algorithm.logged ? logs++ : -1;
-      this.columns.push({ id, algorithm, offset, width, log, calendar: calendar !== undefined });
+      this.columns.push({ id, algorithm, offset, width, index, calendar: calendar !== undefined });
       offset += width;
     }
     this.text = [...ids, ''].join();
-    // Few widths mean few tables, however many kinds of limit a function makes up.
+    // Each width needs a table, so widths are rounded up to one of eight for each doubling: 33 becomes 36.
     const step = 2 ** Math.max(0, Math.floor(Math.log2(offset)) - 3);
     this.width = Math.ceil(offset / step) * step;
   }
@@ -57,7 +57,7 @@ export class Layout {
   }
 }
 
-/** The layout of a new row for some limits, and the column of each. Concurrency has none. */
+/** The layout of a new row for a claim's limits, and each limit's column. A concurrency limit has none. */
 export interface Placement {
   readonly layout: Layout;
   readonly columns: readonly (Column | undefined)[];

@@ -1,3 +1,9 @@
+// The default store. From the outside in:
+//
+// - The `KeySpace` bounds the number of counts, and has a `ScopeCounts` for each policy and kind of key.
+// - A `ScopeCounts` decides one claim. Its `Rows` hold each key's windows and buckets, packed into `Shard`s.
+//   Beside the rows are what only some keys have: `Permits`, `Blocks`, `PendingCharges` and `QueuePositions`.
+// - The arithmetic is in `limits/algorithms/`, and works on a row's cells in place.
 import { ReplicatedMap, ReplicatedMaps, type MapOptions } from '../../engine/replicated-map.js';
 import { systemClock, type Clock } from '../../engine/clock.js';
 import type {
@@ -11,10 +17,12 @@ import type {
 } from '../../engine/store.js';
 import type { Count } from '../../limits/rate.js';
 import { asGiven, readCount, readFields, within, type Readers } from '../../options/setting.js';
+import { cooldownFor, refusalOf } from '../refusals.js';
 import { Blocks } from './blocks.js';
-import { KeySpace } from './key-space.js';
-import type { Receipt } from './receipt.js';
 import { decidePlain } from './decide-plain.js';
+import { KeySpace } from './key-space.js';
+import { endPending } from './pending.js';
+import type { Receipt } from './receipt.js';
 
 /** Options of `MemoryStore`. */
 export interface MemoryStoreOptions {
@@ -73,10 +81,9 @@ export class MemoryStore implements RateLimitStore {
   }
 
   acquire(claims: readonly Claim[]): Answer[] {
-    const { space } = this;
     const now = this.clock.now();
     const claim = claims.length === 1 && claims[0];
-    const answer = claim && decidePlain(space, space.of(claim.scope), claim, now);
+    const answer = claim && decidePlain(this.space.of(claim.scope), claim, now);
     return answer ? [answer] : this.decide(claims, now, true);
   }
 
@@ -85,29 +92,23 @@ export class MemoryStore implements RateLimitStore {
   }
 
   adjust(claim: Claim, receipt: unknown, amounts: readonly number[]): Adjusted {
-    const { scope, kept } = this.readToChange(claim, amounts);
-    return scope.adjust(claim, receipt as Receipt, kept);
+    const change = this.readToChange({ ...claim, amounts });
+    return this.space.of(claim.scope).adjust(change, receipt as Receipt);
   }
 
   record(claim: Claim, expiresInMs?: number): Adjusted {
-    const amounts = claim.amounts.map((amount) => amount ?? 0);
-    const { scope, kept } = this.readToChange(claim, amounts);
-    return scope.record(claim, kept, expiresInMs);
+    return this.space.of(claim.scope).record(this.readToChange(claim), expiresInMs);
   }
 
-  release({ scope, key, limits, amounts }: Claim, receipt: unknown): void {
-    const counts = this.space.of(scope);
-    if (counts !== (receipt as Receipt).scope) return;
-    for (let at = 0; at < limits.length; at++) {
-      const { held, id } = limits[at]!;
-      if (held && amounts[at]) counts.permits.change(id, key, -amounts[at]!);
-    }
+  release(claim: Claim, receipt: unknown): void {
+    const counts = this.space.of(claim.scope);
+    if (counts === (receipt as Receipt).scope) counts.permits.count(claim, claim.key, -1);
   }
 
   confirm(_claim: Claim, receipt: unknown): void {
-    const { scope, pending } = receipt as Receipt;
-    for (const share of pending?.shares ?? []) scope.pending.reduce(share, Infinity);
-    if (pending) pending.shares = undefined;
+    const { pending } = receipt as Receipt;
+    for (const amount of pending?.amounts ?? []) endPending(amount);
+    if (pending) pending.amounts = undefined;
   }
 
   stand(claim: Claim, stay?: Stay): void {
@@ -116,47 +117,46 @@ export class MemoryStore implements RateLimitStore {
 
   block({ scope, key }: Owner, durationMs: number, cooldownMs = 0, isPause = false): void {
     const { space } = this;
-    const counts = space.of(scope);
-    const { hash } = counts.rows.point(key);
-    const blocks = (counts.blocks ??= new Blocks(space));
-    if (space.hasRoomFor(1) || blocks.table.find(key, hash) || space.makeRoomFor(1)) {
-      blocks.extend(key, hash, this.clock.now(), durationMs, cooldownMs, isPause);
+    const blocks = (space.of(scope).blocks ??= new Blocks(space));
+    if (blocks.find(key) || space.makeRoomFor(1)) {
+      blocks.extend(key, this.clock.now(), durationMs, cooldownMs, isPause);
     }
   }
 
   unblock({ scope, key }: Owner): void {
-    const { rows, blocks } = this.space.of(scope);
-    blocks?.lift(key, rows.point(key).hash);
+    this.space.of(scope).blocks?.lift(key);
   }
 
   alert(claim: Claim): Alerted {
-    // Before the read, as making room moves the cursors.
-    const marks = claim.limits.filter(({ alerts }) => alerts.length > 0).length;
-    if (!this.space.hasRoomFor(marks)) this.space.makeRoomFor(marks);
-    const nothing = claim.limits.map(() => 0);
-    return this.readToChange(claim, nothing).scope.alert(claim);
+    return this.readUsage(claim).alert(claim);
   }
 
   reset({ scope, key }: Owner): void {
-    const { rows, blocks } = this.space.of(scope);
-    rows.remove(key);
-    blocks?.remove(key, rows.hash);
+    for (const table of this.space.of(scope).tables) table.find(key)?.remove();
   }
 
-  /** Gives the amounts that are kept: a store that is full of held permits can't add to a new key. */
-  private readToChange(claim: Claim, amounts: readonly number[]) {
-    const { space } = this;
-    const scope = space.of(claim.scope);
-    const look = { ...claim, amounts: amounts.map(() => null), place: undefined };
-    const now = this.clock.now();
-    scope.read(look, now);
-    if (amounts.some((amount) => amount > 0) && !space.hasRoomFor(scope.missing)) {
-      if (!space.makeRoomFor(scope.missing)) amounts = amounts.map((amount) => Math.min(0, amount));
-      scope.read(look, now);
-    }
-    return { scope, kept: amounts };
+  /** Reads a key's usage, and checks no amount against it. */
+  private readUsage(claim: Claim) {
+    const counts = this.space.of(claim.scope);
+    const amounts = claim.amounts.map(() => null);
+    counts.read({ ...claim, amounts, place: undefined }, this.clock.now());
+    return counts;
   }
 
+  /**
+   * Reads a key for a change that can't be refused, and gives the part of the change that can be kept.
+   * That is all of it, unless the key is new and the store is full of held permits.
+   */
+  private readToChange(claim: Claim): Claim {
+    const { missing } = this.readUsage(claim);
+    if (this.space.hasRoomFor(missing) || !claim.amounts.some((each) => each! > 0)) return claim;
+    const hasRoom = this.space.makeRoomFor(missing);
+    this.readUsage(claim);
+    const refunds = claim.amounts.map((amount) => Math.min(0, amount ?? 0));
+    return hasRoom ? claim : { ...claim, amounts: refunds };
+  }
+
+  /** Reads every claim, and then charges all of them or none. */
   private decide(claims: readonly Claim[], now: number, mayCharge: boolean): Answer[] {
     const { space } = this;
     let isAdmitted = mayCharge;
@@ -172,7 +172,7 @@ export class MemoryStore implements RateLimitStore {
     if (isAdmitted && !space.hasRoomFor(missing)) {
       // Making room moves the cursors, so the claims are read again.
       return space.makeRoomFor(missing)
-        ? this.acquire(claims)
+        ? this.decide(claims, now, true)
         : this.peek(claims).map(refuseForRoom);
     }
 
@@ -184,26 +184,22 @@ export class MemoryStore implements RateLimitStore {
       answers[at] = isAdmitted && scope.fits ? scope.charge(claim) : scope.answer(claim);
       if (!scope.fits && claim.blockMs > 0) mayBlock = true;
     }
-    // A block may need room too, so blocks come last.
+    // Making room for a block may move the cursors, so blocks start only when every answer is known.
     return mayBlock ? answers.map((answer, at) => this.startBlock(claims[at]!, answer)) : answers;
   }
 
   private startBlock(claim: Claim, answer: Answer): Answer {
     if (answer.status !== 'refused') return answer;
-    const due = this.space.of(claim.scope).blockDue(claim);
-    if (due) this.block(claim, due.blockMs, due.cooldownMs);
-    return due?.blockMs ? { ...answer, blockedMs: due.blockMs, startedBlock: true } : answer;
+    const cooldownMs = cooldownFor(claim, answer.readings);
+    const { block } = this.space.of(claim.scope);
+    if (cooldownMs === 0 || block?.blockedMs === 0) return answer;
+    // A key that is blocked already gets only the cooldown, so retries never lengthen a block.
+    this.block(claim, block ? 0 : claim.blockMs, cooldownMs);
+    return block ? answer : { ...answer, blockedMs: claim.blockMs, startedBlock: true };
   }
 }
 
-/** The store is full of held permits. What can't be counted can't be admitted. */
+/** The store is full of held permits, and a call that can't be counted can't be admitted. */
 function refuseForRoom({ readings }: Answer): Answer {
-  return {
-    status: 'refused',
-    readings: readings.map((reading) => ({ ...reading, waitMs: Infinity })),
-    blockedMs: 0,
-    startedBlock: false,
-    ahead: 0,
-    hasTooManyShapes: false,
-  };
+  return refusalOf(readings.map((reading) => ({ ...reading, waitMs: Infinity })));
 }

@@ -1,21 +1,27 @@
 import type { Reading } from '../../engine/store.js';
-import type { PendingCharges, PendingShare } from './pending.js';
+import type { PendingAmount } from './pending.js';
 
-/** A reading as it is filled in, with what a refund needs to find the charge. */
+/** A limit's reading while a call fills it in, with what a refund needs to find the charge. */
 export interface Tally extends Reading {
   used: number;
   resetMs: number;
+  /** When the charge comes back by itself. */
   expiresAt: number;
-  share: PendingShare | undefined;
+  pending: PendingAmount | undefined;
+}
+
+export function tallyOf(used: number, waitMs: number, isPending: boolean): Tally {
+  return { used, resetMs: 0, waitMs, isPending, expiresAt: 0, pending: undefined };
 }
 
 /** What names a charge in a memory store. */
 export interface Receipt {
-  /** `clear` replaces every scope, which leaves earlier receipts with nothing to act on. */
-  readonly scope: { readonly pending: PendingCharges };
+  /** `clear` replaces every scope, which leaves earlier receipts with nothing to release. */
+  readonly scope: object;
+  /** The serial of the row that was charged. */
   readonly serial: number;
   readonly chargedAt: number;
-  readonly tallies: readonly Tally[];
-  /** All that is pending of a charge and its additions, until it is confirmed. */
-  readonly pending: { shares: PendingShare[] | undefined } | undefined;
+  readonly readings: readonly Tally[];
+  /** What a charge and its later additions have pending. They all share this object, so one `confirm` ends all. */
+  readonly pending: { amounts: PendingAmount[] | undefined } | undefined;
 }

@@ -1,18 +1,23 @@
+// A key has one row, with a column for each window and bucket that the key has in use. Usually a key
+// always comes with the same limits, and its row has just those columns.
+//
+// The limits can change, though. Say a customer on `100/minute` moves to `[500/hour, 100/minute]`. A read then
+// finds each limit in the old row by its id. The first charge moves the key to a wider row that starts
+// with the new limits, and takes along every old column that is still in use.
 import { MAX_SHAPES } from '../../engine/store.js';
 import { isOwnCount, type Limit } from '../../limits/limit.js';
-import { hashOf } from './key-index.js';
 import { Layout, placementOf, type Column, type Placement } from './layout.js';
-import type { Shard } from './shard.js';
-import { keepUntil, Table, type TableHost } from './table.js';
+import type { Host, Shard } from './shard.js';
+import { Table } from './table.js';
 
-/** The windows and buckets of one scope, in one row for each key. It is the cursor on one such row. */
+/** The windows and buckets of one scope, and a cursor on one key's row. */
 export class Rows {
+  /** One table for each width of row. */
   tables: Table[] = [];
   key = '';
-  hash = hashOf('');
   /** The shard with the key's row, if it has one. */
   row: Shard | undefined;
-  /** Where the row has each of the limits that were sought, if it has it. */
+  /** The column of each limit that was sought. Undefined for a limit that the row lacks. */
   columns: readonly (Column | undefined)[] = [];
   /** The row's own layout, if it doesn't start with those limits in their order. */
   private foreign: Layout | undefined;
@@ -21,7 +26,7 @@ export class Rows {
   private now = 0;
   private wallTime: number | undefined;
 
-  constructor(private readonly host: TableHost) {}
+  constructor(private readonly host: Host) {}
 
   /** How many counts a charge would add to the store. */
   get missing(): number {
@@ -29,13 +34,6 @@ export class Rows {
     return this.foreign
       ? this.placement.layout.columns.length - this.columns.filter(Boolean).length
       : 0;
-  }
-
-  /** Moves to a key, without looking for its row. */
-  point(key: string): this {
-    // A release, or a flood, brings the key that was hashed last.
-    if (key !== this.key) this.hash = hashOf((this.key = key));
-    return this;
   }
 
   placementOf(limits: readonly Limit[]): Placement {
@@ -48,7 +46,7 @@ export class Rows {
   seek(key: string, limits: readonly Limit[], now: number): void {
     const { layout, columns } = this.placementOf(limits);
     const row = (this.row = layout.text === '' ? undefined : this.find(key));
-    this.point(key);
+    this.key = key;
     this.now = now;
     this.wallTime = undefined;
     const isInPlace = !row || row.layout === layout.text || row.layout.startsWith(layout.text);
@@ -80,29 +78,23 @@ export class Rows {
     if (!row) return (this.row = this.insert(placement.layout));
     if (!foreign) return row;
     const live = foreign.columns.filter((column) => this.isLive(column));
-    const saved = live.map((column) => row.save(column));
+    const copies = live.map((column) => row.copy(column));
     const { serial, tier, rowExpiresAt } = row;
-    this.host.size -= row.remove();
-    const layout = new Layout([
-      ...new Set([...placement.layout.columns, ...live].map(({ id }) => id)),
-    ]);
+    row.remove();
+    const ids = [...placement.layout.columns, ...live].map(({ id }) => id);
+    const layout = new Layout([...new Set(ids)]);
     const moved = Object.assign(this.insert(layout), { serial, tier });
-    live.forEach(({ id }, at) => moved.restore(layout.find(id)!, saved[at]!));
-    keepUntil(this.host, moved, rowExpiresAt, this.now);
+    live.forEach(({ id }, at) => copies[at]!(moved, layout.find(id)!));
+    moved.keepUntil(rowExpiresAt, this.now);
     this.foreign = undefined;
     this.columns = placement.columns;
     return (this.row = moved);
   }
 
-  remove(key: string): void {
-    this.host.size -= this.find(key)?.remove() ?? 0;
-  }
-
   find(key: string): Shard | undefined {
-    const { hash } = this.point(key);
     const { tables } = this;
     for (let at = 0; at < tables.length; at++) {
-      const row = tables[at]!.find(key, hash);
+      const row = tables[at]!.find(key);
       if (row) return row;
     }
     return undefined;
@@ -115,6 +107,6 @@ export class Rows {
   private insert({ width, text, columns }: Layout): Shard {
     let table = this.tables.find((each) => each.width === width);
     if (!table) this.tables.push((table = new Table(this.host, width)));
-    return table.insert(this.key, this.hash, text, columns.length);
+    return table.insert(this.key, text, columns.length);
   }
 }

@@ -1,37 +1,44 @@
-import type { Adjusted, Alerted, Answer, Charged, Claim, Reading } from '../../engine/store.js';
+// Every operation on a scope has two steps. `read` finds the key's row and works out each limit's usage and
+// wait, and changes no count. One of `charge`, `answer`, `adjust`, `record` and `alert` then acts on what was
+// read. That is how the store checks all claims of a call before it charges any: the claims have different
+// scopes, so each scope holds one claim's readings in the meantime.
+import type { Adjusted, Alerted, Answer, Charged, Claim } from '../../engine/store.js';
 import { mayRefund } from '../../limits/algorithm.js';
 import { markReached } from '../../limits/alerts.js';
 import type { Limit } from '../../limits/limit.js';
-import { AlertMarks } from './alert-marks.js';
-import type { Blocks } from './blocks.js';
-import { QueuePositions } from './queue-positions.js';
-import { PendingCharges, type PendingShare } from './pending.js';
+import { refusalOf } from '../refusals.js';
+import type { Blocks, BlockState } from './blocks.js';
+import { endPending, PendingCharges } from './pending.js';
 import { Permits } from './permits.js';
+import { QueuePositions } from './queue-positions.js';
+import { tallyOf, type Receipt, type Tally } from './receipt.js';
 import { Rows } from './rows.js';
-import { Tier } from './shard.js';
-import { keepUntil, type Table, type TableHost } from './table.js';
-import type { Receipt, Tally } from './receipt.js';
+import { Tier, type Host } from './shard.js';
+import type { Table } from './table.js';
 
-/** All that a memory store knows of one scope. `read` picks the claim that the next step acts on. */
+/** All that a memory store knows of one scope. */
 export class ScopeCounts {
   readonly rows: Rows;
   readonly permits: Permits;
-  readonly pending = new PendingCharges();
   readonly queuePositions = new QueuePositions();
+  /** Undefined while no key is blocked, which saves every call a look-up. */
   blocks: Blocks | undefined;
-  private marks: AlertMarks | undefined;
-  /** Whether the claim by itself can be charged, and how many counts that would add. */
+  private readonly pending = new PendingCharges();
+
+  // What the latest `read` found.
+  /** Whether the claim by itself can be charged. */
   fits = false;
+  /** How many counts a charge would add to the store. */
   missing = 0;
+  block: BlockState | undefined;
   private readings: Tally[] = [];
   private now = 0;
-  /** 0 in the quiet time after a block, and undefined past that. */
-  private blockedMs: number | undefined;
+  private delayMs = 0;
   private ahead = 0;
   private hasTooManyShapes = false;
 
   constructor(
-    private readonly host: TableHost,
+    readonly host: Host,
     readonly id: string,
   ) {
     this.rows = new Rows(host);
@@ -39,7 +46,7 @@ export class ScopeCounts {
   }
 
   get tables(): Table[] {
-    return [this.rows.tables, this.blocks?.table ?? [], this.marks?.table ?? []].flat();
+    return this.rows.tables.concat(this.blocks ?? []);
   }
 
   read(claim: Claim, now: number): void {
@@ -49,6 +56,7 @@ export class ScopeCounts {
     const readings = (this.readings = new Array<Tally>(limits.length));
     let fits = true;
     let { missing } = rows;
+    this.delayMs = 0;
     for (let at = 0; at < limits.length; at++) {
       const limit = limits[at]!;
       const amount = amounts[at] ?? null;
@@ -56,53 +64,89 @@ export class ScopeCounts {
       let waitMs = 0;
       let isPending = false;
       if (amount !== null) {
-        const isEarly = limit.paced && used > 0 && this.timeUntil(limit, at, 0) > claim.maxDelayMs;
-        const room = isEarly ? 0 : limit.capacity - amount;
+        // A leaky bucket whose next turn is too far off to book has no room until that turn.
+        const turnInMs = limit.paced && used > 0 ? this.timeUntil(limit, at, 0) : 0;
+        const room = turnInMs > claim.maxDelayMs ? 0 : limit.capacity - amount;
         if (amount > limit.maxCharge) waitMs = Infinity;
         else if (used > room) {
           waitMs = this.timeUntil(limit, at, room);
           isPending = claim.pending !== 'none' && used - this.pendingIn(limit, at) <= room;
         }
+        if (amount > 0 && turnInMs > this.delayMs) this.delayMs = turnInMs;
         if (limit.held && used === 0) missing++;
       }
       if (waitMs > 0) fits = false;
-      readings[at] = { used, resetMs: 0, waitMs, isPending, expiresAt: 0, share: undefined };
+      readings[at] = tallyOf(used, waitMs, isPending);
     }
     this.now = now;
     this.missing = missing;
-    this.blockedMs = this.blocks?.leftOf(key, rows.hash, now);
+    this.block = this.blocks?.read(key, now);
     this.hasTooManyShapes = rows.hasTooManyShapes(amounts);
-    fits &&= !this.blockedMs && !this.hasTooManyShapes;
+    fits &&= !this.block?.blockedMs && !this.hasTooManyShapes;
     this.ahead = claim.place ? this.queuePositions.ahead(claim, fits, now) : 0;
     this.fits = fits && this.ahead === 0;
   }
 
-  /** Charges the claim that was read, which fits. */
+  /** Charges a claim that fits. */
   charge(claim: Claim): Charged<Receipt> {
     const { limits, amounts, key } = claim;
-    const { readings, rows } = this;
-    const pending = claim.pending === 'own' ? { shares: [] } : undefined;
-    let delayMs = 0;
-    for (let at = 0; at < limits.length; at++) {
-      const limit = limits[at]!;
-      const amount = amounts[at];
-      const reading = readings[at]!;
-      if (amount && limit.held) {
-        this.permits.change(limit.id, key, amount);
-        reading.used += amount;
-      } else if (amount) {
-        if (limit.paced && reading.used > 0) {
-          delayMs = Math.max(delayMs, this.timeUntil(limit, at, 0));
-        }
-        this.add(claim, at, amount, pending?.shares);
-        if (this.blockedMs === 0) this.blocks!.remove(key, rows.hash);
-      }
-      reading.resetMs = this.timeToReset(limit, at);
+    // A window or bucket has had room again, so the cooldown ends and the next excess may start a block.
+    if (this.block && limits.some(({ held }, at) => !held && amounts[at])) {
+      this.blocks!.find(key)!.remove();
     }
-    return { status: 'charged', readings, delayMs, receipt: this.receipt(pending) };
+    const { readings, receipt } = this.record(claim);
+    return { status: 'charged', readings, delayMs: this.delayMs, receipt };
   }
 
-  /** Starts a new plan's rates for the claim that was read, so that its refusal's time comes true. */
+  /** Answers a claim without charging it. */
+  answer(claim: Claim): Answer<Receipt> {
+    const { readings, block, ahead, hasTooManyShapes } = this;
+    const { row } = this.rows;
+    this.noteResets(claim);
+    if (this.fits) return { status: 'fits', readings };
+    if (row && readings.some(({ waitMs }) => waitMs > 0)) row.tier = Tier.rejected;
+    const refusal = refusalOf(readings, block?.blockedMs, block?.isPaused);
+    return ahead > 0 || hasTooManyShapes ? { ...refusal, ahead, hasTooManyShapes } : refusal;
+  }
+
+  /** Charges a claim whether or not it fits. */
+  record(claim: Claim, expiresInMs?: number): Adjusted<Receipt> {
+    const pending = claim.pending === 'own' ? { amounts: [] } : undefined;
+    this.permits.count(claim, claim.key, 1);
+    return this.addAll(claim, pending, expiresInMs);
+  }
+
+  /** Corrects an earlier charge: refunds the negative amounts, and adds the positive ones. */
+  adjust(claim: Claim, receipt: Receipt): Adjusted<Receipt> {
+    claim.limits.forEach((limit, at) => {
+      if (claim.amounts[at]! < 0) this.refund(limit, at, -claim.amounts[at]!, receipt);
+    });
+    return this.addAll(claim, receipt.pending);
+  }
+
+  /** Raises each window's alert mark, and gives the marks that the windows had before. */
+  alert(claim: Claim): Alerted {
+    const { rows, readings } = this;
+    this.noteResets(claim);
+    const marks = claim.limits.map((limit, at) => {
+      const reading = readings[at]!;
+      if (limit.alerts.length === 0 || reading.used === 0) return 0;
+      reading.used = Math.max(0, reading.used - this.pendingIn(limit, at));
+      // A fixed window has no log of uses, so its column's log holds the mark, beside the end of the window
+      // that the mark is for. The mark then goes with its row in a reset, a sweep or an eviction.
+      const usage = rows.row!.enter(rows.columns[at]!);
+      const before = usage.log[0] === usage.expiresAt ? usage.log[1]! : 0;
+      const mark = markReached(limit.alerts, reading.used);
+      if (mark > before) usage.log = [usage.expiresAt, mark];
+      return before;
+    });
+    return { readings, marks };
+  }
+
+  /**
+   * After a change of plan, a bucket refills at its old rate until it is next charged. A refused call
+   * charges it 0 for that reason, or the retry time, which assumes the new rate, would not come true.
+   */
   startNewRates(claim: Claim): void {
     const { rows, readings } = this;
     claim.limits.forEach((limit, at) => {
@@ -113,132 +157,67 @@ export class ScopeCounts {
     });
   }
 
-  /** Answers the claim that was read, without charging it. */
-  answer(claim: Claim): Answer<Receipt> {
-    const { readings, blockedMs = 0, ahead, hasTooManyShapes } = this;
-    const { row } = this.rows;
-    this.noteResets(claim);
-    if (this.fits) return { status: 'fits', readings };
-    if (row?.tier === Tier.ordinary && readings.some(hasToWait)) row.tier = Tier.rejected;
-    return {
-      status: 'refused',
-      readings,
-      blockedMs,
-      isPaused: blockedMs > 0 && this.blocks!.isPause(this.rows.key, this.rows.hash, this.now),
-      startedBlock: false,
-      ahead,
-      hasTooManyShapes,
-    };
-  }
-
-  /** The block that the refusal of the claim that was read calls for, and the quiet time after it. */
-  blockDue({
-    blockMs,
-    limits,
-    amounts,
-  }: Claim): { blockMs: number; cooldownMs: number } | undefined {
-    if (blockMs === 0 || this.blockedMs === 0) return undefined;
-    if (limits.some(({ maxCharge }, at) => (amounts[at] ?? -1) > maxCharge)) return undefined;
-    const timed = this.readings.filter(({ waitMs }) => waitMs > 0 && waitMs < Infinity);
-    if (timed.every(({ isPending }) => isPending)) return undefined;
-    const cooldownMs = Math.max(...timed.map(({ waitMs }) => waitMs));
-    return { blockMs: this.blockedMs === undefined ? blockMs : 0, cooldownMs };
-  }
-
-  /** Corrects a charge of the claim that was read. */
-  adjust(claim: Claim, receipt: Receipt, amounts: readonly number[]): Adjusted<Receipt> {
-    claim.limits.forEach((limit, at) => {
-      const amount = amounts[at]!;
-      if (amount > 0) this.add(claim, at, amount, receipt.pending?.shares);
-      if (amount < 0) this.refund(limit, at, -amount, receipt);
-    });
-    this.noteResets(claim);
-    const { readings, blockedMs = 0 } = this;
-    return { readings, blockedMs, receipt: this.receipt(receipt.pending) };
-  }
-
-  /** Charges the claim that was read, whether or not it fits. */
-  record(claim: Claim, amounts: readonly number[], expiresInMs?: number): Adjusted<Receipt> {
-    const { readings, blockedMs = 0 } = this;
-    const pending = claim.pending === 'own' ? { shares: [] } : undefined;
-    claim.limits.forEach(({ held, id }, at) => {
-      const amount = amounts[at]!;
-      if (amount === 0) return;
-      if (!held) return this.add(claim, at, amount, pending?.shares, expiresInMs);
-      this.permits.change(id, claim.key, amount);
-      readings[at]!.used += amount;
-    });
-    this.noteResets(claim);
-    return { readings, blockedMs, receipt: this.receipt(pending) };
-  }
-
-  /** Marks the windows of the claim that was read. */
-  alert(claim: Claim): Alerted {
-    const { rows, readings, now } = this;
-    this.noteResets(claim);
-    const marks = claim.limits.map((limit, at) => {
-      const reading = readings[at]!;
-      if (limit.alerts.length === 0 || reading.used === 0) return 0;
-      reading.used = Math.max(0, reading.used - this.pendingIn(limit, at));
-      const column = rows.columns[at]!;
-      const { serial, expiresAt: endsAt } = rows.row!.enter(column);
-      const endsInMs = endsAt - rows.timeFor(column);
-      const window = { name: `${limit.id},${claim.key}`, serial, endsAt, endsInMs };
-      this.marks ??= new AlertMarks(this.host);
-      return this.marks.raise(window, markReached(limit.alerts, reading.used), now);
-    });
-    return { readings, marks };
-  }
-
   dropEmpty(): void {
-    if (this.marks?.table.isEmpty) this.marks = undefined;
     this.rows.tables = this.rows.tables.filter(({ isEmpty }) => !isEmpty);
-    if (this.blocks?.table.isEmpty) this.blocks = undefined;
+    if (this.blocks?.isEmpty) this.blocks = undefined;
   }
 
-  private add(
+  private addAll(
     claim: Claim,
+    pending: Receipt['pending'],
+    expiresInMs?: number,
+  ): Adjusted<Receipt> {
+    const { readings } = this;
+    for (let at = 0; at < readings.length; at++) {
+      const amount = claim.amounts[at] ?? 0;
+      if (amount <= 0) continue;
+      if (!claim.limits[at]!.held) this.add(claim, at, amount, pending, expiresInMs);
+      readings[at]!.used += amount;
+    }
+    this.noteResets(claim);
+    const serial = this.rows.row?.serial ?? 0;
+    const receipt = { scope: this, serial, chargedAt: this.now, readings, pending };
+    return { readings, blockedMs: this.block?.blockedMs ?? 0, receipt };
+  }
+
+  /** Charges one window or bucket. */
+  private add(
+    { limits, key, calendars, pending: whose }: Claim,
     at: number,
     amount: number,
-    shares: PendingShare[] | undefined,
+    pending: Receipt['pending'],
     expiresInMs?: number,
   ): void {
-    const { rows, now, host } = this;
-    const limit = claim.limits[at]!;
+    const { rows, now } = this;
+    const limit = limits[at]!;
     const reading = this.readings[at]!;
     const row = rows.open();
     const column = rows.columns[at]!;
     const time = rows.timeFor(column);
     if (row.rowExpiresAt <= now) row.tier = Tier.ordinary;
-    if (reading.used === 0 && claim.pending !== 'none') this.pending.forget(limit.id, claim.key);
+    if (reading.used === 0 && whose !== 'none') this.pending.forget(limit.id, key);
     const { algorithm } = column;
-    const usage = row.enter(column);
+    row.enter(column);
     reading.expiresAt =
       expiresInMs === undefined
-        ? algorithm.charge(usage, limit, time, reading.used, amount, claim.calendars?.[at])
-        : algorithm.chargeLate(usage, limit, time, reading.used, amount, time + expiresInMs);
-    reading.used += amount;
-    keepUntil(host, row, now + row.expiresAt - time + limit.shortestPeriod, now);
-    shares?.push(
-      (reading.share = this.pending.add(limit.id, claim.key, reading.expiresAt, amount)),
-    );
+        ? algorithm.charge(row, limit, time, reading.used, amount, calendars?.[at])
+        : algorithm.chargeLate(row, limit, time, reading.used, amount, time + expiresInMs);
+    row.keepUntil(now + row.expiresAt - time + limit.shortestPeriod, now);
+    if (!pending?.amounts) return;
+    reading.pending = this.pending.add(limit.id, key, reading.expiresAt, amount);
+    pending.amounts.push(reading.pending);
   }
 
   private refund(limit: Limit, at: number, amount: number, receipt: Receipt): void {
     const { row, columns } = this.rows;
     const [column, reading] = [columns[at], this.readings[at]!];
-    const { expiresAt, share } = receipt.tallies[at]!;
-    if (share) receipt.scope.pending.reduce(share, amount);
+    const { expiresAt, pending } = receipt.readings[at]!;
+    if (pending) endPending(pending, amount);
     if (!column || reading.used === 0 || row?.serial !== receipt.serial) return;
     const time = this.rows.timeFor(column);
     if (!mayRefund(limit, expiresAt, time)) return;
     column.algorithm.refund(row.enter(column), limit, time, amount, expiresAt, receipt.chargedAt);
     reading.used = this.inUse(limit, at);
-  }
-
-  private receipt(pending: Receipt['pending']): Receipt {
-    const serial = this.rows.row?.serial ?? 0;
-    return { scope: this, serial, chargedAt: this.now, tallies: this.readings, pending };
   }
 
   private inUse(limit: Limit, at: number): number {
@@ -263,18 +242,13 @@ export class ScopeCounts {
     return column.algorithm.timeUntil(rows.row!.enter(column), limit, rows.timeFor(column), target);
   }
 
-  private timeToReset(limit: Limit, at: number): number {
-    const target = Math.min(this.readings[at]!.used, limit.capacity) - 1;
-    return target < 0 || limit.held ? 0 : this.timeUntil(limit, at, target);
-  }
-
+  /** Fills in each reading's `resetMs`: the time until one more permit is free than now. */
   private noteResets({ limits }: Claim): void {
     for (let at = 0; at < limits.length; at++) {
-      this.readings[at]!.resetMs = this.timeToReset(limits[at]!, at);
+      const limit = limits[at]!;
+      const reading = this.readings[at]!;
+      const target = Math.min(reading.used, limit.capacity) - 1;
+      reading.resetMs = target < 0 || limit.held ? 0 : this.timeUntil(limit, at, target);
     }
   }
-}
-
-function hasToWait({ waitMs }: Reading): boolean {
-  return waitMs > 0;
 }

@@ -1,10 +1,29 @@
+// A shard packs the rows of many keys into one `Float64Array`. That leaves no object per key for the
+// garbage collector to trace, and a scan for expired rows takes about a millisecond per million.
+//
+//   | rowExpiresAt | serial, counts and tier | first limit's column | second limit's column | ...
+//
+// A column is an algorithm's `Usage`: `expiresAt`, `used` and as many further cells as the algorithm needs.
+// So that a read allocates nothing, the shard is itself the cursor: `seek` picks a row, `enter` picks a column,
+// and the accessors then read and write those cells. Removing any row moves another, so seek again after that.
+import type { Clock } from '../../engine/clock.js';
 import type { Usage } from '../../limits/algorithm.js';
 import { KeyIndex } from './key-index.js';
 import type { Column } from './layout.js';
 
-/** Why a row should outlast others in a full store. */
+/** A full store evicts the lowest tier first. Otherwise a flood of new keys would free those who were refused. */
 export const Tier = { ordinary: 0, rejected: 1, blocked: 2 } as const;
 export type Tier = (typeof Tier)[keyof typeof Tier];
+
+/** What shards and tables need of the `KeySpace` that they belong to. */
+export interface Host {
+  readonly clock: Clock;
+  /** A power of two, up to 64. */
+  readonly shardCount: number;
+  /** How many counts the whole store has. Whatever adds or removes a count updates this. */
+  size: number;
+  sweepSoonAfter(delayMs: number): void;
+}
 
 // The cells of one limit's usage.
 const EXPIRES_AT = 0;
@@ -14,20 +33,16 @@ const POSITION = 3;
 const OPENED_AT = 4;
 const SEGMENTS = 4;
 
-// A row's second cell is two words: a number of its own, and its counts and tier together.
+// A row's second cell is read as two 32-bit words.
 const SERIAL = 2;
 const COUNTS_AND_TIER = 3;
 
 const MIN_ROWS = 4;
+const NO_LOG: number[] = [];
 
 let serials = 0;
 
-/**
- * Rows of one width, packed in one array of numbers: no object per key for the collector to trace,
- * and a scan for expired rows that takes a millisecond per million. A row has all of a key's limits.
- *
- * A shard is also the cursor on the row that `seek` last found, and the column that `enter` chose.
- */
+/** Rows of one width, and a cursor on one column of one of them. */
 export class Shard implements Usage {
   /** No row expires before this. */
   earliestExpiry = Infinity;
@@ -35,16 +50,22 @@ export class Shard implements Usage {
   readonly tiers = [0, 0, 0];
   private readonly index = new KeyIndex();
   private readonly layouts = [''];
+  /** By row and column. Created with the first log, as most policies need none. */
   private logs: (number[][] | undefined)[] | undefined;
   private cells: Float64Array;
   private words: Uint32Array;
+  /** The cursor: a row's number and first cell, and a column's first cell and index. Row 0 is blank, and means none. */
   private row = 0;
   private start = 0;
   private at = 0;
   private logAt = 0;
+  /** The row at which the next eviction starts. */
   private hand = 1;
 
-  constructor(private readonly width: number) {
+  constructor(
+    private readonly host: Host,
+    private readonly width: number,
+  ) {
     this.cells = new Float64Array(MIN_ROWS * width);
     this.words = new Uint32Array(this.cells.buffer);
   }
@@ -61,11 +82,8 @@ export class Shard implements Usage {
   get rowExpiresAt() {
     return this.cells[this.start]!;
   }
-  set rowExpiresAt(time) {
-    this.cells[this.start] = time;
-  }
 
-  /** Tells the row from any that its key had before a reset or an eviction. */
+  /** Differs from that of any row the key had before a reset or an eviction, so a late refund can't hit the new row. */
   get serial() {
     return this.words[2 * this.start + SERIAL]!;
   }
@@ -120,11 +138,11 @@ export class Shard implements Usage {
     this.cells[this.at + OPENED_AT] = time;
   }
   get log() {
-    return this.logs![this.row]![this.logAt]!;
+    return this.logs?.[this.row]?.[this.logAt] ?? NO_LOG;
   }
   set log(log) {
     this.logs ??= this.layouts.map(() => undefined);
-    (this.logs[this.row] ??= [log])[this.logAt] = log;
+    (this.logs[this.row] ??= new Array<number[]>(this.logAt + 1))[this.logAt] = log;
   }
 
   segment(age: number): number {
@@ -141,24 +159,29 @@ export class Shard implements Usage {
     return this.row !== 0;
   }
 
-  enter({ offset, log }: Pick<Column, 'offset' | 'log'>): this {
+  enter({ offset, index }: Pick<Column, 'offset' | 'index'>): this {
     this.at = this.start + offset;
-    this.logAt = log;
+    this.logAt = index;
     return this;
   }
 
-  /** A copy of an column, for `restore` to put into another row. */
-  save(column: Column): SavedColumn {
-    const { at } = this.enter(column);
-    return {
-      cells: this.cells.slice(at, at + column.width),
-      log: column.log < 0 ? undefined : this.log,
-    };
+  /** Keeps the row until at least `expiresAt`, and makes sure that a sweep comes after that. */
+  keepUntil(expiresAt: number, now: number): void {
+    if (expiresAt <= this.rowExpiresAt) return;
+    this.cells[this.start] = expiresAt;
+    if (expiresAt >= this.earliestExpiry) return;
+    this.earliestExpiry = expiresAt;
+    this.host.sweepSoonAfter(expiresAt - now);
   }
 
-  restore(column: Column, { cells, log }: SavedColumn): void {
-    this.cells.set(cells, this.enter(column).at);
-    if (log) this.log = log;
+  /** Copies a column. The function that this returns writes the copy into a column of another row. */
+  copy(from: Column): (row: Shard, to: Column) => void {
+    const { at, log } = this.enter(from);
+    const cells = this.cells.slice(at, at + from.width);
+    return (row, to) => {
+      row.cells.set(cells, row.enter(to).at);
+      if (log !== NO_LOG) row.log = log;
+    };
   }
 
   /** Adds a blank row, and moves to it. */
@@ -171,11 +194,13 @@ export class Shard implements Usage {
     this.moveTo(this.index.add(key, hash));
     this.serial = serials = (serials % 0xffff_ffff) + 1;
     this.words[2 * this.start + COUNTS_AND_TIER] = counts << 2;
+    this.host.size += counts;
   }
 
-  /** Removes the current row, by moving the last one into its place. Says how many counts it had. */
-  remove(): number {
-    const { row, start, width, layouts, logs, counts, size: last } = this;
+  /** Removes the current row, by moving the last one into its place. */
+  remove(): void {
+    const { row, start, width, layouts, logs, size: last } = this;
+    this.host.size -= this.counts;
     this.tiers[this.tier]!--;
     this.index.remove(row);
     layouts[row] = layouts[last]!;
@@ -186,12 +211,10 @@ export class Shard implements Usage {
     this.cells.fill(0, last * width, (last + 1) * width);
     if ((last + MIN_ROWS) * width * 4 < this.cells.length) this.resize(last * 2 + MIN_ROWS);
     this.moveTo(0);
-    return counts;
   }
 
-  /** Removes expired rows until `most` counts have gone, and says how many have. */
-  dropExpired(now: number, most: number): number {
-    let dropped = 0;
+  /** Removes expired rows, but stops once the store's size is down to `target`. */
+  dropExpired(now: number, target: number): void {
     let earliest = Infinity;
     for (let row = this.size; row > 0; row--) {
       const expiresAt = this.cells[row * this.width]!;
@@ -199,23 +222,20 @@ export class Shard implements Usage {
         if (expiresAt < earliest) earliest = expiresAt;
         continue;
       }
-      if (dropped >= most) return dropped;
+      if (this.host.size <= target) return;
       this.moveTo(row);
-      dropped += this.remove();
+      this.remove();
     }
     this.earliestExpiry = earliest;
-    return dropped;
   }
 
-  /** Likewise for rows of a tier. A hand goes round, so a new row gets a full turn. */
-  evict(tier: Tier, most: number): number {
-    let evicted = 0;
-    for (; evicted < most && this.tiers[tier]! > 0; this.hand++) {
+  /** Removes live rows of one tier in the same way. The hand goes round, so a new row lasts a full round. */
+  evict(tier: Tier, target: number): void {
+    for (; this.host.size > target && this.tiers[tier]! > 0; this.hand++) {
       if (this.hand > this.size) this.hand = 1;
       this.moveTo(this.hand);
-      if (this.tier === tier) evicted += this.remove();
+      if (this.tier === tier) this.remove();
     }
-    return evicted;
   }
 
   private moveTo(row: number): void {
@@ -229,9 +249,4 @@ export class Shard implements Usage {
     this.words = words;
     this.cells = new Float64Array(words.buffer);
   }
-}
-
-export interface SavedColumn {
-  readonly cells: Float64Array;
-  readonly log: number[] | undefined;
 }
