@@ -2,7 +2,7 @@ import type { Type } from '@nestjs/common';
 import type { AppliedPolicy } from '../engine/policy/applied-policy.js';
 import { PLUGIN_METADATA, type RejectionBody } from './rejection-body.js';
 import { hasRejections, rejectionResponses } from './rejection-response.js';
-import { addStandIn, declarerOf, type Method, type Prototype } from './stand-in.js';
+import { addForwarder, declarerOf, type Method, type Prototype } from './inherited-methods.js';
 
 /** Where @nestjs/swagger looks. Its decorators would not do, as what they write is final. */
 const MODELS = 'swagger/apiExtraModels';
@@ -54,9 +54,9 @@ export function documentRoutes(
         Object.values(responsesOn(prototype[name]!) ?? {}).some((each) => ours.has(each)),
     );
     const isInherited = ({ name }: { name: string }) => !Object.hasOwn(prototype, name);
-    // Nest registers a class's own routes first, so stand-ins for only some would reorder them.
+    // Nest registers a class's own routes first, so forwarders for only some would reorder them.
     if (touched.some(isInherited)) {
-      for (const { name } of all.filter(isInherited)) addStandIn(prototype, name);
+      for (const { name } of all.filter(isInherited)) addForwarder(prototype, name);
     }
     for (const { name, successStatus, rejections } of touched) {
       write(owner, name, successStatus, rejections);

@@ -1,4 +1,4 @@
-import { declarerOf, type Prototype } from '../../swagger/stand-in.js';
+import { declarerOf, type Prototype } from '../../swagger/inherited-methods.js';
 
 /** What one of our decorators leaves on a class or a method. It is checked at start-up. */
 export type Decoration =

@@ -1,6 +1,6 @@
 import { RequestMethod, type Type } from '@nestjs/common';
 import { MetadataScanner, type ModulesContainer } from '@nestjs/core';
-import type { Method, Prototype } from '../../swagger/stand-in.js';
+import type { Method, Prototype } from '../../swagger/inherited-methods.js';
 import type { Transport } from '../../transports/transport.js';
 import { methodDecorations, type Decoration } from './decorator-metadata.js';
 import {

@@ -1,27 +1,27 @@
 export type Method = (...args: unknown[]) => unknown;
 export type Prototype = Record<string, Method>;
 
-const standIns = new WeakSet<Method>();
+const forwarders = new WeakSet<Method>();
 
 /**
  * Gives a class a method of its own in place of an inherited one. Nest keeps metadata on the
  * function, so without this all heirs of a handler would show the same limits.
  */
-export function addStandIn(prototype: Prototype, name: string): Method {
+export function addForwarder(prototype: Prototype, name: string): Method {
   const inherited = prototype[name]!;
-  const standIn: Method = function (this: unknown, ...args) {
+  const forwarder: Method = function (this: unknown, ...args) {
     return inherited.apply(this, args);
   };
-  Object.defineProperty(standIn, 'name', { value: inherited.name });
+  Object.defineProperty(forwarder, 'name', { value: inherited.name });
   // Metadata is looked up along the prototype chain, of functions too.
-  Object.setPrototypeOf(standIn, inherited);
-  Object.defineProperty(prototype, name, { value: standIn, writable: true, configurable: true });
-  standIns.add(standIn);
-  return standIn;
+  Object.setPrototypeOf(forwarder, inherited);
+  Object.defineProperty(prototype, name, { value: forwarder, writable: true, configurable: true });
+  forwarders.add(forwarder);
+  return forwarder;
 }
 
 /** The prototype on which a method was written. */
 export function declarerOf(prototype: Prototype, name: string): Prototype {
-  const isDeclared = Object.hasOwn(prototype, name) && !standIns.has(prototype[name]!);
+  const isDeclared = Object.hasOwn(prototype, name) && !forwarders.has(prototype[name]!);
   return isDeclared ? prototype : declarerOf(Object.getPrototypeOf(prototype) as Prototype, name);
 }
