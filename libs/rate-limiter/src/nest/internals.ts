@@ -1,5 +1,7 @@
-// All that relies on how Nest works inside, rather than on what it documents. `internals.spec.ts`
-// holds each of these against the real packages.
+// Everything that relies on how Nest works inside, rather than on what Nest documents: its metadata
+// keys, its module container, and the order in which it binds enhancers. Keeping all this here means
+// that a new major version of Nest has one file to break. `internals.spec.ts` checks the assumptions
+// against the real packages.
 import type { EventEmitter } from 'node:events';
 import { RequestMethod, type CanActivate, type ExecutionContext, type Type } from '@nestjs/common';
 import type { ApplicationConfig, ModulesContainer } from '@nestjs/core';
@@ -8,7 +10,7 @@ import { isObject } from '../options/setting.js';
 
 export type NestModule = ModulesContainer extends Map<string, infer Module> ? Module : never;
 
-/** Where Nest's decorators leave their metadata. Most of the packages that name these are optional. */
+/** Where Nest's decorators leave their metadata. The keys are copied, as most come from optional packages. */
 const METADATA = {
   method: 'method',
   path: 'path',
@@ -51,7 +53,10 @@ export function successStatusOf(method: object): number {
   return metadata<number>('httpCode', method) ?? (isPost ? 201 : 200);
 }
 
-/** The app's classes. Those behind a factory are known only once `built`, or by their token. */
+/**
+ * The app's classes. The class of a factory's result is known only once the providers are `built`.
+ * Until then the provider's token is taken, if that is a class.
+ */
 export function* classesOf(container: ModulesContainer, built: boolean) {
   for (const module of container.values()) {
     const { controllers, providers, injectables, middlewares } = module;
@@ -144,8 +149,8 @@ export function caughtBy(filter: object): Type[] {
 }
 
 /**
- * Has `listener` called just before a handler is. Nest calls handlers by their `apply`, so the
- * function itself stays in place, with all its metadata.
+ * Calls `listener` just before a handler runs, after its pipes. Nest calls `handler.apply(…)`, so
+ * shadowing `apply` does this without a wrapper, which would lose the handler's metadata.
  */
 export function onHandlerCall(handler: object, listener: () => void): void {
   if (Object.hasOwn(handler, 'apply')) return;
@@ -157,14 +162,14 @@ export function onHandlerCall(handler: object, listener: () => void): void {
   });
 }
 
-// The rest work only while providers are being built.
+// The functions below work only while providers are being built, before Nest binds any handler.
 
 /** Nest adds every `APP_GUARD` after it has built the providers, so this guard comes first. */
 export function addFirstGlobalGuard(config: ApplicationConfig, guard: CanActivate): void {
   config.addGlobalGuard(guard);
 }
 
-/** The metadata lives on a function or class that all apps share, so an enhancer is added once. */
+/** Does what `@UseGuards` and its like do. All apps in a process share the target, so a repeat adds nothing. */
 export function addEnhancer(
   kind: 'guards' | 'interceptors' | 'filters',
   target: object,
@@ -176,20 +181,20 @@ export function addEnhancer(
   Reflect.defineMetadata(METADATA[kind], all, target);
 }
 
-/** Makes a module answer for a guard class with an instance of its own app's. */
+/** Makes Nest use `guard` wherever a module's handlers name the class `type`, so each app has its own. */
 export function provideGuard(module: NestModule, type: Type, guard: CanActivate): void {
   module.addInjectable({ provide: type, useValue: guard }, 'guard');
 }
 
-/** Nest destroys the root module first, and global ones, like ours, last. */
+/** Adds a shutdown hook to the root module. Nest destroys that first, and global modules like ours last. */
 export function runFirstOnClose(container: ModulesContainer, onModuleDestroy: () => unknown): void {
   const root = [...container.values()].reduce((a, b) => (b.distance < a.distance ? b : a));
   root.addProvider({ provide: Symbol('nestjs-sluice:shutdown'), useValue: { onModuleDestroy } });
 }
 
 /**
- * Has a gateway's server handed to `listener`, whatever hooks the gateway has. It gets one more
- * property of the kind that `@WebSocketServer()` marks.
+ * Hands a gateway's server to `listener`. The gateway gets a setter marked as `@WebSocketServer()`
+ * would mark it, which leaves the app's own `afterInit` hook alone.
  */
 export function onGatewayServer(gateway: Type, listener: (server: EventEmitter) => void): void {
   const prototype = gateway.prototype as object;

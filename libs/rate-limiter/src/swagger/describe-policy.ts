@@ -7,7 +7,7 @@ const WHO = { address: 'per IP address', user: 'per user', shared: 'shared by al
 
 /** The policy's own `description`, or else its limits. */
 export function describeUse(use: AppliedPolicy): string[] {
-  // Swagger UI shows Markdown, and in it HTML.
+  // The text becomes one item of a Markdown list, in which Swagger UI would render HTML.
   const description = use.policy.description?.replace(/\s*[\r\n]\s*/g, ' ').replaceAll('<', '&lt;');
   return description && !use.hasOwnLimits ? [description] : describeLimits(use);
 }
@@ -15,7 +15,7 @@ export function describeUse(use: AppliedPolicy): string[] {
 /** One line for each limit, such as "100 per minute, per user". */
 export function describeLimits({ policy, limits, cost, only }: AppliedPolicy): string[] {
   const whose = whoseBy(policy.key);
-  // All methods and paths of a handler share their documentation.
+  // Swagger shows the same text for every method and path of a handler, even if a rule limits just one.
   const who = only ? `${whose}, for some methods or paths only` : whose;
   const price =
     typeof cost !== 'number'
@@ -46,12 +46,12 @@ export function canReject({ policy, limits }: AppliedPolicy): boolean {
   );
 }
 
-/** A function may give an organisation, a key or anything else. */
+/** A key function may count by organisation, API key or anything else, so it is described vaguely. */
 function whoseBy(key: Policy['key']): string {
   return typeof key === 'function' || (key.by === 'user' && key.getId) ? 'per caller' : WHO[key.by];
 }
 
-/** A unit is named only if it is a plain word. */
+/** Such as "9 tokens per day". A unit that could be read as Markdown is shown as "units". */
 function amountOf(limit: Limit): string {
   const { count, unit } = limit;
   const what = unit === undefined ? '' : /^[a-z][a-z\d ]*$/i.test(unit) ? ` ${unit}` : ' units';

@@ -1,10 +1,19 @@
+// Puts each route's 429 into the app's Swagger document, by writing the metadata that `@ApiResponse`
+// and `@ApiExtraModels` would write. Three things make that harder than calling those decorators:
+//
+// - We run while providers are built, and global filters and the types from `loadPluginMetadata` come
+//   later. So the metadata is a proxy, which works the responses out when Swagger reads them. An app
+//   that makes no document pays only for the proxy.
+// - Metadata lives on the handler's function, which subclasses share though their limits may differ.
+//   Such a subclass gets a forwarding method of its own.
+// - All apps in a process share that function too, so each app replaces what the last one wrote.
 import type { Type } from '@nestjs/common';
 import type { AppliedPolicy } from '../engine/policy/applied-policy.js';
 import { PLUGIN_METADATA, type RejectionBody } from './rejection-body.js';
 import { hasRejections, rejectionResponses } from './rejection-response.js';
 import { addForwarder, declarerOf, type Method, type Prototype } from './inherited-methods.js';
 
-/** Where @nestjs/swagger looks. Its decorators would not do, as what they write is final. */
+/** The metadata keys that @nestjs/swagger reads. */
 const MODELS = 'swagger/apiExtraModels';
 const RESPONSES = 'swagger/apiResponse';
 
@@ -18,64 +27,65 @@ interface PluginResponse {
 export interface DocumentedRoute {
   readonly owner: Type;
   readonly name: string;
-  readonly successStatus: number;
   readonly uses: readonly AppliedPolicy[];
-  /** Asked when the document is made, as an app binds global filters late. */
+  readonly successStatus: () => number;
+  /** Whether one of the app's filters answers rejections. An app binds global filters after we have run. */
   readonly isFiltered: () => boolean;
 }
 
-/** The responses and models that we wrote, so that another app can tell them from the user's and start afresh. */
+/**
+ * The responses and models that we wrote. A second app in the process, as in a test suite, finds
+ * them on the same handlers, and must replace them while it keeps the user's own.
+ */
 const ours = new WeakSet<object>();
 
 /**
  * Adds each route's rejections to the metadata that `SwaggerModule.createDocument` reads. With no
- * `body` it only takes away what an earlier app added.
+ * `body`, it only takes away what an earlier app added.
  */
 export function documentRoutes(
   routes: readonly DocumentedRoute[],
   body: RejectionBody | false,
 ): void {
   if (body) ours.add(body.model);
-  const owners = [...new Set(routes.map(({ owner }) => owner))];
-  // Heirs come after their bases, as they must also keep clear of what those show.
-  for (const owner of owners.sort((a, b) => depthOf(a) - depthOf(b))) {
+  const needsWriting = ({ owner, name, uses }: DocumentedRoute) =>
+    (body && hasRejections(uses)) || showsOurs((owner.prototype as Prototype)[name]!);
+
+  for (const [owner, all] of byOwner(routes)) {
     const prototype = owner.prototype as Prototype;
-    const all = routes
-      .filter((route) => route.owner === owner)
-      .map(({ name, successStatus, uses, isFiltered }) => ({
-        name,
-        successStatus,
-        isLimited: body && hasRejections(uses),
-        rejections: (): Responses => (body ? rejectionResponses(uses, body, isFiltered()) : {}),
-      }));
-    const touched = all.filter(
-      ({ name, isLimited }) =>
-        isLimited ||
-        Object.values(responsesOn(prototype[name]!) ?? {}).some((each) => ours.has(each)),
-    );
-    const isInherited = ({ name }: { name: string }) => !Object.hasOwn(prototype, name);
+    const isInherited = ({ name }: DocumentedRoute) => !Object.hasOwn(prototype, name);
+    const touched = all.filter(needsWriting);
     // Nest registers a class's own routes first, so forwarders for only some would reorder them.
     if (touched.some(isInherited)) {
       for (const { name } of all.filter(isInherited)) addForwarder(prototype, name);
     }
-    for (const { name, successStatus, rejections } of touched) {
-      write(owner, name, successStatus, rejections);
-      addModel(prototype[name]!, body);
+    for (const route of touched) {
+      addResponses(route, body);
+      addModel(prototype[route.name]!, body);
     }
   }
 }
 
-function write(owner: Type, name: string, success: number, rejections: () => Responses): void {
+/** Base classes come first, so that an unlimited subclass can see the 429 that it inherits, and hide it. */
+function byOwner(routes: readonly DocumentedRoute[]): [Type, DocumentedRoute[]][] {
+  const groups = new Map(routes.map(({ owner }) => [owner, [] as DocumentedRoute[]]));
+  for (const route of routes) groups.get(route.owner)!.push(route);
+  return [...groups].sort(([a], [b]) => depthOf(a) - depthOf(b));
+}
+
+function addResponses(route: DocumentedRoute, body: RejectionBody | false): void {
+  const { owner, name, uses } = route;
   const prototype = owner.prototype as Prototype;
   const method = prototype[name]!;
   const original = declarerOf(prototype, name)[name]!;
   const snapshot = declaredOn(original);
   const current = () => {
-    // Swagger's plugin adds to the original function when a document is made.
+    // A forwarder reads the original afresh, as Swagger's plugin adds to that while a document is made.
     const declared = method === original ? snapshot : declaredOn(original);
     const taken = { ...responsesOn(owner), ...declared };
-    const added = declared ? {} : impliedResponses(prototype, name, success);
-    for (const [status, response] of Object.entries(rejections())) {
+    const added = declared ? {} : impliedResponses(prototype, name, route.successStatus());
+    const rejections = body ? rejectionResponses(uses, body, route.isFiltered()) : {};
+    for (const [status, response] of Object.entries(rejections)) {
       if (!(status in taken)) added[status] = response;
     }
     for (const response of Object.values(added)) ours.add(response);
@@ -84,7 +94,7 @@ function write(owner: Type, name: string, success: number, rejections: () => Res
   Reflect.defineMetadata(RESPONSES, lazily({}, current), method);
 }
 
-/** A schema gets into the document only as some operation's model. */
+/** Lists our body as an extra model of the handler, as Swagger otherwise leaves its schema out. */
 function addModel(method: Method, body: RejectionBody | false): void {
   const models = (Reflect.getMetadata(MODELS, method) as object[] | undefined) ?? [];
   const declared = models.filter((model) => !ours.has(model));
@@ -94,6 +104,11 @@ function addModel(method: Method, body: RejectionBody | false): void {
   Reflect.defineMetadata(MODELS, lazily([], current), method);
 }
 
+function showsOurs(method: Method): boolean {
+  return Object.values(responsesOn(method) ?? {}).some((response) => ours.has(response));
+}
+
+/** The responses that the user declared, if any. */
 function declaredOn(method: Method): Responses | undefined {
   const entries = Object.entries(responsesOn(method) ?? {}).filter(
     ([, response]) => !ours.has(response),
@@ -109,13 +124,16 @@ function responsesOn(target: object): Responses | undefined {
   return Reflect.getMetadata(RESPONSES, target) as Responses | undefined;
 }
 
-/** What Swagger would show for a handler with no declared response, and drops once it has one. */
+/**
+ * The 200 or 201 that Swagger shows for a handler with no declared response. Swagger drops that
+ * response once the handler has any other, such as our 429, so we have to declare it too.
+ */
 function impliedResponses(prototype: Prototype, name: string, success: number): Responses {
   const declarer = declarerOf(prototype, name).constructor as {
     [PLUGIN_METADATA]?: () => Record<string, PluginResponse | undefined>;
   };
   const { responses = [], ...inferred } = declarer[PLUGIN_METADATA]?.()[name] ?? {};
-  // These describe the operation, not its response.
+  // The plugin keeps these fields of the operation in the same object as the response's.
   for (const field of ['summary', 'description', 'deprecated', 'tags']) {
     Reflect.deleteProperty(inferred, field);
   }
@@ -133,7 +151,7 @@ function unwrapArray(response: { type?: unknown; responses?: unknown }): object 
     : response;
 }
 
-/** Filters, and types from `loadPluginMetadata`, arrive after we have run, so they are read when Swagger asks. */
+/** An object whose properties are those of `current()` at the moment they are read. */
 function lazily<T extends object>(empty: T, current: () => T): T {
   return new Proxy<T>(empty, {
     get: (_, key) => Reflect.get(current(), key) as unknown,

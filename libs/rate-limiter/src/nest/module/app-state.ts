@@ -32,7 +32,7 @@ export const failoverProvider = {
     canFail(overrides.store ?? options?.store) && import('../../stores/failover/failover-store.js'),
 };
 
-/** Likewise what brokers and gRPC need, for an app that has handlers for messages. */
+/** Loads the adapters for brokers and gRPC, but only for an app that has message handlers. */
 export const rpcAdapterProvider = {
   provide: RPC_ADAPTER,
   inject: [ModulesContainer],
@@ -41,7 +41,7 @@ export const rpcAdapterProvider = {
     import('../../transports/rpc/adapters.js').then(({ loadAdapter }) => loadAdapter()),
 };
 
-/** A subclass of the memory store may fail as any store of the app's own may. */
+/** Only the memory store itself is trusted never to fail. A subclass is the app's code, and may throw. */
 function canFail(store: object | undefined): boolean {
   return store != null && store.constructor !== MemoryStore;
 }
@@ -59,7 +59,7 @@ export class AppState implements OnModuleInit, OnApplicationShutdown {
   readonly adapter: Adapter;
   /** Whether a middleware's policy has `reserve`, so that every route has to be watched. */
   reservesBeforeRouting = false;
-  /** Tell the dashboard's URLs, which an operator needs most when the middleware's limit is spent. */
+  /** Tests for URLs that the middleware lets pass: an operator needs the dashboard most when a limit is spent. */
   readonly unlimitedUrls: ((url: string) => boolean)[] = [];
   private readonly stopCountingEvictions: (() => void) | undefined;
 
@@ -90,14 +90,14 @@ export class AppState implements OnModuleInit, OnApplicationShutdown {
     });
   }
 
-  /** The store's map. With a store that has none, or that stays closed, it is this process's own. */
+  /** A map that the store replicates. With a custom store or `enabled: false`, the map is this process's own. */
   replicatedMap<T>(options: MapOptions): ReplicatedMap<T> {
     const { enabled, store = this.store } = this.settings;
     const own = enabled ? (store as Partial<MemoryStore>).replicatedMap?.<T>(options) : undefined;
     return own ?? new ReplicatedMap(store.clock, options, !enabled);
   }
 
-  /** Whether the store works now. One that can't fail, or isn't used, always does. */
+  /** Whether the store works now. The memory store, and any store under `enabled: false`, counts as up. */
   async isStoreUp(): Promise<boolean> {
     const { store, settings } = this;
     return !settings.enabled || !store.isUp || store.isUp();

@@ -1,3 +1,11 @@
+// Installs the limiter in an app. The difficulty is timing. Planning needs every policy, and Nest builds
+// class policies in an order of its own. But planning can't wait for `onModuleInit`: by then Nest has
+// bound its routes and ignores new guards, and the app has usually made its Swagger document. So:
+//
+// 1. The constructor adds the global guard, and learns from the providers' tokens which policies are due.
+// 2. Each policy's provider calls `define`. The last call plans all handlers and adds their enhancers.
+// 3. `onModuleInit` makes the checks that need a finished app, and stops the start-up on a mistake.
+// 4. `onApplicationBootstrap` limits federation's `_entities`, which exists only once the schema does.
 import {
   Inject,
   Injectable,
@@ -31,17 +39,16 @@ import {
   filtersOf,
   providerTokens,
   runFirstOnClose,
+  successStatusOf,
 } from '../internals.js';
 
-/**
- * Plans every handler and hooks the plans into Nest, as soon as the last policy is built. It can't
- * wait for `onModuleInit`: by then routes are bound, and the Swagger document is usually made.
- */
+/** Plans every handler of an app, and hooks the plans into Nest. */
 @Injectable()
 export class Installer implements OnModuleInit, OnApplicationBootstrap {
   plans: RoutePlan[] = [];
   private readonly index = new PlanIndex();
   private readonly guard: BeforeAuthGuard;
+  /** The policies whose providers have yet to call `define`. */
   private readonly awaited = new Set<string>();
   private readonly middlewarePolicies: Policy[] = [];
   private planner: Planner | undefined;
@@ -65,7 +72,8 @@ export class Installer implements OnModuleInit, OnApplicationBootstrap {
     if (settings.enabled) addFirstGlobalGuard(config, this.guard);
     config.addGlobalFilter(new RejectionFilter(adapterHost));
     config.addGlobalFilter(new AdviceFilter(adapterHost, state.reporter.log));
-    // A module that drains requests, as Apollo's does, would else sit out every waiter's `maxWait`.
+    // Reject queued calls as soon as the app closes. Apollo's module drains requests before ours is
+    // destroyed, and would otherwise wait out each queued call's `maxWait`.
     runFirstOnClose(container, () => admission.room.close());
 
     for (const [name, definition] of Object.entries(settings.policies)) {
@@ -82,7 +90,7 @@ export class Installer implements OnModuleInit, OnApplicationBootstrap {
 
   /** Takes a policy that Nest has built, or one from a feature module. */
   define(name: string, definition: unknown): void {
-    // A lazily loaded module comes after the installation.
+    // A policy that isn't awaited comes from a lazily loaded module, after the installation.
     if (!this.awaited.delete(name)) this.state.registry.declare(name);
     this.state.registry.define(name, definition);
     if (this.awaited.size === 0 && !this.planner) this.install();
@@ -134,7 +142,7 @@ export class Installer implements OnModuleInit, OnApplicationBootstrap {
     ));
     this.components = findComponents(this.container, false);
     this.plans = this.components.flatMap((component) => planner.plan(component));
-    // A worker may share the options of an app that has routes.
+    // A queue worker may share its options with a web app, and then has no route for any rule.
     const servesHttp = this.plans.some(
       ({ transport: { type } }) => type === 'http' || type === 'graphql',
     );
@@ -152,21 +160,21 @@ export class Installer implements OnModuleInit, OnApplicationBootstrap {
   }
 
   private document(): void {
-    const { writesSwagger, config } = this;
     const routes = this.plans
       .filter(({ handler }) => handler.http)
-      .map(({ handler: { component, name, http }, uses }) => ({
+      .map(({ handler: { component, name }, uses }) => ({
         owner: component.type,
         name,
-        successStatus: http!.successStatus,
         uses,
+        successStatus: () => successStatusOf(methodOf(component, name)),
         isFiltered: () =>
-          filtersOf(config, component.type, methodOf(component, name)).some(takesRejections),
+          filtersOf(this.config, component.type, methodOf(component, name)).some(takesRejections),
       }));
-    documentRoutes(routes, writesSwagger && new RejectionBody(this.state.settings.problemDetails));
+    const { problemDetails } = this.state.settings;
+    documentRoutes(routes, this.writesSwagger && new RejectionBody(problemDetails));
   }
 
-  /** Not sooner, as an app tells Express what to trust after it has been created. */
+  /** Refuses limits by address if callers can forge theirs. An app sets `trust proxy` after it is created. */
   private checkTrust(): void {
     const { settings, addresses } = this.state;
     const planned = this.plans.flatMap(({ uses }) => uses.map(({ policy }) => policy));
@@ -192,7 +200,7 @@ export class Installer implements OnModuleInit, OnApplicationBootstrap {
   }
 }
 
-/** Whether it is an exception filter of the app's that gets our rejections. */
+/** Whether a filter is one of the app's own and catches our rejections. */
 function takesRejections(filter: object): boolean {
   const caught = caughtBy(filter);
   const isBase = (type: Type) =>

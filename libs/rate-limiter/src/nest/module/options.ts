@@ -22,7 +22,8 @@ export interface RateLimitContext<User = unknown, Data = unknown> extends Contex
   readonly executionContext: ExecutionContext | undefined;
 }
 
-// Taken from a method, the type lets a user's function ask for a narrower context.
+// TypeScript checks a method's parameters loosely. Taking the type from a method lets a user write
+// `(ctx: RateLimitContext<MyUser>) => …` where the user is `unknown`.
 type FromContext<T> = { method(context: RateLimitContext): MaybePromise<T> }['method'];
 
 type Price = Count | Readonly<Record<string, Count>> | FromContext<Cost>;
@@ -44,7 +45,7 @@ export type RateLimitHeaders = {
 
 /** For an app that sends a rejection's body itself. */
 export interface SwaggerOptions {
-  /** The class that documents it. `RateLimitExceededException` stands for the usual body. */
+  /** The class that documents the body. `RateLimitExceededException` stands for the usual body. */
   type: Type;
 }
 

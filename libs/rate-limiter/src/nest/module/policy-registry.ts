@@ -40,7 +40,7 @@ export class PolicyRegistry {
     return this.limiters.map((limiter) => limiter.policy);
   }
 
-  /** Takes a name, for a policy that `define` will supply. */
+  /** Reserves a name and makes its limiter, which can be injected before `define` supplies the policy. */
   declare(name: string): void {
     within(placeOf(name), () => {
       if (looksLikeRate(readName(name))) {
@@ -65,7 +65,10 @@ export class PolicyRegistry {
     throw new SettingError(`there is no rate limit policy named ${show(name)}. ${fix}`);
   }
 
-  /** The limiters for names and inline policies. Bare limits in one list make up one policy. */
+  /**
+   * The limiters for what a decorator, a rule or `globalPolicy` names. Bare limits in one list make up
+   * one policy: `['api', '1/s', '20/minute']` gives `api` and an inline policy with two limits.
+   */
   resolve(reference: unknown, inlineName: string, perRoute: boolean): Limiter[] {
     const items: unknown[] = Array.isArray(reference) ? Array.from(reference) : [reference];
     const isName = (item: unknown) => typeof item === 'string' && !looksLikeRate(item);

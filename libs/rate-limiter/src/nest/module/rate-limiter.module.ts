@@ -136,7 +136,10 @@ function optionsProviders({
   return [useClass, { provide: OPTIONS, inject: [useClass], useFactory: create }];
 }
 
-/** For each policy: its class if it is one, a provider that hands it over, and its limiter. */
+/**
+ * The providers for some policies. Each policy gets its class if it is one, a provider that hands the
+ * built policy to the `Installer`, and the limiter that `@InjectRateLimiter` asks for.
+ */
 function policyProviders(policies: Record<string, unknown>, moreNames: readonly string[] = []) {
   const definitions = Object.entries(policies).flatMap(([name, definition]): Provider[] => {
     const classes = isClass(definition) ? [definition] : [];
@@ -162,6 +165,7 @@ function policyProviders(policies: Record<string, unknown>, moreNames: readonly 
   };
 }
 
+/** The root module's providers are injected as optional, so that their absence gets this message and not Nest's. */
 function fromRoot<T>(provider: T | undefined): T {
   if (provider) return provider;
   throw new SettingError(

@@ -43,7 +43,8 @@ const READERS = {
   ...DEFAULT_READERS,
 } satisfies Readers<RateLimiterOptions>;
 
-// A policy's table is in the engine, which doesn't know the type that users write.
+// Fails to compile if a policy option has no reader. The engine can't check this itself, as it
+// doesn't import the type that users write.
 POLICY_READERS satisfies Readers<RateLimitPolicy>;
 
 const STORE_METHODS = ['acquire', 'peek', 'adjust', 'release', 'block', 'unblock', 'reset'];

@@ -1,6 +1,6 @@
 import { declarerOf, type Prototype } from '../../swagger/inherited-methods.js';
 
-/** What one of our decorators leaves on a class or a method. It is checked at start-up. */
+/** What one of our decorators leaves on a class or a method. The planner checks the values. */
 export type Decoration =
   | { kind: 'enable'; policy: unknown; options: unknown }
   | { kind: 'disable' }
@@ -8,7 +8,7 @@ export type Decoration =
 
 const DECORATIONS = 'nestjs-sluice:marks';
 
-/** A method's decorations go by its name: another decorator may yet replace the function. */
+/** A method's decorations are kept under its name, as a later decorator may replace the function. */
 export function addDecoration(
   decoration: Decoration,
   target: object,
@@ -16,10 +16,10 @@ export function addDecoration(
 ): void {
   const decorations = Reflect.getOwnMetadata(DECORATIONS, target, method!) as
     Decoration[] | undefined;
-  // Decorators run from the bottom up.
+  // Decorators run from the bottom up, so prepending keeps the order in which they are written.
   const all = [decoration, ...(decorations ?? [])];
   Reflect.defineMetadata(DECORATIONS, all, target, method!);
-  // A mixin copies the function alone.
+  // They are kept on the function too, since a mixin copies only the function to another class.
   const declared: unknown = method && Object.getOwnPropertyDescriptor(target, method)?.value;
   if (typeof declared === 'function') Reflect.defineMetadata(DECORATIONS, all, declared);
 }
@@ -29,7 +29,10 @@ export function classDecorations(type: object): Decoration[] {
   return (Reflect.getMetadata(DECORATIONS, type) as Decoration[] | undefined) ?? [];
 }
 
-/** The nearest decorations, from the class up to the one that wrote the method. An override starts afresh. */
+/**
+ * A method's decorations, from the nearest class that has any. The search ends at the class that wrote
+ * the method, so an override doesn't inherit the limits of the method that it replaces.
+ */
 export function methodDecorations(prototype: Prototype, method: string): Decoration[] {
   const decorations = Reflect.getOwnMetadata(DECORATIONS, prototype, method) as
     Decoration[] | undefined;
@@ -42,6 +45,7 @@ export function methodDecorations(prototype: Prototype, method: string): Decorat
   );
 }
 
+/** Whether a decoration turns limits on or off, which `@CurrentLease` doesn't. */
 export function isSwitch(decoration: Decoration): boolean {
   return decoration.kind !== 'lease';
 }

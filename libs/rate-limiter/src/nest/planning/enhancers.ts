@@ -8,7 +8,8 @@ import { eventFilter } from '../request/exception-filter.js';
 
 /**
  * Gives a handler the guards and the interceptor that its plan needs, and no more: an interceptor
- * alone adds a quarter to the cost of a trivial route. It works only while providers are being built.
+ * alone adds a quarter to the cost of a trivial route. Call this while providers are being built,
+ * as Nest reads the metadata when it binds routes.
  */
 export function enhance(plan: RoutePlan, guard: BeforeAuthGuard): void {
   const { component, name, transport } = plan.handler;

@@ -5,13 +5,16 @@ import { RoutePlan } from './route-plan.js';
 
 /** Which policies apply to federation's `_entities`, by the types that a call asks for. */
 export class EntityPlans {
-  /** Those of the reference resolvers. */
+  /** One plan for each `@ResolveReference` method. */
   readonly plans: RoutePlan[] = [];
 
-  /** `others` is for a type with no resolver of Nest's. */
+  /** `others` is the plan for a type whose references no Nest resolver handles. */
   constructor(private readonly others: RoutePlan) {}
 
-  /** Undefined if no policy applies. */
+  /**
+   * One plan for all the types in a call, or undefined if no policy applies. A policy that two types
+   * share is charged once, at the higher cost.
+   */
   find(representations: unknown): { plan: RoutePlan; hasResolvers: boolean } | undefined {
     const names = new Set([representations].flat().map((it) => isObject(it) && it.__typename));
     const known = this.plans.filter(({ handler }) => names.has(handler.entity?.()));
@@ -27,7 +30,7 @@ export class EntityPlans {
   }
 }
 
-/** Stands for `_entities` itself. */
+/** A made-up handler for `_entities`, which Apollo resolves without any method of the app's. */
 export const ENTITIES: Handler = {
   component: { type: Object, label: 'Query', isController: false, modules: [] },
   name: '_entities',

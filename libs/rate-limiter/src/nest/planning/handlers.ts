@@ -9,14 +9,13 @@ import {
   metadata,
   modulePathsOf,
   RPC_EVENT,
-  successStatusOf,
   type NestModule,
 } from '../internals.js';
 
 /** A controller or provider. */
 export interface Component {
   readonly type: Type;
-  /** Its class's name, made unique. */
+  /** The class's name. A second class of that name is `Name#2`, so that their inline policies count apart. */
   readonly label: string;
   isController: boolean;
   readonly modules: NestModule[];
@@ -28,19 +27,19 @@ export interface Handler {
   readonly name: string;
   readonly label: string;
   readonly transport: Transport['type'];
-  readonly http?: { method: string; paths: string[]; successStatus: number };
+  readonly http?: { method: string; paths: string[] };
   /** A GraphQL field below the root. */
   readonly isNested?: boolean;
   /** An RPC event, which has no reply to carry a rejection. */
   readonly isEvent?: boolean;
   readonly isGrpc?: boolean;
-  /** For a reference resolver of federation: the name of its type, which is known only once the schema is. */
+  /** For a reference resolver of federation: gives its type's name, once the schema has been built. */
   readonly entity?: () => unknown;
 }
 
 const GRAPHQL_ROOTS = ['Query', 'Mutation', 'Subscription'];
 
-/** The app's classes, each once. */
+/** The app's classes, each once. `built` says that Nest has made all instances: see `classesOf`. */
 export function findComponents(container: ModulesContainer, built: boolean): Component[] {
   const components = new Map<Type, Component>();
   const namesakes = new Map<string, number>();
@@ -78,40 +77,59 @@ export function decorationsOf({ type }: Component, name: string): Decoration[] {
   return methodDecorations(type.prototype as Prototype, name);
 }
 
-/** A method is a handler once for each transport that calls it. */
-export function handlersOf(component: Component, name: string, applicationId: string): Handler[] {
+/**
+ * Gives a function that finds the handlers behind a method: one for each transport that calls the
+ * method. The class's own metadata is read once, as such reads are much of the time that planning takes.
+ */
+export function handlerFinder(
+  component: Component,
+  applicationId: string,
+): (name: string) => Handler[] {
   const { type, isController } = component;
-  const method = methodOf(component, name);
-  const base = { component, name, label: `${component.label}.${name}` };
-  const handlers: Handler[] = [];
+  const prefixes = prefixesOf(component, applicationId);
+  const isGateway = metadata('isGateway', type);
+  const isRootResolver = isRootField(type);
 
-  const verb = metadata<RequestMethod>('method', method);
-  if (isController && verb !== undefined) {
-    const http = {
-      method: RequestMethod[verb],
-      paths: pathsOf(component, method, applicationId),
-      successStatus: successStatusOf(method),
-    };
-    handlers.push({ ...base, transport: 'http', http });
-  }
-  const rpcKind = metadata<number>('rpcKind', method);
-  if (isController && rpcKind !== undefined) {
-    const isGrpc = metadata('rpcTransport', method) === GRPC;
-    handlers.push({ ...base, transport: 'rpc', isEvent: rpcKind === RPC_EVENT, isGrpc });
-  }
-  if (metadata('isGateway', type) && metadata('isMessage', method)) {
-    handlers.push({ ...base, transport: 'ws' });
-  }
-  const isRoot = isRootField(metadata('resolverType', method) ? method : type);
-  if (isRoot || metadata('resolvesField', method) || metadata('resolvesReference', method)) {
-    const typeName = () => metadata('resolverType', method) ?? metadata('resolverType', type);
-    const entity = metadata('resolvesReference', method) ? typeName : undefined;
-    handlers.push({ ...base, transport: 'graphql', isNested: !isRoot, entity });
-  }
-  return handlers;
+  return (name) => {
+    const method = methodOf(component, name);
+    const label = `${component.label}.${name}`;
+    const handlers: Handler[] = [];
+
+    const verb = isController ? metadata<RequestMethod>('method', method) : undefined;
+    if (verb !== undefined) {
+      const http = {
+        method: RequestMethod[verb],
+        paths: prefixes.flatMap((prefix) => pathsOn(method).map((path) => joinPaths(prefix, path))),
+      };
+      handlers.push({ component, name, label, transport: 'http', http });
+    }
+    const rpcKind = isController ? metadata<number>('rpcKind', method) : undefined;
+    if (rpcKind !== undefined) {
+      const isGrpc = metadata('rpcTransport', method) === GRPC;
+      handlers.push({
+        component,
+        name,
+        label,
+        transport: 'rpc',
+        isEvent: rpcKind === RPC_EVENT,
+        isGrpc,
+      });
+    }
+    if (isGateway && metadata('isMessage', method)) {
+      handlers.push({ component, name, label, transport: 'ws' });
+    }
+    const isRoot = metadata('resolverType', method) ? isRootField(method) : isRootResolver;
+    const isReference = metadata('resolvesReference', method);
+    if (isRoot || isReference || metadata('resolvesField', method)) {
+      const typeName = () => metadata('resolverType', method) ?? metadata('resolverType', type);
+      const entity = isReference ? typeName : undefined;
+      handlers.push({ component, name, label, transport: 'graphql', isNested: !isRoot, entity });
+    }
+    return handlers;
+  };
 }
 
-/** An object type, which a resolver names by its class, may itself be called `Subscription`. */
+/** `@Resolver(() => Subscription)`, for an app's own type of that name, declares no root field. */
 function isRootField(declarer: object): boolean {
   return (
     GRAPHQL_ROOTS.includes(metadata<string>('resolverType', declarer) ?? '') &&
@@ -119,14 +137,22 @@ function isRootField(declarer: object): boolean {
   );
 }
 
-/** Without the global prefix and the version: an app sets those after the plans are needed. */
-function pathsOf({ type, modules }: Component, method: Method, applicationId: string): string[] {
-  const own = (target: object) => [metadata<string | string[]>('path', target) ?? ''].flat();
+/**
+ * What comes before the paths of a controller's methods. The global prefix and the version are left
+ * out, as an app sets them only after the plans are made.
+ */
+function prefixesOf({ type, modules }: Component, applicationId: string): string[] {
   return modulePathsOf(type, modules, applicationId).flatMap((root) =>
-    own(type).flatMap((prefix) =>
-      own(method).map(
-        (path) => `/${`${root}/${prefix}/${path}`.split('/').filter(Boolean).join('/')}`,
-      ),
-    ),
+    pathsOn(type).map((path) => joinPaths(root, path)),
   );
+}
+
+function pathsOn(target: object): string[] {
+  const paths = metadata<string | string[]>('path', target) ?? '';
+  return Array.isArray(paths) ? paths : [paths];
+}
+
+/** `/users/` and `/:id/` give `/users/:id`. */
+function joinPaths(start: string, end: string): string {
+  return `/${`${start}/${end}`.split('/').filter(Boolean).join('/')}`;
 }

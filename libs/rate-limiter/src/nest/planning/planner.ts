@@ -1,8 +1,13 @@
-import type {
-  Application,
-  AppliedPolicy,
-  RouteMatcher,
-} from '../../engine/policy/applied-policy.js';
+// Works out, once at start-up, which policies apply to each handler. Policies come from three places,
+// and a plan lists them in this order:
+//
+// 1. The handler's decorators or, if it has none, its class's.
+// 2. The module's `rules` that match the route.
+// 3. `globalPolicy`, for HTTP routes and GraphQL root fields, unless a decorator has `skipGlobal`.
+//
+// `@DisableRateLimiting` turns off all three. A decorator or a rule that can have no effect stops the
+// start-up, because its author would otherwise believe that a route is protected.
+import type { Application, AppliedPolicy } from '../../engine/policy/applied-policy.js';
 import {
   checkLimits,
   HANDLER_READERS,
@@ -23,7 +28,7 @@ import {
   within,
 } from '../../options/setting.js';
 import {
-  handlersOf,
+  handlerFinder,
   decorationsOf,
   methodNames,
   type Component,
@@ -37,16 +42,15 @@ import type { Mounting } from './route-patterns.js';
 import type { Rule } from './rules.js';
 import type { Settings } from '../module/settings.js';
 
-interface Choice extends Pick<Application, 'price' | 'limits' | 'blockMs'> {
+/** A policy that a decorator, a rule or `globalPolicy` names, with what is stated beside it. */
+interface Choice extends Pick<Application, 'price' | 'limits' | 'blockMs' | 'only'> {
   readonly limiter: Limiter;
-  /** Set if it is for just some of a handler's requests. */
-  readonly part?: RouteMatcher;
 }
 
-/** What the decorators in one place come to. */
+/** The sum of the decorators on one class or one method. */
 interface Decorators {
   readonly disabled: boolean;
-  /** The global policies that they leave out. */
+  /** The global policies that `skipGlobal` leaves out. */
   readonly skipped: Choice[];
   readonly choices: Choice[];
 }
@@ -55,7 +59,7 @@ const ENABLE_READERS = { ...PRICE_READERS, ...HANDLER_READERS, skipGlobal: asGiv
 
 const NONE: Decorators = { disabled: false, skipped: [], choices: [] };
 
-/** Works out which policies apply to each handler, and refuses what can have no effect. */
+/** Makes the `RoutePlan`s of one app. */
 export class Planner {
   readonly entities: EntityPlans;
   private readonly global: Choice[];
@@ -80,10 +84,11 @@ export class Planner {
 
   plan(component: Component): RoutePlan[] {
     const ofClass = this.readDecorators(classDecorations(component.type), component.label);
+    const handlersOf = handlerFinder(component, this.applicationId);
     const plans = methodNames(component).flatMap((name) => {
       const label = `${component.label}.${name}`;
       const decorations = decorationsOf(component, name);
-      const handlers = handlersOf(component, name, this.applicationId);
+      const handlers = handlersOf(name);
       if (decorations.length > 0 && handlers.length === 0) {
         throw noEffect(label, 'it is not a handler');
       }
@@ -91,12 +96,12 @@ export class Planner {
       return handlers.map((handler) => {
         const decorators = ofMethod ?? (handler.isNested ? undefined : ofClass) ?? NONE;
         const plan = new RoutePlan(handler, this.usesOf(handler, decorators));
-        if (!decorators.disabled) within(label, () => check(plan, decorations, this.registry));
+        if (!decorators.disabled) within(label, () => checkPlan(plan, decorations, this.registry));
         if (handler.entity) this.planEntity(plan, ofMethod, ofClass);
         return plan;
       });
     });
-    // A controller's routes may be still to come, but nothing else gets any.
+    // A decorated controller with no routes is allowed, as it may be a stub. Any other class is a mistake.
     if (
       ofClass &&
       !component.isController &&
@@ -117,7 +122,11 @@ export class Planner {
     );
   }
 
-  /** A reference's own decorators count once for each reference. All else counts once for the field. */
+  /**
+   * Plans federation's `_entities` field for one reference resolver. In a call for 20 references, the
+   * resolver's own decorators are charged 20 times, by the plan `own`. The class's decorators and the
+   * global policy are charged once, by the plan that is made here.
+   */
   private planEntity(own: RoutePlan, ofMethod?: Decorators, ofClass = NONE): void {
     const handler = { ...own.handler, isNested: false };
     const uses = this.usesOf(handler, ofMethod ? { ...ofMethod, choices: [] } : ofClass);
@@ -128,31 +137,26 @@ export class Planner {
   private usesOf(handler: Handler, { disabled, skipped, choices }: Decorators): AppliedPolicy[] {
     const { http } = handler;
     const ofRules = this.rules.flatMap((each) => {
-      const part = http && each.rule.match(http, this.mounting);
-      if (!part) return [];
+      const match = http && each.rule.match(http, this.mounting);
+      if (!match) return [];
       each.isUsed = true;
-      return part === true ? each.choices : each.choices.map((choice) => ({ ...choice, part }));
+      if (match === true) return each.choices;
+      return each.choices.map((choice) => ({ ...choice, only: [match] }));
     });
     if (disabled) return [];
     const takesGlobal = http || (handler.transport === 'graphql' && !handler.isNested);
     const global = this.global.filter((choice) => takesGlobal && !skipped.includes(choice));
-    const all: Choice[] = [...choices, ...ofRules, ...global];
-    // A policy named twice is charged once, at the first cost stated.
-    return [...new Set(all.map(({ limiter }) => limiter))].map((limiter) => {
-      const own = all.filter((choice) => choice.limiter === limiter);
-      if (own.filter((choice) => choice.limits).length > 1) {
-        throw new SettingError(
-          `${handler.label} gives policy ${show(limiter.policy.name)} "limits" twice. Give one list of limits.`,
-        );
-      }
-      const first = <Field extends keyof Choice>(field: Field) =>
-        own.find((choice) => choice[field] !== undefined)?.[field];
-      const only = own.every(({ part }) => part) ? own.map(({ part }) => part!) : undefined;
-      const stated = { price: first('price'), limits: first('limits'), blockMs: first('blockMs') };
-      return within(handler.label, () =>
-        limiter.applyTo(handler.label, { ...stated, only, route: routeOf(handler) }),
-      );
-    });
+    const byPolicy = new Map<Limiter, Choice>();
+    for (const choice of [...choices, ...ofRules, ...global]) {
+      const earlier = byPolicy.get(choice.limiter);
+      byPolicy.set(choice.limiter, earlier ? merge(earlier, choice, handler) : choice);
+    }
+    const route = routeOf(handler);
+    return within(handler.label, () =>
+      [...byPolicy.values()].map(({ limiter, price, limits, blockMs, only }) =>
+        limiter.applyTo(handler.label, { price, limits, blockMs, only, route }),
+      ),
+    );
   }
 
   private readDecorators(decorations: Decoration[], label: string): Decorators | undefined {
@@ -204,6 +208,26 @@ export class Planner {
   }
 }
 
+/**
+ * One choice for a policy that is named twice, so that a call is charged once. The first to state a
+ * cost or a block time decides it, and the policy takes every request that either choice takes.
+ */
+function merge(first: Choice, second: Choice, { label }: Handler): Choice {
+  const { limiter } = first;
+  if (first.limits && second.limits) {
+    throw new SettingError(
+      `${label} gives policy ${show(limiter.policy.name)} "limits" twice. Give one list of limits.`,
+    );
+  }
+  return {
+    limiter,
+    price: first.price ?? second.price,
+    limits: first.limits ?? second.limits,
+    blockMs: first.blockMs ?? second.blockMs,
+    only: first.only && second.only && [...first.only, ...second.only],
+  };
+}
+
 function ownLimits(options: { limits?: unknown }, { policy }: Limiter): Choice['limits'] {
   if (options.limits === undefined) return undefined;
   return required(options, 'limits', (value) => {
@@ -213,7 +237,7 @@ function ownLimits(options: { limits?: unknown }, { policy }: Limiter): Choice['
   });
 }
 
-function check(
+function checkPlan(
   { handler, uses }: RoutePlan,
   decorations: Decoration[],
   registry: PolicyRegistry,

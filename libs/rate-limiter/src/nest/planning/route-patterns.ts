@@ -1,3 +1,7 @@
+// Compares a rule's pattern with the paths of routes. Most rules match all of a handler's paths or
+// none, which is settled at start-up. The hard case is `@Get(['me', ':id'])` with a rule for only
+// `/users/me`: each request must then be traced back to one of the handler's paths. Express and
+// Fastify report the route with the global prefix and the version in front, so those come off first.
 import type { RateLimitRequest } from '../../engine/policy/context.js';
 
 /** What an app puts in front of its controllers' paths. */
@@ -14,7 +18,7 @@ interface RoutedRequest extends RateLimitRequest {
   readonly routeOptions?: { readonly url?: unknown };
 }
 
-/** Case, stray slashes and the names of parameters and wildcards make no difference. */
+/** Splits a pattern so that equal routes compare equal: `/Users/:id/` gives `['users', ':']`. */
 export function segmentsOf(pattern: string): string[] {
   const segments = pattern.trim().toLowerCase().split('/').filter(Boolean);
   return segments.map((segment) =>
@@ -32,7 +36,10 @@ export function matches(pattern: readonly string[], segments: readonly string[])
   return fixed.every((segment, at) => segment === '*' || segment === segments[at]);
 }
 
-/** Whether a request came by one of the `wanted` paths of its handler. In doubt, it did. */
+/**
+ * Whether a request came by one of the `wanted` among its handler's `paths`. When the path can't be
+ * told, the answer is yes, so that no spelling of a URL escapes a limit.
+ */
 export function cameBy(
   wanted: readonly string[],
   request: RoutedRequest,
@@ -54,7 +61,10 @@ export function cameBy(
   });
 }
 
-/** Each path of a controller that a full path could stand for. */
+/**
+ * The controller paths that a full path could stand for. With the prefix `api` and versions in the URI,
+ * `/api/v1/users` gives `v1/users` and `users`, since a route need not have a version.
+ */
 function unmounted(path: string, { globalPrefix, hasExclusions, versionPrefix }: Mounting) {
   const [whole, prefix] = [segmentsOf(path), segmentsOf(globalPrefix)];
   const paths = hasExclusions ? [whole] : [];

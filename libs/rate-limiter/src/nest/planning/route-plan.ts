@@ -7,11 +7,11 @@ import { methodNames, methodOf, type Handler } from './handlers.js';
 /** All that is known at start-up of how one handler is limited. */
 export class RoutePlan {
   readonly transport: Transport;
-  /** How events and the dashboard name it: `GET /orders/:id`, or `ChatGateway.send`. */
+  /** How events and the dashboard name the handler: `GET /orders/:id`, or `ChatGateway.send`. */
   readonly route: string;
   readonly beforeAuth: readonly AppliedPolicy[];
   readonly afterAuth: readonly AppliedPolicy[];
-  /** Whether the handler's start and end have to be seen: for permits and reservations, or where it is the outcome. */
+  /** Whether the handler's start and end must be seen, to free permits, end reservations or judge `refundIf`. */
   readonly needsInterceptor: boolean;
 
   constructor(
@@ -23,7 +23,8 @@ export class RoutePlan {
     this.route = routeOf(handler);
     this.beforeAuth = uses.filter((use) => use.beforeAuth);
     this.afterAuth = uses.filter((use) => !use.beforeAuth);
-    // On a broker or gRPC, a limiter that throws inside any handler has to be answered for.
+    // A microservice's handler may call a limiter itself. Only the interceptor can turn that
+    // rejection into what the broker or gRPC needs.
     this.needsInterceptor =
       handler.transport === 'rpc' ||
       uses.some(
@@ -37,7 +38,7 @@ export function routeOf({ http, label }: Handler): string {
   return http ? `${http.method} ${http.paths.join(', ')}` : label;
 }
 
-/** Finds the plan for a call. */
+/** Finds the plan for a call, from the class and the function that Nest says will handle it. */
 export class PlanIndex {
   private readonly classes = new Map<
     object,
@@ -62,7 +63,10 @@ export class PlanIndex {
   }
 }
 
-/** Matched on the first call, not at start-up: other libraries wrap or bind handlers after we plan. */
+/**
+ * The plans of the method that Nest calls as `method`. The match waits for the first call, because a
+ * tracing library, for example, replaces handlers with wrappers after we have planned.
+ */
 function plansOf(plans: RoutePlan[], method: { name: string }): RoutePlan[] {
   const { component } = plans[0]!.handler;
   const name =

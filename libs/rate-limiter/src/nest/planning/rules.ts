@@ -5,10 +5,10 @@ import { expected, oneOf, optional, readOptions, required, within } from '../../
 import { cameBy, matches, segmentsOf, type Mounting } from './route-patterns.js';
 
 export interface Rule {
-  /** Such as `POST /login`: it names the rule in messages, and its inline policy. */
+  /** Such as `POST /login`. It is the rule's name in messages, and the name of its inline policy. */
   readonly label: string;
   readonly policy: unknown;
-  /** Which requests of a route the rule is for: all, none, or a part. */
+  /** Which requests of a route the rule is for: all, none, or those that a matcher picks. */
   match(route: Route, mounting: () => Mounting): boolean | RouteMatcher;
 }
 
@@ -47,13 +47,13 @@ function readRule(value: unknown): Rule {
   };
 }
 
-/** A HEAD request does the work of a GET. */
+/** Whether a route's or a rule's method takes a request. A GET takes HEAD too, as the same handler runs. */
 function serves(method: string, requested: string | undefined): boolean {
   return method === 'ALL' || method === requested || (method === 'GET' && requested === 'HEAD');
 }
 
 function readPath(value: unknown): (path: string) => boolean {
-  // Unlike `test`, `search` keeps no state between calls.
+  // With a `g` flag, `test` would carry on from its last match and miss every other route.
   if (isRegExp(value)) return (path) => path.search(value) >= 0;
   if (typeof value !== 'string' || value.trim() === '') {
     throw expected('a route pattern such as "/users/:id" or "/admin/*", or a RegExp', value);
