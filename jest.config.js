@@ -9,6 +9,11 @@ export default {
   globalTeardown: '<rootDir>/test/support/missing-programs.js',
   // Jest would leave a core idle, though most tests wait for servers.
   maxWorkers: '100%',
+  // A worker's heap keeps every test file's copy of Nest. Freeing a gigabyte at exit takes about the
+  // half second that jest allows by default, and jest then reports a leak. So workers are replaced
+  // before they grow that large, and the last ones get longer to exit.
+  workerIdleMemoryLimit: '512MB',
+  workerGracefulExitTimeout: 2000,
   testTimeout: 30_000,
   extensionsToTreatAsEsm: ['.ts'],
   transform: { '\\.ts$': ['ts-jest', { useESM: true }] },
