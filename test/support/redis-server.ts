@@ -8,9 +8,10 @@ import { join } from 'node:path';
 import { promisify } from 'node:util';
 import { until } from './until.js';
 
-export const hasRedis = spawnSync('redis-server', ['--version']).status === 0;
+export const hasRedis =
+  !process.env.WITHOUT_REDIS && spawnSync('redis-server', ['--version']).status === 0;
 
-/** `describe`, or `describe.skip` where there is no redis-server. The run's summary says so. */
+/** `describe`, or `describe.skip` in a quick run and where there is no redis-server. */
 export const describeWithRedis = hasRedis ? describe : describe.skip;
 
 /** A killed server keeps all that it answered. Under `everysec`, a slow disk would put writes off. */
