@@ -109,7 +109,7 @@ export class Breaker {
     });
   }
 
-  /** Work that outlasts the app then tries the store for each of its last acts. */
+  /** Work that outlasts the app then tries the store for each of its last writes. */
   stop(): void {
     this.isStopped = true;
     this.isOpen = false;

@@ -1,4 +1,4 @@
-// The journal has every act of this process that the store has yet to hear of: refunds, releases, blocks
+// The journal has every write of this process that the store has yet to hear of: refunds, releases, blocks
 // and resets, and the charges of an outage. While the store is up, an entry is sent at once and leaves with
 // its answer. Otherwise the entry is `delayed`: it takes effect on its key's `LocalKey`, and is sent when
 // the store is back, ahead of that key's next call. Each entry is written once, because one whose sending
@@ -8,7 +8,7 @@ import type { Reporter } from '../../engine/report/reporter.js';
 import { lateResultOf, StoreFault, type Owner } from '../../engine/store.js';
 import { ownCopy } from '../../options/recent.js';
 import { MAX_REFUSALS, type Breaker } from './breaker.js';
-import { JournalEntry, type Act, type EntryKind } from './journal-entry.js';
+import { JournalEntry, type Write, type EntryKind } from './journal-entry.js';
 import { KeyTable, type TableRow } from './key-table.js';
 import { LocalKey } from './local-key.js';
 import type { Snapshots } from './snapshots.js';
@@ -62,28 +62,30 @@ export class Journal {
     return this.keys.find(owner)?.local ?? new LocalKey(snapshots.find(owner), snapshots, clock);
   }
 
-  /** Sends an act now if the store is up, and else delays it. An act that was decided on a `local` state is always delayed. */
-  add<A extends Act>(owner: Owner, act: A, local?: LocalKey): JournalEntry<A> {
+  /** Sends a write now if the store is up, and else delays it. A write that was decided on a `local` state is always delayed. */
+  add<A extends Write>(owner: Owner, write: A, local?: LocalKey): JournalEntry<A> {
     const isDelayed = local !== undefined || this.host.breaker.isOpen;
     const key = this.keys.find(owner) ?? this.addKey(owner, isDelayed);
-    const entry = new JournalEntry(act, this.host.clock.now());
+    const entry = new JournalEntry(write, this.host.clock.now());
     key.open++;
     key.unsent.add(entry);
-    this.extend(owner, act);
+    this.extend(owner, write);
     if (isDelayed) this.delay(key, entry, local);
     else this.send(owner);
     return entry;
   }
 
-  /** Notes that an act of a key now expires later. */
-  extend(owner: Owner, act: Act): void {
+  /** Notes that a write of a key now expires later. */
+  extend(owner: Owner, write: Write): void {
     const key = this.keys.find(owner);
-    if (key) key.expiresAt = Math.max(key.expiresAt, mattersUntil(act));
+    if (key) key.expiresAt = Math.max(key.expiresAt, mattersUntil(write));
   }
 
   /** A key's entries of some kinds that have yet to be sent. */
   unsentOf(owner: Owner, kinds: readonly EntryKind[]): JournalEntry[] {
-    return [...(this.keys.find(owner)?.unsent ?? [])].filter(({ act }) => kinds.includes(act.kind));
+    return [...(this.keys.find(owner)?.unsent ?? [])].filter(({ write }) =>
+      kinds.includes(write.kind),
+    );
   }
 
   /** Takes out an entry, unless it has been sent. */
@@ -99,7 +101,7 @@ export class Journal {
     this.host.beforeSending(owner);
     if (!key?.unsent.size) return [];
     const now = clock.now();
-    const entries = [...key.unsent].sort((a, b) => a.rank - b.rank);
+    const entries = [...key.unsent].sort((a, b) => a.order - b.order);
     for (const entry of entries) {
       if (entry.state === 'unsent' && !breaker.isOpen) this.attempt(key, entry, now);
     }
@@ -132,19 +134,19 @@ export class Journal {
       entry.isDelayed = true;
       key.delayed++;
       key.local ??= local ?? this.localOf(key);
-      entry.act.onDelayed?.(key.local);
+      entry.write.onDelayed?.(key.local);
     }
     if (this.isClosed) this.close();
     else this.host.breaker.retrySoon();
   }
 
   private attempt(key: KeyJournal, entry: JournalEntry, askedAt: number): void {
-    const { act, isDelayed, madeAt } = entry;
-    if ((act.expiresAt ?? Infinity) <= askedAt) return this.end(key, entry, 'dropped');
+    const { write, isDelayed, madeAt } = entry;
+    if ((write.expiresAt ?? Infinity) <= askedAt) return this.end(key, entry, 'dropped');
     const ageMs = isDelayed ? askedAt - Math.max(madeAt, key.liftedAt) : undefined;
     const onWritten = (result: unknown, now = this.host.clock.now()) => {
-      if (act.kind === 'reset' || act.kind === 'unblock') key.liftedAt = this.host.clock.now();
-      const answer = act.onWritten?.(result, askedAt, now);
+      if (write.kind === 'reset' || write.kind === 'unblock') key.liftedAt = this.host.clock.now();
+      const answer = write.onWritten?.(result, askedAt, now);
       this.end(key, entry, 'written');
       return answer;
     };
@@ -169,7 +171,7 @@ export class Journal {
     };
     key.unsent.delete(entry);
     entry.state = 'sent';
-    entry.answer = this.host.breaker.call(() => act.send(ageMs), onFault, onWritten);
+    entry.answer = this.host.breaker.call(() => write.send(ageMs), onFault, onWritten);
   }
 
   private end(key: KeyJournal, entry: JournalEntry, state: 'written' | 'dropped'): void {
@@ -186,18 +188,18 @@ export class Journal {
     for (const entry of entries) {
       this.end(key, entry, 'dropped');
       // Even a store that is down has to learn that it may stop renewing a lease.
-      if (entry.act.kind === 'endLease') {
+      if (entry.write.kind === 'release') {
         void breaker.call(
-          () => entry.act.send(undefined),
+          () => entry.write.send(undefined),
           () => {},
         );
       }
     }
-    return entries.some(({ act }) => mattersUntil(act) > clock.now());
+    return entries.some(({ write }) => mattersUntil(write) > clock.now());
   }
 }
 
-/** Until when it would change a count or a block to lose an act. Permits expire by themselves. */
-function mattersUntil({ kind, expiresAt = Infinity }: Act): number {
-  return kind === 'permit' || kind === 'endLease' ? 0 : expiresAt;
+/** Until when it would change a count or a block to lose a write. Permits expire by themselves. */
+function mattersUntil({ kind, expiresAt = Infinity }: Write): number {
+  return kind === 'permit' || kind === 'release' ? 0 : expiresAt;
 }

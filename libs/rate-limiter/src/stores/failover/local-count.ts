@@ -6,11 +6,11 @@ import type { Limit } from '../../limits/limit.js';
 import type { Use } from './recoverable-store.js';
 
 /** One charge of a `LocalCount`. `total` has the other processes' assumed use in it. */
-export interface LocalCharge {
+export interface CountedCharge {
   readonly amount: number;
   readonly total: number;
   readonly chargedAt: number;
-  readonly lapsesAt: number;
+  readonly expiresAt: number;
 }
 
 /**
@@ -41,7 +41,7 @@ export class LocalCount implements Usage {
     readonly share: number,
     now: number,
     /** How far the store's clock is ahead of this process's. */
-    private readonly lead: number,
+    private readonly clockOffset: number,
     entry: readonly number[] = [],
     uses: readonly Use[] = [],
   ) {
@@ -50,15 +50,15 @@ export class LocalCount implements Usage {
     [this.expiresAt = 0, this.used = 0, this.since = 0, this.position = 0, this.openedAt = 0] =
       fields;
     this.segments = fields.slice(4);
-    for (const [amount, lapsesAt] of uses) {
-      if (lapsesAt > now) {
+    for (const [amount, expiresAt] of uses) {
+      if (expiresAt > now) {
         algorithm.chargeLate(
           this,
           this.shifted(limit),
           now,
           this.inUse(limit, now),
           amount,
-          lapsesAt,
+          expiresAt,
         );
       }
     }
@@ -102,11 +102,11 @@ export class LocalCount implements Usage {
     return { used, resetMs, waitMs: this.timeUntil(limit, now, room), isPending };
   }
 
-  charge(limit: Limit, amount: number, now: number, calendar: Calendar | undefined): LocalCharge {
+  charge(limit: Limit, amount: number, now: number, calendar: Calendar | undefined): CountedCharge {
     const exact = this.remainder + amount / this.share;
     const total = Math.max(amount, Math.round(exact));
     this.remainder = exact - total;
-    const lapsesAt = timedAlgorithmOf(limit).charge(
+    const expiresAt = timedAlgorithmOf(limit).charge(
       this,
       this.shifted(limit),
       now,
@@ -114,21 +114,21 @@ export class LocalCount implements Usage {
       total,
       calendar,
     );
-    if (total > amount) this.assumedUntil = lapsesAt;
-    return { amount, total, chargedAt: now, lapsesAt };
+    if (total > amount) this.assumedUntil = expiresAt;
+    return { amount, total, chargedAt: now, expiresAt };
   }
 
   /** Gives back some of a charge, with as much of what was assumed beside it. Says whether anything came back. */
-  refund(limit: Limit, amount: number, charge: LocalCharge, now: number): boolean {
+  refund(limit: Limit, amount: number, charge: CountedCharge, now: number): boolean {
     const before = this.inUse(limit, now);
-    if (before === 0 || !mayRefund(limit, charge.lapsesAt, now)) return false;
+    if (before === 0 || !mayRefund(limit, charge.expiresAt, now)) return false;
     const total = Math.round((amount * charge.total) / charge.amount);
     timedAlgorithmOf(limit).refund(
       this,
       this.shifted(limit),
       now,
       total,
-      charge.lapsesAt,
+      charge.expiresAt,
       charge.chargedAt,
     );
     return this.inUse(limit, now) < before;
@@ -145,15 +145,18 @@ export class LocalCount implements Usage {
       before = used
     ) {
       // A bucket has no oldest use, and a window gives that up first.
-      const lapsesAt = algorithm.draining
+      const expiresAt = algorithm.draining
         ? this.expiresAt
         : now + this.timeUntil(limit, now, used - 1);
-      algorithm.refund(this, this.shifted(limit), now, used - target, lapsesAt, now);
+      algorithm.refund(this, this.shifted(limit), now, used - target, expiresAt, now);
     }
   }
 
   private shifted(limit: Limit): Limit {
-    const rates = limit.rates?.map(({ count, until }) => ({ count, until: until + this.lead }));
+    const rates = limit.rates?.map(({ count, until }) => ({
+      count,
+      until: until + this.clockOffset,
+    }));
     return rates ? { ...limit, rates } : limit;
   }
 }

@@ -14,8 +14,8 @@ import { isBucket } from '../../limits/limit.js';
 import { mayRefund } from '../../limits/algorithm.js';
 import { ownCopy } from '../../options/recent.js';
 import type { JournalEntry } from './journal-entry.js';
-import { block } from './key-changes.js';
-import type { LocalCharge, LocalCount } from './local-count.js';
+import { block } from './blocks-and-resets.js';
+import type { CountedCharge, LocalCount } from './local-count.js';
 import type { LocalKey } from './local-key.js';
 import type { Recovery } from './recovery.js';
 import { UnsyncedCharge } from './unsynced-charge.js';
@@ -29,9 +29,9 @@ const SLICES = 64;
 type ChargeEntry = JournalEntry<UnsyncedCharge>;
 
 /** Names a charge that this process made by itself. It has a part for each limit that was charged. */
-export class LocalReceipt {
+export class LocalCharge {
   constructor(
-    readonly parts: { at: number; entry: ChargeEntry; charge?: LocalCharge; pending: number }[],
+    readonly parts: { at: number; entry: ChargeEntry; charge?: CountedCharge; pending: number }[],
     public isPending: boolean,
   ) {}
 }
@@ -71,8 +71,8 @@ export class LocalFallback {
       if (!amount) return [];
       const count = limit.held ? undefined : key.countOf(limit);
       const charge = count?.charge(limit, amount, key.now(), claim.calendars?.[at]);
-      const expiresAt = charge ? charge.lapsesAt - key.lead : Infinity;
-      const act = new UnsyncedCharge(
+      const expiresAt = charge ? charge.expiresAt - key.clockOffset : Infinity;
+      const write = new UnsyncedCharge(
         this.recovery,
         key,
         count,
@@ -82,18 +82,18 @@ export class LocalFallback {
         expiresAt,
         isPending && !limit.held,
       );
-      const pending = act.isPending ? amount : 0;
+      const pending = write.isPending ? amount : 0;
       if (count) count.pending += pending;
-      return { at, entry: this.enter(act), charge, pending };
+      return { at, entry: this.enter(write), charge, pending };
     });
     this.recovery.snapshots.countPermits(claim, 1);
-    return adjustedOf(claim, key, new LocalReceipt(parts, isPending));
+    return adjustedOf(claim, key, new LocalCharge(parts, isPending));
   }
 
   /** Gives negative amounts back. Undefined if the store has the charge by now. */
   refund(
     claim: Claim,
-    receipt: LocalReceipt,
+    receipt: LocalCharge,
     amounts: readonly number[],
   ): MaybePromise<Adjusted | undefined> {
     const sent: unknown[] = [];
@@ -101,50 +101,50 @@ export class LocalFallback {
       const [limit, amount, { count, local }] = [
         claim.limits[part.at]!,
         -amounts[part.at]!,
-        part.entry.act,
+        part.entry.write,
       ];
       if (!count || amount <= 0) continue;
       const cameBack = count.refund(limit, amount, part.charge!, local.now());
       const pending = Math.min(amount, part.pending);
       part.pending -= pending;
       count.pending -= pending;
-      if (!mayRefund(limit, part.charge!.lapsesAt, local.now())) continue;
+      if (!mayRefund(limit, part.charge!.expiresAt, local.now())) continue;
       part.entry.whenKnown(() => {
-        const { act } = part.entry;
-        if (act.written) {
-          const only = act.written.claim.amounts.map((each) => (each ? -amount : 0));
-          sent.push(act.written.adjust(act.written.claim, only));
-        } else if (!limit.paced || cameBack) act.amount = Math.max(0, act.amount - amount);
+        const { write } = part.entry;
+        if (write.written) {
+          const only = write.written.claim.amounts.map((each) => (each ? -amount : 0));
+          sent.push(write.written.adjust(write.written.claim, only));
+        } else if (!limit.paced || cameBack) write.amount = Math.max(0, write.amount - amount);
       });
     }
     if (sent.length > 0) return Promise.all(sent).then(() => undefined);
     return adjustedOf(claim, this.recovery.journal.localOf(claim), receipt);
   }
 
-  release(claim: Claim, { parts }: LocalReceipt): void {
+  release(claim: Claim, { parts }: LocalCharge): void {
     const { snapshots, journal } = this.recovery;
     snapshots.countPermits(claim, -1);
     for (const { entry, charge } of parts) {
       if (charge) continue;
       entry.whenKnown(() => {
-        const { written } = entry.act;
+        const { written } = entry.write;
         if (written) void written.release();
         else journal.drop(claim, entry);
       });
     }
   }
 
-  confirm(claim: Claim, receipt: LocalReceipt): void {
+  confirm(claim: Claim, receipt: LocalCharge): void {
     if (!receipt.isPending) return;
     receipt.isPending = false;
     for (const part of receipt.parts) {
       const { entry } = part;
-      const { local, count, expiresAt } = entry.act;
+      const { local, count, expiresAt } = entry.write;
       if (!count) continue;
       count.pending -= part.pending;
       part.pending = 0;
       entry.whenKnown(() => {
-        const { written, amount, claim: kept, at } = entry.act;
+        const { written, amount, claim: kept, at } = entry.write;
         if (written) void written.confirm();
         if (entry.state !== 'unsent') return;
         part.entry = this.enter(
@@ -174,36 +174,36 @@ export class LocalFallback {
   }
 
   /** Puts a charge into the journal. A final one joins the entry of others that lapse with it. */
-  private enter(act: UnsyncedCharge): ChargeEntry {
+  private enter(write: UnsyncedCharge): ChargeEntry {
     const { journal, clock } = this.recovery;
-    const { claim, count, limit, local } = act;
-    if (!count || act.isPending) return journal.add(claim, act, local);
+    const { claim, count, limit, local } = write;
+    if (!count || write.isPending) return journal.add(claim, write, local);
     const unsent = this.finals.get(count)?.filter(({ state }) => state === 'unsent') ?? [];
-    const isLive = (each: ChargeEntry) => each.act.expiresAt > clock.now();
+    const isLive = (each: ChargeEntry) => each.write.expiresAt > clock.now();
     const isNear = (each: ChargeEntry) =>
-      isBucket(limit) || Math.abs(each.act.expiresAt - act.expiresAt) <= limit.window / SLICES;
+      isBucket(limit) || Math.abs(each.write.expiresAt - write.expiresAt) <= limit.window / SLICES;
     const near = unsent.find((each) => isLive(each) && isNear(each));
     if (near) {
       const expiresAt = isBucket(limit)
-        ? Math.max(near.act.expiresAt, act.expiresAt)
-        : near.act.expiresAt;
-      Object.assign(near.act, {
+        ? Math.max(near.write.expiresAt, write.expiresAt)
+        : near.write.expiresAt;
+      Object.assign(near.write, {
         claim,
-        at: act.at,
-        amount: near.act.amount + act.amount,
+        at: write.at,
+        amount: near.write.amount + write.amount,
         expiresAt,
       });
-      journal.extend(claim, near.act);
+      journal.extend(claim, near.write);
       return near;
     }
-    const entry = journal.add(claim, act, local);
+    const entry = journal.add(claim, write, local);
     for (const each of unsent) if (!isLive(each)) journal.drop(claim, each);
     this.finals.set(count, [...unsent.filter(isLive), entry]);
     return entry;
   }
 }
 
-function adjustedOf(claim: Claim, key: LocalKey, receipt: LocalReceipt): Adjusted {
+function adjustedOf(claim: Claim, key: LocalKey, receipt: LocalCharge): Adjusted {
   const { readings } = key.read({ ...claim, amounts: claim.amounts.map(() => null) });
   return { readings, blockedMs: key.blockedMs, receipt };
 }

@@ -1,7 +1,7 @@
 import type { Clock } from '../../engine/clock.js';
 import type { Claim, Fits, Reading, Refused } from '../../engine/store.js';
 import { isOwnCount, type Limit } from '../../limits/limit.js';
-import { Ban } from './ban.js';
+import { KeyBlock } from './key-block.js';
 import { LocalCount } from './local-count.js';
 import type { Remembered } from './recoverable-store.js';
 import type { Snapshot } from './snapshot.js';
@@ -11,9 +11,9 @@ import type { Snapshots } from './snapshots.js';
 const PERMITS_TRUSTED_MS = 30_000;
 
 /** One key as this process takes it to stand in an outage: its snapshot, and all that was done here since. */
-export class LocalKey extends Ban {
+export class LocalKey extends KeyBlock {
   /** How far the store's clock is ahead of this process's. */
-  readonly lead: number;
+  readonly clockOffset: number;
   private readonly share: number;
   private remembered: Remembered | undefined;
   private readonly counts = new Map<string, LocalCount>();
@@ -24,11 +24,11 @@ export class LocalKey extends Ban {
     private readonly clock: Clock,
   ) {
     super();
-    this.lead = snapshot?.lead ?? clock.wallTime() - clock.now();
+    this.clockOffset = snapshot?.clockOffset ?? clock.wallTime() - clock.now();
     this.share = snapshot?.share ?? 1;
-    this.remembered = snapshot?.recall(this.lead);
-    this.blockedUntil = (this.remembered?.entries.block?.[0] ?? 0) - this.lead;
-    this.pausedUntil = (this.remembered?.entries.pause?.[0] ?? 0) - this.lead;
+    this.remembered = snapshot?.decode(this.clockOffset);
+    this.blockedUntil = (this.remembered?.entries.block?.[0] ?? 0) - this.clockOffset;
+    this.pausedUntil = (this.remembered?.entries.pause?.[0] ?? 0) - this.clockOffset;
   }
 
   get blockedMs(): number {
@@ -41,7 +41,7 @@ export class LocalKey extends Ban {
 
   /** The store's time. */
   now(): number {
-    return this.clock.now() + this.lead;
+    return this.clock.now() + this.clockOffset;
   }
 
   countOf(limit: Limit): LocalCount {
@@ -52,7 +52,7 @@ export class LocalKey extends Ban {
       const share = isOwnCount(id) ? 1 : this.share;
       counts.set(
         id,
-        new LocalCount(limit, share, this.now(), this.lead, remembered?.entries[id], uses),
+        new LocalCount(limit, share, this.now(), this.clockOffset, remembered?.entries[id], uses),
       );
     }
     return counts.get(id)!;

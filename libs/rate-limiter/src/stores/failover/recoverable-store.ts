@@ -19,7 +19,7 @@ export interface KeyState {
 }
 
 /** So much of a window or bucket is in use, and all of it is back by that time. */
-export type Use = [amount: number, lapsesAt: number];
+export type Use = [amount: number, expiresAt: number];
 
 /** A snapshot, decoded. Its times are the store's. */
 export interface Remembered {
@@ -47,11 +47,11 @@ export type StoreNews =
 export interface RecoverableStore extends RateLimitStore {
   /** Whether its answers need no check against the contract. */
   readonly isTrusted?: boolean;
-  record?(claim: Claim, lapsesInMs?: number, ageMs?: number): MaybePromise<Adjusted>;
+  record?(claim: Claim, expiresInMs?: number, ageMs?: number): MaybePromise<Adjusted>;
   block(
     owner: Owner,
     durationMs: number,
-    quietMs?: number,
+    cooldownMs?: number,
     isPause?: boolean,
     ageMs?: number,
   ): MaybePromise<unknown>;

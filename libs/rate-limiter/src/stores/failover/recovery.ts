@@ -1,4 +1,4 @@
-// After any reconnect, a process repeats only its own acts: the journal, and the releases and refunds that a
+// After any reconnect, a process repeats only its own writes: the journal, and the releases and refunds that a
 // failover has lost. What the store has is the truth, and no snapshot is written over it. The one exception
 // is a store that comes back with nothing. Each key's snapshot is then put back, ahead of its journal.
 import { setImmediate } from 'node:timers/promises';
@@ -87,7 +87,7 @@ export class Recovery {
       // Several apps may share the store, and only the first is to repeat these.
       for (const { claim, repeat } of news.writes.splice(0)) {
         const onWritten = (answer: KeyState | void, askedAt: number, now: number) =>
-          snapshots.learn(claim, answer, undefined, askedAt, now);
+          snapshots.applyAnswer(claim, answer, undefined, askedAt, now);
         this.journal.add(claim, { kind: 'repeat', send: repeat, onWritten });
       }
     } else if (news.kind === 'flushed') {
@@ -109,7 +109,7 @@ export class Recovery {
   /** An empty snapshot is sent too, as it may be newer than another process's with an estimate in it. */
   private restore(snapshot: Snapshot): MaybePromise<unknown> {
     if (snapshot.isRestored) return;
-    const remembered = snapshot.recall(snapshot.lead ?? 0);
+    const remembered = snapshot.decode(snapshot.clockOffset ?? 0);
     snapshot.isRestored = true;
     const again = (error: unknown) => {
       if (!(error instanceof StoreFault)) return;
@@ -118,7 +118,7 @@ export class Recovery {
     };
     const askedAt = this.clock.now();
     const learn = (answer: KeyState) =>
-      this.snapshots.learn(remembered.claim, answer, undefined, askedAt, this.clock.now());
+      this.snapshots.applyAnswer(remembered.claim, answer, undefined, askedAt, this.clock.now());
     return this.breaker.call<KeyState, unknown>(
       () => this.store.restoreSnapshot!(remembered),
       again,

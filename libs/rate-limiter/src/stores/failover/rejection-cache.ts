@@ -73,7 +73,7 @@ export class RejectionCache {
   }
 }
 
-/** How long an answer stays true if nobody acts. 0 if permits, pending charges or waiters have a part in it. */
+/** How long an answer stays true if nobody writes. 0 if permits, pending charges or waiters have a part in it. */
 function holdsFor({ limits, place }: Claim, answer: Answer): number {
   if (place || limits.some(({ held }) => held)) return 0;
   let least = Infinity;

@@ -11,7 +11,7 @@ import {
 } from '../../engine/store.js';
 import { timedAlgorithmOf } from '../../limits/algorithms/index.js';
 import type { Limit } from '../../limits/limit.js';
-import { Ban } from './ban.js';
+import { KeyBlock } from './key-block.js';
 import type { TableRow } from './key-table.js';
 import type { Remembered, StoredRecord, Use } from './recoverable-store.js';
 import type { Rejections } from './rejection-cache.js';
@@ -52,7 +52,7 @@ export class LastReading {
 }
 
 /** What this process knows of one key from the store's answers. Its times are this process's. */
-export class Snapshot extends Ban implements TableRow {
+export class Snapshot extends KeyBlock implements TableRow {
   position = 0;
   takenAt = 0;
   readings: LastReading[] = [];
@@ -66,7 +66,7 @@ export class Snapshot extends Ban implements TableRow {
   private bytes: string | undefined = undefined;
   private stamp = 0;
   /** How far the store's clock is ahead of this process's. */
-  lead: number | undefined = undefined;
+  clockOffset: number | undefined = undefined;
   private ownUse = 0;
   private othersUse = 0;
   private lastAmount = 1;
@@ -94,7 +94,7 @@ export class Snapshot extends Ban implements TableRow {
     if (!record) return;
     this.bytes = record.bytes;
     this.stamp = record.answered.stamp;
-    this.lead = record.answered.time - askedAt;
+    this.clockOffset = record.answered.time - askedAt;
   }
 
   override reset(): void {
@@ -124,7 +124,7 @@ export class Snapshot extends Ban implements TableRow {
    * Updates the share from a new reading, before that replaces the last. Only use between two of our own
    * readings counts. What came before the first may be that of a process that a deploy has replaced.
    */
-  weigh(last: LastReading, { used }: Reading, own: number, askedAt: number): void {
+  updateShare(last: LastReading, { used }: Reading, own: number, askedAt: number): void {
     const before = last.limit.held
       ? 0
       : last.takenAt > -Infinity
@@ -140,13 +140,13 @@ export class Snapshot extends Ban implements TableRow {
     if (mine > 0 && !last.limit.held) this.lastAmount = mine;
   }
 
-  /** Decodes the snapshot. `lead` stands in for that of a store which has never told its time. */
-  recall(lead: number): Remembered {
+  /** Decodes the snapshot. `clockOffset` stands in for that of a store which has never told its time. */
+  decode(clockOffset: number): Remembered {
     const { scope, key, calendars, bytes, stamp } = this;
     const limits = this.readings.map(({ limit }) => limit);
-    const [block, pause] = [[this.blockedUntil + lead], [this.pausedUntil + lead]];
+    const [block, pause] = [[this.blockedUntil + clockOffset], [this.pausedUntil + clockOffset]];
     const entries = bytes === undefined ? { block, pause } : entriesOf(bytes);
-    const uses = this.readings.map((reading) => this.usesOf(reading, entries, lead));
+    const uses = this.readings.map((reading) => this.usesOf(reading, entries, clockOffset));
     return {
       stamp,
       entries,
@@ -159,18 +159,18 @@ export class Snapshot extends Ban implements TableRow {
    * A reading tells only when the first permit returns. In the caller's favour, all are taken to return
    * then, but for a log's newest, whose time the record has.
    */
-  private usesOf(reading: LastReading, entries: Remembered['entries'], lead: number): Use[] {
+  private usesOf(reading: LastReading, entries: Remembered['entries'], clockOffset: number): Use[] {
     const { limit, used, takenAt, resetMs } = reading;
     if (limit.held) return [];
     const algorithm = timedAlgorithmOf(limit);
-    const returnsAt = (algorithm.draining ? reading.emptyAt : takenAt + resetMs) + lead;
+    const returnsAt = (algorithm.draining ? reading.emptyAt : takenAt + resetMs) + clockOffset;
     if (this.bytes === undefined) return used > 0 ? [[used, returnsAt]] : [];
     const newest = algorithm.logged && entries[limit.id]?.[0];
     if (!newest) return [];
     // A log's entry means nothing without its ledger, which these uses stand for.
     delete entries[limit.id];
     // A block or another limit's answer brings a newer record, but no newer reading.
-    if ((entries.lifted?.[RESET_AT] ?? 0) > takenAt + lead) return [];
+    if ((entries.lifted?.[RESET_AT] ?? 0) > takenAt + clockOffset) return [];
     const older: Use = [used - 1, Math.min(returnsAt, newest)];
     return [older, [Math.min(used, 1), newest] as Use].filter(([amount]) => amount > 0);
   }

@@ -7,8 +7,8 @@ import { KeyTable } from './key-table.js';
 import type { KeyState } from './recoverable-store.js';
 import { Snapshot } from './snapshot.js';
 
-/** Added to a time, this puts a snapshot above all those of a lower rank. */
-const RANK = 1e15;
+/** Added to a time, this puts a snapshot above all those of a lower order. */
+const TIER = 1e15;
 
 /** The snapshots of this process's recent keys, and the permits that it holds. */
 export class Snapshots extends KeyTable<Snapshot> {
@@ -32,7 +32,7 @@ export class Snapshots extends KeyTable<Snapshot> {
   }
 
   /** Takes in the answer to a call that was made at `askedAt`, and that changed the `own` amounts. */
-  learn(
+  applyAnswer(
     claim: Claim,
     answer: KeyState | void,
     own: Amounts | undefined,
@@ -54,7 +54,7 @@ export class Snapshots extends KeyTable<Snapshot> {
       const [last, reading] = [snapshot.readings[at]!, readings[at]!];
       const { limit } = last;
       const mine = limit.held ? this.permitsOf(claim, limit) : (own?.[at] ?? 0);
-      if (at === longest) snapshot.weigh(last, reading, mine, askedAt);
+      if (at === longest) snapshot.updateShare(last, reading, mine, askedAt);
       if (limit.held) last.heldByOthers = Math.max(0, reading.used - mine);
       last.used = reading.used;
       last.resetMs = reading.resetMs;
@@ -96,6 +96,6 @@ function longestOf(limits: readonly Limit[]): number {
 
 /** Blocked keys are kept longest, then spent ones, and then the most recent. */
 function worthOf({ blockedUntil, spentUntil, takenAt }: Snapshot, now: number): number {
-  if (blockedUntil > now) return 2 * RANK + blockedUntil;
-  return spentUntil > now ? RANK + spentUntil : takenAt;
+  if (blockedUntil > now) return 2 * TIER + blockedUntil;
+  return spentUntil > now ? TIER + spentUntil : takenAt;
 }

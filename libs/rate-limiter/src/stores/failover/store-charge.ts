@@ -2,7 +2,7 @@ import type { MaybePromise } from '../../engine/maybe-promise.js';
 import { chargesRates, refundOf, takesPermits } from '../../engine/store.js';
 import type { Adjusted, Claim } from '../../engine/store.js';
 import { timedAlgorithmOf } from '../../limits/algorithms/index.js';
-import type { Act } from './journal-entry.js';
+import type { Write } from './journal-entry.js';
 import type { LocalKey } from './local-key.js';
 import type { Recovery } from './recovery.js';
 
@@ -24,13 +24,13 @@ export class StoreCharge {
 
   /** Takes a snapshot from the answer to a charge that was asked for at `askedAt`, and gives its receipt. */
   static of(recovery: Recovery, claim: Claim, answer: ChargeAnswer, askedAt: number, now: number) {
-    recovery.snapshots.learn(claim, answer, claim.amounts, askedAt, now);
+    recovery.snapshots.applyAnswer(claim, answer, claim.amounts, askedAt, now);
     return new StoreCharge(recovery, claim, answer, now);
   }
 
   /** Gives back a charge that the store made for a call which had been decided here meanwhile. */
   static undo(recovery: Recovery, claim: Claim, answer: ChargeAnswer, askedAt: number): void {
-    recovery.snapshots.learn(claim, answer, claim.amounts, askedAt, askedAt);
+    recovery.snapshots.applyAnswer(claim, answer, claim.amounts, askedAt, askedAt);
     // With no readings, the refund leaves the local counts alone. They never had this charge.
     const charge = new StoreCharge(recovery, claim, { ...answer, readings: [] }, askedAt);
     if (chargesRates(claim)) void charge.adjust(claim, refundOf(claim));
@@ -42,29 +42,29 @@ export class StoreCharge {
   adjust(claim: Claim, amounts: readonly number[]): MaybePromise<Adjusted | undefined> {
     const { recovery } = this;
     const { store, journal, snapshots } = recovery;
-    const act: Act<Adjusted> = {
+    const write: Write<Adjusted> = {
       kind: 'refund',
       send: () => store.adjust(claim, this.answer.receipt, amounts),
       onWritten: (answer, askedAt, now) => {
-        snapshots.learn(claim, answer, amounts, askedAt, now);
+        snapshots.applyAnswer(claim, answer, amounts, askedAt, now);
         return { ...answer, receipt: new StoreCharge(recovery, claim, answer, now) };
       },
       onDelayed: (local) => this.refundLocally(claim, amounts, local),
     };
-    return journal.add(claim, act).answer as MaybePromise<Adjusted | undefined>;
+    return journal.add(claim, write).answer as MaybePromise<Adjusted | undefined>;
   }
 
   release(): MaybePromise<unknown> {
     const { claim, answer, recovery } = this;
     const send = () => recovery.store.release(claim, answer.receipt);
-    return recovery.journal.add(claim, { kind: 'endLease', send }).answer;
+    return recovery.journal.add(claim, { kind: 'release', send }).answer;
   }
 
   confirm(): MaybePromise<unknown> {
     const { claim, answer, recovery } = this;
     const send = () => recovery.store.confirm?.(claim, answer.receipt);
     this.isPending = false;
-    return recovery.journal.add(claim, { kind: 'endLease', send }).answer;
+    return recovery.journal.add(claim, { kind: 'release', send }).answer;
   }
 
   /** Lets the caller use a refund during the outage, unless the window of its charge has ended. No other process hears of it, so all of it is ours. */
@@ -72,8 +72,8 @@ export class StoreCharge {
     this.answer.readings.forEach(({ used, resetMs }, at) => {
       const [limit, now] = [limits[at]!, local.now()];
       if (amounts[at]! >= 0) return;
-      const lapsesInMs = timedAlgorithmOf(limit).timeToExpiry(limit, used, resetMs);
-      if (this.chargedAt + local.lead + lapsesInMs <= now) return;
+      const expiresInMs = timedAlgorithmOf(limit).timeToExpiry(limit, used, resetMs);
+      if (this.chargedAt + local.clockOffset + expiresInMs <= now) return;
       local.countOf(limit).refundRemembered(limit, -amounts[at]!, now);
     });
   }

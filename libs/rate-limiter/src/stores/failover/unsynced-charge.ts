@@ -2,7 +2,7 @@ import type { MaybePromise } from '../../engine/maybe-promise.js';
 import type { Adjusted, Claim } from '../../engine/store.js';
 import { timedAlgorithmOf } from '../../limits/algorithms/index.js';
 import type { Limit } from '../../limits/limit.js';
-import type { Act } from './journal-entry.js';
+import type { Write } from './journal-entry.js';
 import type { LocalCount } from './local-count.js';
 import type { LocalKey } from './local-key.js';
 import type { Recovery } from './recovery.js';
@@ -13,7 +13,7 @@ import { StoreCharge } from './store-charge.js';
  * What this process has admitted under one limit during an outage, and the store has yet to be charged.
  * Final charges that lapse together share one. Each pending charge and each permit has its own.
  */
-export class UnsyncedCharge implements Act<Adjusted | undefined> {
+export class UnsyncedCharge implements Write<Adjusted | undefined> {
   readonly kind: 'charge' | 'permit';
   /** What the store has been charged, once it has. Refunds and releases then go there. */
   written: StoreCharge | undefined = undefined;
@@ -50,7 +50,7 @@ export class UnsyncedCharge implements Act<Adjusted | undefined> {
     );
     return this.recovery.store.record?.(
       this.sent,
-      count && Math.max(1, this.expiresAt + local.lead - local.now()),
+      count && Math.max(1, this.expiresAt + local.clockOffset - local.now()),
       ageMs,
     );
   }

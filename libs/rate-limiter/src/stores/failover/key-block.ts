@@ -1,5 +1,5 @@
 /** The block of a key, in this process's time. A snapshot has one, and so has a key's local state. */
-export class Ban {
+export class KeyBlock {
   blockedUntil = 0;
   /** Until then, the block counts as a pause. */
   pausedUntil = 0;

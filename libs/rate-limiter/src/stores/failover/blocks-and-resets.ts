@@ -1,14 +1,14 @@
 // Blocks, pauses, unblocks and resets, as journal entries. Each new one takes the place of the unsent entries
 // that it makes needless, so a key has at most one of each kind, however long an outage lasts.
 import type { Owner } from '../../engine/store.js';
-import type { Ban } from './ban.js';
-import type { Act, EntryKind, JournalEntry } from './journal-entry.js';
+import type { KeyBlock } from './key-block.js';
+import type { Write, EntryKind, JournalEntry } from './journal-entry.js';
 import type { LocalKey } from './local-key.js';
 import type { KeyState } from './recoverable-store.js';
 import type { Recovery } from './recovery.js';
 
 /** A block lasts `until` a time of this process. No rejection starts another before it `expiresAt`. */
-interface BlockAct extends Act {
+interface BlockWrite extends Write {
   until: number;
   readonly expiresAt: number;
 }
@@ -25,21 +25,21 @@ export function block(recovery: Recovery, owner: Owner, terms: Block): JournalEn
   const { store, clock, journal } = recovery;
   const { durationMs, cooldownMs, isPause, local } = terms;
   const kind = isPause ? 'pause' : 'block';
-  const earlier = journal.unsentOf(owner, [kind])[0]?.act as BlockAct | undefined;
+  const earlier = journal.unsentOf(owner, [kind])[0]?.write as BlockWrite | undefined;
   const until = Math.max(clock.now() + durationMs, earlier?.until ?? 0);
   const expiresAt = Math.max(until, clock.now() + cooldownMs, earlier?.expiresAt ?? 0);
   const left = (end: number) => Math.max(0, end - clock.now());
   const send = (ageMs?: number) =>
-    store.block(owner, left(act.until), left(expiresAt), isPause, ageMs);
-  const effects = effectsOf(recovery, owner, (key) => key.extend(act.until, expiresAt, isPause));
-  const act: BlockAct = { kind, until, expiresAt, send, ...effects };
-  return replace(recovery, owner, [kind], act, local);
+    store.block(owner, left(write.until), left(expiresAt), isPause, ageMs);
+  const effects = effectsOf(recovery, owner, (key) => key.extend(write.until, expiresAt, isPause));
+  const write: BlockWrite = { kind, until, expiresAt, send, ...effects };
+  return replace(recovery, owner, [kind], write, local);
 }
 
 export function unblock(recovery: Recovery, owner: Owner): JournalEntry {
   // A block that the store never got is still sent for its cooldown, or the next rejection would start another.
-  for (const { act } of recovery.journal.unsentOf(owner, ['block', 'pause'])) {
-    (act as BlockAct).until = 0;
+  for (const { write } of recovery.journal.unsentOf(owner, ['block', 'pause'])) {
+    (write as BlockWrite).until = 0;
   }
   const send = (ageMs?: number) => recovery.store.unblock(owner, ageMs);
   const effects = effectsOf(recovery, owner, (key) => key.lift());
@@ -58,17 +58,17 @@ function replace(
   { journal }: Recovery,
   owner: Owner,
   kinds: EntryKind[],
-  act: Act,
+  write: Write,
   local?: LocalKey,
 ) {
   const earlier = journal.unsentOf(owner, kinds);
-  const entry = journal.add(owner, act, local);
+  const entry = journal.add(owner, write, local);
   for (const each of earlier) journal.drop(owner, each);
   return entry;
 }
 
 /** A change holds in the key's local state until the store has made it, and in its snapshot from then on. */
-function effectsOf({ snapshots }: Recovery, owner: Owner, change: (key: Ban) => void) {
+function effectsOf({ snapshots }: Recovery, owner: Owner, change: (key: KeyBlock) => void) {
   const onWritten = (result: unknown, askedAt: number) => {
     const snapshot = snapshots.findOrAdd(owner);
     snapshot.update((result as KeyState | undefined)?.record, askedAt);
