@@ -1,3 +1,6 @@
+// `onAlert` runs once in the whole fleet, and only the store can say which process is first to see a threshold
+// crossed. So in an outage an alert check isn't answered locally. Each key's latest check waits, and is made
+// once the store has been back for a moment.
 import { systemClock } from '../../engine/clock.js';
 import { idOf, lateResultOf, StoreFault, type Alerted, type Claim } from '../../engine/store.js';
 import { MAX_REFUSALS } from './breaker.js';
@@ -15,7 +18,6 @@ interface Check {
   refusals: number;
 }
 
-/** Only the store can say who is first in the fleet to see an alert, so in an outage each key's latest check waits. */
 export class AlertChecks {
   private readonly waiting = new Map<string, Check>();
   private cancelRetry: (() => void) | undefined;
@@ -65,7 +67,7 @@ export class AlertChecks {
     await breaker.call(() => store.alert!(claim), onFault, onAnswer);
   }
 
-  /** A check that finds no room is made up for by its key's next call. */
+  /** Keeps a check for later. If too many are waiting it is dropped, and the key's next call checks again. */
   private putOff(check: Check): void {
     if (this.isClosed || this.waiting.size >= this.maxKeys) return;
     const alerting = check.claim.limits.filter(({ alerts }) => alerts.length > 0);

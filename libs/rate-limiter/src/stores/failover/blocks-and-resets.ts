@@ -7,13 +7,13 @@ import type { LocalKey } from './local-key.js';
 import type { KeyState } from './recoverable-store.js';
 import type { Recovery } from './recovery.js';
 
-/** A block lasts `until` a time of this process. No rejection starts another before it `expiresAt`. */
+/** The block lasts `until` a time on this process's clock. Its cooldown lasts until `expiresAt`. */
 interface BlockWrite extends Write {
   until: number;
   readonly expiresAt: number;
 }
 
-/** The terms of a block. `local` is given if a rejection has started the block there. */
+/** The terms of a block. `local` is given if the local fallback has started the block, on that view of the key. */
 export interface Block {
   readonly durationMs: number;
   readonly cooldownMs: number;
@@ -53,7 +53,7 @@ export function reset(recovery: Recovery, owner: Owner): JournalEntry {
   return replace(recovery, owner, wiped, { kind: 'reset', send, ...effects });
 }
 
-/** The earlier entries go only once the new one is in, or the key's local state would go with them. */
+/** Adds first and drops afterwards, because the journal forgets a key's `LocalKey` with its last delayed entry. */
 function replace(
   { journal }: Recovery,
   owner: Owner,
@@ -63,16 +63,16 @@ function replace(
 ) {
   const earlier = journal.unsentOf(owner, kinds);
   const entry = journal.add(owner, write, local);
-  for (const each of earlier) journal.drop(owner, each);
+  for (const each of earlier) journal.drop(each);
   return entry;
 }
 
-/** A change holds in the key's local state until the store has made it, and in its snapshot from then on. */
-function effectsOf({ snapshots }: Recovery, owner: Owner, change: (key: KeyBlock) => void) {
+/** A write takes effect on the key's `LocalKey` if it is delayed, and on the key's snapshot once it is written. */
+function effectsOf({ snapshots }: Recovery, owner: Owner, apply: (key: KeyBlock) => void) {
   const onWritten = (result: unknown, askedAt: number) => {
     const snapshot = snapshots.findOrAdd(owner);
     snapshot.update((result as KeyState | undefined)?.record, askedAt);
-    change(snapshot);
+    apply(snapshot);
   };
-  return { onWritten, onDelayed: change };
+  return { onWritten, onDelayed: apply };
 }

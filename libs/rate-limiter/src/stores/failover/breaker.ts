@@ -1,3 +1,13 @@
+// The breaker knows whether the store is down. There are three states.
+//
+// | State       | `isOpen` | `isDown` | Calls go to        | Ends when                                  |
+// | ----------- | -------- | -------- | ------------------ | ------------------------------------------ |
+// | up          | false    | false    | the store          | any call fails                             |
+// | down        | true     | true     | the local fallback | a probe passes; one is sent every 250 ms   |
+// | catching up | false    | true     | the store          | the journal is replayed, or any call fails |
+//
+// So a store that fails again while catching up is still in one outage, with one log line and one event.
+// A fault that concerns only one key, as when its Cluster slot is migrating, changes no state.
 import { setImmediate } from 'node:timers/promises';
 import { systemClock } from '../../engine/clock.js';
 import { andThen, isPromise, type MaybePromise } from '../../engine/maybe-promise.js';
@@ -5,7 +15,7 @@ import type { Reporter } from '../../engine/report/reporter.js';
 import { StoreFault } from '../../engine/store.js';
 
 const PROBE_MS = 250;
-/** How often a call is repeated if the store fails on it for no known reason. Each failure is an outage. */
+/** How often a write is repeated if the store throws something other than a `StoreFault` for it. */
 export const MAX_REFUSALS = 3;
 
 /** What has to be done before an outage is over. */
@@ -13,13 +23,11 @@ interface CatchUp {
   probe(): MaybePromise<unknown>;
   /** Whether the store has yet to be told of something. */
   readonly isBehind: boolean;
-  /** Tells it all once, or until the breaker opens again. */
+  /** Sends the store all that it has missed. Stops early if the breaker opens again. */
   catchUp(): Promise<void>;
 }
 
-/** Knows whether a store is down: from its first fault until a probe and the catch-up have passed. */
 export class Breaker {
-  /** Whether calls are kept from the store. They go to it again during the catch-up. */
   isOpen = false;
   /** When the last outage ended, on the system's clock. */
   upSince = -Infinity;
@@ -37,7 +45,7 @@ export class Breaker {
     return this.downSince !== undefined;
   }
 
-  /** Makes a call on the store, whatever its state. If that fails, `instead` gives the answer. */
+  /** Calls the store, whatever the state. `check` gets the answer. If the store or `check` throws, `instead` answers. */
   call<T, R = T>(
     request: () => MaybePromise<T>,
     instead: (error: unknown) => R,
@@ -45,7 +53,7 @@ export class Breaker {
   ): MaybePromise<R> {
     const wasOpen = this.isOpen;
     const fail = (error: unknown) => {
-      // A call made in one outage may fail after its end, and must not start another.
+      // A probe that was sent during an outage may fail after the outage has ended, and must not start another.
       if (wasOpen) this.reporter.measurements.emit({ type: 'storeFailed' });
       else this.trip(error);
       return instead(error);
@@ -109,7 +117,7 @@ export class Breaker {
     });
   }
 
-  /** Work that outlasts the app then tries the store for each of its last writes. */
+  /** Stays closed from now on, so that a handler which outlasts the app still tries to release its permits. */
   stop(): void {
     this.isStopped = true;
     this.isOpen = false;
@@ -128,7 +136,8 @@ export class Breaker {
   private async tryToRecover(): Promise<void> {
     if (this.isOpen) {
       if (!(await this.isReachable())) return;
-      // The results of calls that went unanswered have come with the probe's, and are heard first.
+      // The late results of unanswered calls have come with the probe's answer. Let their callbacks run
+      // first, so that the journal knows which entries to send again.
       await setImmediate();
       this.isOpen = false;
     }

@@ -13,7 +13,7 @@ export function probe(store: RateLimitStore): MaybePromise<unknown> {
   return andThen(store.peek([claim]), (answers) => checkAnswers(answers, [claim], true));
 }
 
-/** Throws unless a store's answers keep the contract, so that no mistake of its admits a call. */
+/** Throws unless a store's answers keep the contract, so that a bug in a custom store can't admit a call. */
 export function checkAnswers(answers: unknown, claims: readonly Claim[], isPeek: boolean): void {
   if (!Array.isArray(answers) || answers.length !== claims.length) {
     throw fault('one answer for each claim');

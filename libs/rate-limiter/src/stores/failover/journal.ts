@@ -1,8 +1,10 @@
-// The journal has every write of this process that the store has yet to hear of: refunds, releases, blocks
+// The journal has every write of this process that the store has yet to confirm: refunds, releases, blocks
 // and resets, and the charges of an outage. While the store is up, an entry is sent at once and leaves with
-// its answer. Otherwise the entry is `delayed`: it takes effect on its key's `LocalKey`, and is sent when
-// the store is back, ahead of that key's next call. Each entry is written once, because one whose sending
-// failed is sent again only when its late result says that it was not made.
+// its answer. Otherwise the entry is delayed: it takes effect on its key's `LocalKey`, and is sent when the
+// store is back, ahead of that key's next call.
+//
+// No entry is written twice. If the connection is lost with a refund under way, the store's fault brings a
+// `late` result, which says after the reconnect whether Redis ran the refund. Only if not is it sent again.
 import type { Clock } from '../../engine/clock.js';
 import type { Reporter } from '../../engine/report/reporter.js';
 import { lateResultOf, StoreFault, type Owner } from '../../engine/store.js';
@@ -13,20 +15,20 @@ import { KeyTable, type TableRow } from './key-table.js';
 import { LocalKey } from './local-key.js';
 import type { Snapshots } from './snapshots.js';
 
-/** One key's part of the journal. */
+/** The journal's entries for one key. */
 class KeyJournal implements TableRow {
   position = 0;
   readonly unsent = new Set<JournalEntry>();
   /** How many entries have yet to end, and how many of those are delayed. */
   open = 0;
   delayed = 0;
-  /** Kept for as long as any entry is delayed. After that, the snapshot has all that this had. */
+  /** Kept while any entry is delayed. Once all are written, the snapshot shows their effects. */
   local: LocalKey | undefined = undefined;
-  /** When the last of its entries stops mattering. */
+  /** When the last entry stops mattering. A full journal drops the key for which this comes first. */
   expiresAt = 0;
   /**
-   * When the store last confirmed a reset or unblock of our own. It may have made that one late, so the
-   * entries behind it count their age from here, or they would lose to it.
+   * When the store last confirmed a reset or unblock of our own. Later entries count their age from here.
+   * Otherwise a charge that followed the reset could look older than the reset, and the store would drop it.
    */
   liftedAt = -Infinity;
 
@@ -46,7 +48,7 @@ export interface JournalHost {
   beforeSending(owner: Owner): void;
 }
 
-/** What the store has yet to hear, by key. */
+/** The writes that the store has yet to confirm, by key. */
 export class Journal {
   readonly keys = new KeyTable<KeyJournal>();
   private isClosed = false;
@@ -56,29 +58,23 @@ export class Journal {
     private readonly maxKeys: number,
   ) {}
 
-  /** How a key stands for this process alone. A key with no delayed entry is read anew from its snapshot. */
+  /** This process's view of a key. A key with no delayed entry is read anew from its snapshot. */
   localOf(owner: Owner): LocalKey {
     const { snapshots, clock } = this.host;
     return this.keys.find(owner)?.local ?? new LocalKey(snapshots.find(owner), snapshots, clock);
   }
 
   /** Sends a write now if the store is up, and else delays it. A write that was decided on a `local` state is always delayed. */
-  add<A extends Write>(owner: Owner, write: A, local?: LocalKey): JournalEntry<A> {
+  add<W extends Write>(owner: Owner, write: W, local?: LocalKey): JournalEntry<W> {
     const isDelayed = local !== undefined || this.host.breaker.isOpen;
     const key = this.keys.find(owner) ?? this.addKey(owner, isDelayed);
-    const entry = new JournalEntry(write, this.host.clock.now());
+    const entry = new JournalEntry(key, write, this.host.clock.now());
     key.open++;
     key.unsent.add(entry);
-    this.extend(owner, write);
+    key.expiresAt = Math.max(key.expiresAt, mattersUntil(write));
     if (isDelayed) this.delay(key, entry, local);
     else this.send(owner);
     return entry;
-  }
-
-  /** Notes that a write of a key now expires later. */
-  extend(owner: Owner, write: Write): void {
-    const key = this.keys.find(owner);
-    if (key) key.expiresAt = Math.max(key.expiresAt, mattersUntil(write));
   }
 
   /** A key's entries of some kinds that have yet to be sent. */
@@ -89,11 +85,11 @@ export class Journal {
   }
 
   /** Takes out an entry, unless it has been sent. */
-  drop(owner: Owner, entry: JournalEntry): void {
-    if (entry.state === 'unsent') this.end(this.keys.find(owner)!, entry, 'dropped');
+  drop(entry: JournalEntry): void {
+    if (entry.state === 'unsent') this.end(this.keys.find(entry.owner)!, entry, 'dropped');
   }
 
-  /** Sends a key's entries, ahead of any call that follows. Gives those that it sent. */
+  /** Sends a key's entries, ahead of any call that follows. Gives the entries that were sent. */
   send(owner: Owner): JournalEntry[] {
     const { breaker, clock } = this.host;
     const key = this.keys.find(owner);
@@ -108,7 +104,7 @@ export class Journal {
     return entries;
   }
 
-  /** Drops all that is unsent, now and from now on, and says so. */
+  /** Drops every unsent entry, now and from now on, and logs how many keys lose something. */
   close(): void {
     this.isClosed = true;
     const lost = [...this.keys.rows].filter((key) => this.dropKey(key));
@@ -162,7 +158,7 @@ export class Journal {
         late.then((result) => onWritten(result, askedAt), retry);
       } else if (error instanceof StoreFault || ++entry.refusals <= MAX_REFUSALS) retry();
       else {
-        // One entry that a working store always refuses must not keep every call from it.
+        // Each failure opens the breaker, so one entry that always fails would make the outage endless.
         this.end(key, entry, 'dropped');
         this.host.reporter.problem(
           'A charge, reset or block was dropped, as the store keeps failing on it',
@@ -187,7 +183,7 @@ export class Journal {
     const entries = [...key.unsent];
     for (const entry of entries) {
       this.end(key, entry, 'dropped');
-      // Even a store that is down has to learn that it may stop renewing a lease.
+      // The Redis store renews held permits until it is told of their release, so tell it even while down.
       if (entry.write.kind === 'release') {
         void breaker.call(
           () => entry.write.send(undefined),
@@ -199,7 +195,7 @@ export class Journal {
   }
 }
 
-/** Until when it would change a count or a block to lose a write. Permits expire by themselves. */
+/** Until when losing a write would change a count or a block. Permits expire in the store by themselves. */
 function mattersUntil({ kind, expiresAt = Infinity }: Write): number {
   return kind === 'permit' || kind === 'release' ? 0 : expiresAt;
 }

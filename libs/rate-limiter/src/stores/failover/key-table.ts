@@ -3,7 +3,7 @@ import type { Owner } from '../../engine/store.js';
 /** How many keys are compared to find one to drop. */
 const SAMPLE = 32;
 
-/** A member of a `KeyTable`, which keeps its position on it. */
+/** A member of a `KeyTable`. `position` is its index in `rows`, so that removing it needs no search. */
 export interface TableRow extends Owner {
   position: number;
 }

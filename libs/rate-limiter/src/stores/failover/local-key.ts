@@ -1,16 +1,17 @@
 import type { Clock } from '../../engine/clock.js';
-import type { Claim, Fits, Reading, Refused } from '../../engine/store.js';
+import type { Adjusted, Claim, Fits, Reading, Refused } from '../../engine/store.js';
 import { isOwnCount, type Limit } from '../../limits/limit.js';
+import { cooldownFor, refusalOf } from '../refusals.js';
 import { KeyBlock } from './key-block.js';
 import { LocalCount } from './local-count.js';
 import type { Remembered } from './recoverable-store.js';
 import type { Snapshot } from './snapshot.js';
 import type { Snapshots } from './snapshots.js';
 
-/** How long the permits that other processes were seen to hold are taken to be held still. */
+/** For this long, other processes are assumed to keep the permits that they were last seen to hold. */
 const PERMITS_TRUSTED_MS = 30_000;
 
-/** One key as this process takes it to stand in an outage: its snapshot, and all that was done here since. */
+/** This process's view of one key in an outage: the key's decoded snapshot, plus all that was done here since. */
 export class LocalKey extends KeyBlock {
   /** How far the store's clock is ahead of this process's. */
   readonly clockOffset: number;
@@ -39,58 +40,56 @@ export class LocalKey extends KeyBlock {
     return this.pausedUntil > this.clock.now();
   }
 
-  /** The store's time. */
+  /** The time on the store's clock. */
   now(): number {
     return this.clock.now() + this.clockOffset;
   }
 
-  countOf(limit: Limit): LocalCount {
-    const { counts, remembered } = this;
-    const { id } = limit;
-    if (!counts.has(id)) {
+  countOf(given: Limit): LocalCount {
+    const { remembered, clockOffset } = this;
+    const { id } = given;
+    // An override's times are this process's, and a count works in the store's.
+    const rates = given.rates?.map(({ count, until }) => ({ count, until: until + clockOffset }));
+    const limit = rates ? { ...given, rates } : given;
+    let count = this.counts.get(id);
+    if (!count) {
       const uses = remembered?.uses[remembered.claim.limits.findIndex((each) => each.id === id)];
       const share = isOwnCount(id) ? 1 : this.share;
-      counts.set(
-        id,
-        new LocalCount(limit, share, this.now(), this.clockOffset, remembered?.entries[id], uses),
-      );
+      count = new LocalCount(limit, share, this.now(), remembered?.entries[id], uses);
+      this.counts.set(id, count);
     }
-    return counts.get(id)!;
+    count.limit = limit;
+    return count;
   }
 
   /** Answers a claim without charging it. */
   read(claim: Claim): Fits | Refused {
+    const { blockedMs, isPaused } = this;
     const now = this.now();
     const readings = claim.limits.map((limit, at) =>
-      limit.held ? this.readPermits(claim, at) : this.countOf(limit).read(claim, at, now),
+      limit.held
+        ? this.readPermits(claim, at)
+        : this.countOf(limit).read(claim, claim.amounts[at] ?? null, now),
     );
-    const blockedMs = this.blockedMs;
-    if (blockedMs === 0 && readings.every(({ waitMs }) => waitMs === 0)) {
-      return { status: 'fits', readings };
-    }
-    const { isPaused } = this;
-    return {
-      status: 'refused',
-      readings,
-      blockedMs,
-      isPaused,
-      startedBlock: false,
-      ahead: 0,
-      hasTooManyShapes: false,
-    };
+    const fits = blockedMs === 0 && readings.every(({ waitMs }) => waitMs === 0);
+    return fits ? { status: 'fits', readings } : refusalOf(readings, blockedMs, isPaused);
+  }
+
+  /** What a store would answer after a charge or a refund. */
+  adjusted(claim: Claim, receipt: unknown): Adjusted {
+    const { readings } = this.read({ ...claim, amounts: claim.amounts.map(() => null) });
+    return { readings, blockedMs: this.blockedMs, receipt };
   }
 
   /**
-   * Whether a refusal may start a block. Only use from this outage can: a snapshot may be from before
-   * support reset the key through another process.
+   * The cooldown of the block that a refusal starts, or 0 if it starts none. Only use from this outage can
+   * start one: the snapshot may be from before support reset the key through another process.
    */
-  mayBlock({ limits, amounts }: Claim, { readings, blockedMs }: Refused): boolean {
-    const now = this.now();
-    if (blockedMs > 0 || this.clock.now() < this.cooldownUntil) return false;
-    if (limits.some(({ maxCharge }, at) => (amounts[at] ?? -1) > maxCharge)) return false;
-    const isCertain = ({ waitMs, isPending }: Reading, limit: Limit) =>
-      waitMs > 0 && !limit.held && !isPending && now >= this.countOf(limit).rememberedUntil;
-    return readings.some((reading, at) => isCertain(reading, limits[at]!));
+  cooldownFor(claim: Claim, { readings, blockedMs }: Refused): number {
+    if (blockedMs > 0 || this.clock.now() < this.cooldownUntil) return 0;
+    const isRemembered = (at: number) =>
+      this.now() < this.countOf(claim.limits[at]!).rememberedUntil;
+    return cooldownFor(claim, readings, isRemembered);
   }
 
   override reset(): void {
@@ -99,7 +98,11 @@ export class LocalKey extends KeyBlock {
     this.counts.clear();
   }
 
-  /** At first, this process keeps its permits and gets its share of the free ones. Later it gets its share of all. */
+  /**
+   * This process keeps its permits, and gets its share of the free ones. Say the limit is 10, others held 2
+   * and the share is a quarter: this process may hold 2 of the other 8. After 30 s the others' permits count
+   * as free too, and it may hold 3. It always has room for one call if that many permits are free.
+   */
   private readPermits(claim: Claim, at: number): Reading {
     const [limit, amount] = [claim.limits[at]!, claim.amounts[at] ?? 0];
     const last = this.snapshot?.readingOf(limit);

@@ -18,7 +18,7 @@ export interface KeyState {
   readonly record?: StoredRecord | undefined;
 }
 
-/** So much of a window or bucket is in use, and all of it is back by that time. */
+/** An amount that is in use in a window or bucket, and the time by which all of that amount is back. */
 export type Use = [amount: number, expiresAt: number];
 
 /** A snapshot, decoded. Its times are the store's. */
@@ -37,15 +37,15 @@ export interface RepeatableWrite {
   readonly repeat: () => Promise<KeyState | void>;
 }
 
-/** What a store has found out about its server. `at` is on the store's `clock`. */
+/** What a store has found out about its server; `recovery.ts` says what follows. `at` is on the store's `clock`. */
 export type StoreNews =
   | { readonly kind: 'emptied' | 'flushed'; readonly at: number }
   | { readonly kind: 'lostWrites'; readonly writes: RepeatableWrite[] }
   | { readonly kind: 'evicting'; readonly policy: string };
 
-/** `ageMs` says how long ago a write was made, so that it can lose to a reset or unblock since then. */
+/** `ageMs` says how long a write was delayed, so that the store can ignore a block that a later reset has lifted. */
 export interface RecoverableStore extends RateLimitStore {
-  /** Whether its answers need no check against the contract. */
+  /** Whether the store's answers need no check against the contract. */
   readonly isTrusted?: boolean;
   record?(claim: Claim, expiresInMs?: number, ageMs?: number): MaybePromise<Adjusted>;
   block(
@@ -57,7 +57,7 @@ export interface RecoverableStore extends RateLimitStore {
   ): MaybePromise<unknown>;
   unblock(owner: Owner, ageMs?: number): MaybePromise<unknown>;
   reset(owner: Owner, ageMs?: number): MaybePromise<unknown>;
-  /** Tells the news before any later call takes effect. Returns a function that stops it. */
+  /** Calls the listener before any later call takes effect. Returns a function that removes the listener. */
   listen?(listener: (news: StoreNews) => void): () => void;
   /** Puts a snapshot into a store that is `emptied`. Of several processes' snapshots, the newest counts. */
   restoreSnapshot?(remembered: Remembered): Promise<KeyState>;

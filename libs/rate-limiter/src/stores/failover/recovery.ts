@@ -1,6 +1,11 @@
-// After any reconnect, a process repeats only its own writes: the journal, and the releases and refunds that a
-// failover has lost. What the store has is the truth, and no snapshot is written over it. The one exception
-// is a store that comes back with nothing. Each key's snapshot is then put back, ahead of its journal.
+// Recovery catches the store up after an outage. The rule is that what the store has is the truth: a process
+// sends only its own writes, which are the journal, and never writes a snapshot over the store's data.
+// What else happens depends on the store's `StoreNews`.
+//
+// - `lostWrites`: a replica took over that lacked our latest refunds and releases. They join the journal again.
+// - `emptied`: the store restarted with nothing. Only then is each key's snapshot put back, ahead of the key's
+//   journal entries. Every process does so, and Redis keeps the newest snapshot of each key.
+// - `flushed`: someone emptied a running store on purpose, so the snapshots are forgotten too.
 import { setImmediate } from 'node:timers/promises';
 import { systemClock, type Clock } from '../../engine/clock.js';
 import type { MaybePromise } from '../../engine/maybe-promise.js';
@@ -13,19 +18,20 @@ import type { KeyState, RecoverableStore, StoreNews } from './recoverable-store.
 import type { Snapshot } from './snapshot.js';
 import { Snapshots } from './snapshots.js';
 
-/** The keys and entries of one step of a catch-up. Calls get their turn between two steps. */
+/** How many keys and entries a catch-up sends before it yields to the event loop. */
 const SLICE = 400;
-/** How long a process marks the keys that it uses as new, once it has put back its own snapshots. */
+/** How long after this process has put back its snapshots another may still be putting back its own. */
 const OTHERS_RESTORE_MS = 30_000;
 
-/** Holds what this process knows of a store, and catches the store up after an outage. */
+/** Also holds the pieces of the fail-over, which reach each other through it. */
 export class Recovery {
   readonly clock: Clock;
   readonly snapshots: Snapshots;
   readonly breaker: Breaker;
   readonly journal: Journal;
-  /** Whether snapshots have yet to be put back, and until when other processes may still put back theirs. */
+  /** Whether this process has snapshots to put back. */
   private isRestoring = false;
+  /** Until then, a key's snapshot is put back before the key's first call. 0 at all other times. */
   private othersRestoreUntil = 0;
 
   constructor(
@@ -106,7 +112,7 @@ export class Recovery {
     }
   }
 
-  /** An empty snapshot is sent too, as it may be newer than another process's with an estimate in it. */
+  /** An empty snapshot is sent too: it may show a refund or reset that another process's older one lacks. */
   private restore(snapshot: Snapshot): MaybePromise<unknown> {
     if (snapshot.isRestored) return;
     const remembered = snapshot.decode(snapshot.clockOffset ?? 0);

@@ -1,3 +1,7 @@
+// A client that ignores its 429s would cost a round trip for each. So once a key has been rejected ten times in
+// a second, this process repeats the store's last refusal by itself, with the times counted down, and asks
+// the store only every 100 ms. The cache never admits a call. Any other answer about the key clears the key's
+// entry, so a reset takes effect at once in this process, and within 100 ms in the others.
 import type { Answer, Claim } from '../../engine/store.js';
 
 /** So many rejections of one key in a second are a flood. */
@@ -8,7 +12,7 @@ const ASK_MS = 100;
 
 /** How often a key has been rejected of late, and its last answer that charged nothing. */
 export class Rejections {
-  /** Any other answer for the key removes it. */
+  /** `Snapshot.update` clears this. */
   cached: { claim: Claim; answer: Answer; takenAt: number; until: number } | undefined = undefined;
   floodsUntil = 0;
   private since = 0;
@@ -25,7 +29,7 @@ interface Rejected {
   rejections: Rejections | undefined;
 }
 
-/** Rejects a flood in this process by the store's last answer, for as long as that answer must still hold. */
+/** The cached answers live on the keys' snapshots, which bounds their number. */
 export class RejectionCache {
   /** Until then, some key may be flooded. At other times, a call costs no look-up here. */
   activeUntil = 0;
@@ -54,7 +58,7 @@ export class RejectionCache {
     return flooded ? answers : this.forget(claims);
   }
 
-  /** These claims go to the store and may be charged, which the calls that follow have to see. */
+  /** Clears the answers of claims that go to the store, as the store may charge them. */
   forget(claims: readonly Claim[]): undefined {
     for (const claim of claims) {
       const rejections = this.snapshots.find(claim)?.rejections;
@@ -73,7 +77,7 @@ export class RejectionCache {
   }
 }
 
-/** How long an answer stays true if nobody writes. 0 if permits, pending charges or waiters have a part in it. */
+/** How long an answer stays true. 0 if it depends on permits, pending charges or waiters, which may go at any time. */
 function holdsFor({ limits, place }: Claim, answer: Answer): number {
   if (place || limits.some(({ held }) => held)) return 0;
   let least = Infinity;
@@ -89,7 +93,7 @@ function holdsFor({ limits, place }: Claim, answer: Answer): number {
   return least;
 }
 
-/** A larger cost would be rejected too, but with a later retry time. */
+/** Only the same claim may get a cached answer. A larger cost would be rejected too, but with a later retry time. */
 function isRepeat(claim: Claim, other: Claim): boolean {
   return (
     claim.limits === other.limits &&

@@ -1,6 +1,10 @@
-// A snapshot is the store's last word on one key. From Redis it has the key's whole record, as bytes that
-// are decoded only in an outage. A sliding log keeps its entries outside the record, and a custom store
-// has no record at all, so the last reading of each limit is kept too.
+// A snapshot is the store's latest answer about one key, kept in case the store goes down. It has three things.
+//
+// - The key's whole Redis record, as bytes that are decoded only in an outage.
+// - The last reading of each limit. That is all there is to go by for a sliding log, whose entries are
+//   outside the record, and for a custom store, which has no record.
+// - This process's share of the key's traffic. If usage rose by 4 between two answers and our own call
+//   cost 1, other processes used 3.
 import { decode } from '@msgpack/msgpack';
 import {
   MAX_SHAPES,
@@ -16,12 +20,12 @@ import type { TableRow } from './key-table.js';
 import type { Remembered, StoredRecord, Use } from './recoverable-store.js';
 import type { Rejections } from './rejection-cache.js';
 
-/** Use counts as recent for about this long, and for about so many answers at least. */
+/** The share forgets older use over about a minute, or over about 16 answers if those take longer. */
 const RECENT_MS = 60_000;
 const RECENT_ANSWERS = 16;
 const LEAST_SHARE = 0.001;
 
-/** The entries of a record that describe a moment, and must not outlive it: queue positions and notes. */
+/** Entries of a record that would be wrong if put back later: queue positions, a log's bookmarks, recovery notes. */
 const PASSING_ENTRY = /^(wait|mark|late|restored):/;
 
 /** Where a record's `lifted` entry has the time of the key's last reset. */
@@ -43,7 +47,7 @@ export class LastReading {
     return takenAt + (used && timedAlgorithmOf(limit).timeToExpiry(limit, used, resetMs));
   }
 
-  /** How much of `used` is still in use at a time. Undefined if a sliding limit has let go an unknown part. */
+  /** How much of `used` is still in use at a time. Undefined if a sliding limit has freed an unknown amount by then. */
   usedAt(time: number): number | undefined {
     if (time < this.takenAt + this.resetMs) return this.used;
     const leftMs = this.emptyAt - time;
@@ -58,7 +62,7 @@ export class Snapshot extends KeyBlock implements TableRow {
   readings: LastReading[] = [];
   /** Until then, some limit has no room for another call. */
   spentUntil = 0;
-  /** Whether it has been put back since the store last came back empty. */
+  /** Whether the snapshot has been put back since the store last came back empty. */
   isRestored = false;
   rejections: Rejections | undefined = undefined;
   private limits: readonly Limit[] = [];
@@ -140,7 +144,7 @@ export class Snapshot extends KeyBlock implements TableRow {
     if (mine > 0 && !last.limit.held) this.lastAmount = mine;
   }
 
-  /** Decodes the snapshot. `clockOffset` stands in for that of a store which has never told its time. */
+  /** Gives the snapshot in the store's time, which is `clockOffset` ahead of this process's. */
   decode(clockOffset: number): Remembered {
     const { scope, key, calendars, bytes, stamp } = this;
     const limits = this.readings.map(({ limit }) => limit);
@@ -156,8 +160,9 @@ export class Snapshot extends KeyBlock implements TableRow {
   }
 
   /**
-   * A reading tells only when the first permit returns. In the caller's favour, all are taken to return
-   * then, but for a log's newest, whose time the record has.
+   * Estimates the usage of a limit that the record doesn't describe. A reading tells only when the first permit
+   * returns, so in the caller's favour all return then. The exception is a log's newest use, whose time is in
+   * the record: of calls at 12:00, 12:20 and 12:40 on an hourly log, two return at 13:00 and one at 13:40.
    */
   private usesOf(reading: LastReading, entries: Remembered['entries'], clockOffset: number): Use[] {
     const { limit, used, takenAt, resetMs } = reading;
@@ -169,7 +174,7 @@ export class Snapshot extends KeyBlock implements TableRow {
     if (!newest) return [];
     // A log's entry means nothing without its ledger, which these uses stand for.
     delete entries[limit.id];
-    // A block or another limit's answer brings a newer record, but no newer reading.
+    // The record may be newer than the reading. If the record shows a reset since, the reading is void.
     if ((entries.lifted?.[RESET_AT] ?? 0) > takenAt + clockOffset) return [];
     const older: Use = [used - 1, Math.min(returnsAt, newest)];
     return [older, [Math.min(used, 1), newest] as Use].filter(([amount]) => amount > 0);
@@ -181,7 +186,7 @@ function entriesOf(bytes: string): Remembered['entries'] {
   return Object.fromEntries(Object.entries(record).filter(([name]) => !PASSING_ENTRY.test(name)));
 }
 
-/** A claim that takes an amount from one of another claim's limits, and may start nothing. */
+/** A claim for an amount of just one limit, or with an `at` of -1 of none. It starts no block and has no queue. */
 export function claimOn(
   { scope, key, limits, calendars }: Owner & Pick<Claim, 'limits' | 'calendars'>,
   at: number,

@@ -1,18 +1,19 @@
 import type { Clock } from '../../engine/clock.js';
-import { idOf, type Claim, type Owner } from '../../engine/store.js';
+import { idOf, takesPermits, type Claim, type Owner } from '../../engine/store.js';
 import type { Amounts } from '../../limits/limit-set.js';
 import type { Limit } from '../../limits/limit.js';
 import { ownCopy } from '../../options/recent.js';
+import { Permits } from '../memory/permits.js';
 import { KeyTable } from './key-table.js';
 import type { KeyState } from './recoverable-store.js';
 import { Snapshot } from './snapshot.js';
 
-/** Added to a time, this puts a snapshot above all those of a lower order. */
+/** Larger than any time, so adding it puts a snapshot above every one of a lower tier. */
 const TIER = 1e15;
 
 /** The snapshots of this process's recent keys, and the permits that it holds. */
 export class Snapshots extends KeyTable<Snapshot> {
-  private readonly ownPermits = new Map<string, number>();
+  private readonly ownPermits = new Permits();
 
   constructor(
     private readonly maxKeys: number,
@@ -31,7 +32,10 @@ export class Snapshots extends KeyTable<Snapshot> {
     return this.add(new Snapshot(owner.scope, ownCopy(owner.key)));
   }
 
-  /** Takes in the answer to a call that was made at `askedAt`, and that changed the `own` amounts. */
+  /**
+   * Updates a key's snapshot from the store's answer to a call that was made at `askedAt`. `own` is what that
+   * call charged or refunded: any further change in usage is other processes'. An unused key gets no snapshot.
+   */
   applyAnswer(
     claim: Claim,
     answer: KeyState | void,
@@ -67,25 +71,19 @@ export class Snapshots extends KeyTable<Snapshot> {
 
   /** The concurrency permits that this process holds, whoever granted them. */
   permitsOf(owner: Owner, { id }: Limit): number {
-    return this.ownPermits.get(`${id} ${idOf(owner)}`) ?? 0;
+    return this.ownPermits.held(id, idOf(owner));
   }
 
   /** Counts a claim's permits in, or with -1 out. */
   countPermits(claim: Claim, sign: 1 | -1): void {
-    for (let at = 0; at < claim.limits.length; at++) {
-      const [limit, amount] = [claim.limits[at]!, claim.amounts[at]];
-      if (!limit.held || !amount) continue;
-      const [name, held] = [
-        `${limit.id} ${idOf(claim)}`,
-        this.permitsOf(claim, limit) + sign * amount,
-      ];
-      if (held > 0) this.ownPermits.set(name, held);
-      else this.ownPermits.delete(name);
-    }
+    if (takesPermits(claim)) this.ownPermits.count(claim, idOf(claim), sign);
   }
 }
 
-/** The limit with the longest window shows best who uses a key. Of equals the last does, as `adaptive`'s own comes first. */
+/**
+ * The limit with the longest window shows best who uses a key. Among equals this takes the last, because
+ * `adaptive` puts first a copy that counts only this process's calls.
+ */
 function longestOf(limits: readonly Limit[]): number {
   let longest = 0;
   for (let at = 1; at < limits.length; at++) {

@@ -9,7 +9,10 @@ import type { Recovery } from './recovery.js';
 /** What a store answers to a charge of any kind. */
 export type ChargeAnswer = Pick<Adjusted, 'readings' | 'receipt'>;
 
-/** The receipt of a charge that the store made. Its refunds and its release go through the journal. */
+/**
+ * A charge that the store has made. It serves as the call's receipt, and wraps the store's own. Its refunds
+ * and its release go through the journal, so that they reach the store even if an outage comes first.
+ */
 export class StoreCharge {
   isPending: boolean;
 
@@ -28,10 +31,10 @@ export class StoreCharge {
     return new StoreCharge(recovery, claim, answer, now);
   }
 
-  /** Gives back a charge that the store made for a call which had been decided here meanwhile. */
+  /** Takes back a charge whose answer came too late. The call was decided locally, and would else count twice. */
   static undo(recovery: Recovery, claim: Claim, answer: ChargeAnswer, askedAt: number): void {
     recovery.snapshots.applyAnswer(claim, answer, claim.amounts, askedAt, askedAt);
-    // With no readings, the refund leaves the local counts alone. They never had this charge.
+    // The local counts never had this charge. Without readings, the refund leaves them alone.
     const charge = new StoreCharge(recovery, claim, { ...answer, readings: [] }, askedAt);
     if (chargesRates(claim)) void charge.adjust(claim, refundOf(claim));
     if (charge.isPending) void charge.confirm();
@@ -55,26 +58,31 @@ export class StoreCharge {
   }
 
   release(): MaybePromise<unknown> {
-    const { claim, answer, recovery } = this;
-    const send = () => recovery.store.release(claim, answer.receipt);
-    return recovery.journal.add(claim, { kind: 'release', send }).answer;
+    return this.end('release');
   }
 
   confirm(): MaybePromise<unknown> {
-    const { claim, answer, recovery } = this;
-    const send = () => recovery.store.confirm?.(claim, answer.receipt);
     this.isPending = false;
+    return this.end('confirm');
+  }
+
+  private end(method: 'release' | 'confirm'): MaybePromise<unknown> {
+    const { claim, answer, recovery } = this;
+    const send = () => recovery.store[method]?.(claim, answer.receipt);
     return recovery.journal.add(claim, { kind: 'release', send }).answer;
   }
 
-  /** Lets the caller use a refund during the outage, unless the window of its charge has ended. No other process hears of it, so all of it is ours. */
+  /**
+   * Lets the caller use a refund during the outage, unless the charge has expired. No other process knows
+   * of the refund, so this process gets all of it and not just a share.
+   */
   private refundLocally({ limits }: Claim, amounts: readonly number[], local: LocalKey): void {
     this.answer.readings.forEach(({ used, resetMs }, at) => {
-      const [limit, now] = [limits[at]!, local.now()];
+      const limit = limits[at]!;
       if (amounts[at]! >= 0) return;
-      const expiresInMs = timedAlgorithmOf(limit).timeToExpiry(limit, used, resetMs);
-      if (this.chargedAt + local.clockOffset + expiresInMs <= now) return;
-      local.countOf(limit).refundRemembered(limit, -amounts[at]!, now);
+      const expiresAt = this.chargedAt + timedAlgorithmOf(limit).timeToExpiry(limit, used, resetMs);
+      if (expiresAt <= this.recovery.clock.now()) return;
+      local.countOf(limit).refundRemembered(-amounts[at]!, local.now());
     });
   }
 }
