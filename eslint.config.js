@@ -70,6 +70,15 @@ export default defineConfig(
     ignores: ['**/*.spec.ts'],
     extends: [tseslint.configs.recommendedTypeChecked],
     languageOptions: { parserOptions: { projectService: true } },
+    rules: {
+      'no-restricted-syntax': [
+        'error',
+        {
+          selector: 'ExportNamedDeclaration > VariableDeclaration[kind!="const"]',
+          message: 'The CommonJS build copies each export once, so an export must be a constant.',
+        },
+      ],
+    },
   },
   importDirection,
 );

@@ -37,6 +37,11 @@ const { metafile: converted } = await build({
   outdir: join(folder, 'cjs'),
   format: 'cjs',
   supported: { 'dynamic-import': false },
+  // esbuild exports through getters, which makes a decision a fifth slower as it calls across chunks.
+  // Plain values will do, as long as no module exports a variable that it later assigns.
+  footer: {
+    js: "module.exports = Object.defineProperty({ ...module.exports }, '__esModule', { value: true });",
+  },
   metafile: true,
 });
 for (const file of scriptsOf(converted)) requireInPlace(file);
