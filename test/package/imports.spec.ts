@@ -3,15 +3,16 @@ import { dirname, join } from 'node:path';
 
 const SOURCE = 'libs/rate-limiter/src';
 
+/** Includes `import type`, and `import()` as a call or as a type. */
 function importsOf(file, text = readFileSync(file, 'utf8')) {
-  const paths = text.matchAll(/from '(\.[^']*)\.js'/g);
+  const paths = text.matchAll(/(?:from |import |import\(\s*)'(\.[^']*)\.js'/g);
   return [...paths].map(([, path]) => join(dirname(file), `${path}.ts`));
 }
 
 it('an app on the memory store loads nothing of the fail-over or of Redis', () => {
   const loaded = new Set([join(SOURCE, 'index.ts')]);
   for (const file of loaded) {
-    const text = readFileSync(file, 'utf8').replace(/^(import|export) type [^;]*;/gm, '');
+    const text = readFileSync(file, 'utf8').replace(/^(import|export) type [^;]*;|import\(/gm, '');
     for (const next of importsOf(file, text)) loaded.add(next);
   }
   expect(loaded).toContain(join(SOURCE, 'stores/memory/memory-store.ts'));
