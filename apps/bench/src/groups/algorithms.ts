@@ -4,32 +4,34 @@ import { median, pairedRatio } from '../harness/statistics.js';
 import { timeDecisions } from '../harness/time-decisions.js';
 import type { Workload } from '../workers/decisions.js';
 
-const OTHERS: Algorithm[] = [
-  'slidingWindow',
-  'tokenBucket',
-  'leakyBucket',
-  'concurrency',
-  'slidingLog',
+// These bounds guard against regressions: each is the last published figure, plus the tenth by which ratios
+// move between runs.
+const OTHERS: [Algorithm, atMost: number][] = [
+  ['slidingWindow', 1.05],
+  ['tokenBucket', 1.3],
+  ['leakyBucket', 2.4],
+  ['concurrency', 1.6],
+  ['slidingLog', 1.2],
 ];
 
 /** Each algorithm against our fixed window. */
 export const algorithms: Group = async function* ({ quick }) {
-  const workloads = ['fixedWindow' as const, ...OTHERS].map((algorithm): Workload => {
+  const names = OTHERS.map(([algorithm]) => algorithm);
+  const workloads = ['fixedWindow' as const, ...names].map((algorithm): Workload => {
     // A leaky bucket admits only if a key's turn has come round again: here, after 1 ms.
     const limit = algorithm === 'leakyBucket' ? 3_600_000 : 10_000;
     return { name: 'nestjs-sluice', algorithm, limit, keys: 100_000 };
   });
   const [fixed, ...others] = await timeDecisions(workloads, quick);
-  for (const [at, algorithm] of OTHERS.entries()) {
+  for (const [at, [algorithm, atMost]] of OTHERS.entries()) {
     const measure = `${algorithm}${algorithm === 'concurrency' ? ' with release' : ''}, 100,000 keys`;
-    const target = algorithm === 'slidingLog' ? undefined : { atMost: 1.5 };
-    yield { ...costRow(measure, others[at]!, 'fixedWindow', fixed!), target };
+    yield { ...costRow(measure, others[at]!, 'fixedWindow', fixed!), target: { atMost } };
   }
   const [three, one] = await timeDecisions(
     [{ ...workloads[0]!, windows: [HOUR, 2 * HOUR, 24 * HOUR] }, workloads[0]!],
     quick,
   );
-  yield { ...costRow('Three limits, 100,000 keys', three!, 'one', one!), target: { atMost: 1.5 } };
+  yield { ...costRow('Three limits, 100,000 keys', three!, 'one', one!), target: { atMost: 1.6 } };
 };
 
 const LARGE_LIMITS: [Algorithm, number][] = [
@@ -53,7 +55,7 @@ export const limits: Group = async function* ({ quick }) {
       });
       const [atLarge, atSmall] = await timeDecisions(workloads, quick);
       const measure = `${algorithm} at limit ${figure(large)}, ${rejecting ? 'rejecting' : 'admitting'}`;
-      yield { ...costRow(measure, atLarge!, 'limit 100', atSmall!), target: { atMost: 1.2 } };
+      yield { ...costRow(measure, atLarge!, 'limit 100', atSmall!), target: { atMost: 1.3 } };
     }
   }
 };

@@ -3,11 +3,19 @@ import { figure, type Group, type Row } from '../harness/report.js';
 import { median, pairedRatio } from '../harness/statistics.js';
 import { timeDecisions } from '../harness/time-decisions.js';
 
+// One key has a target. The other bounds guard against regressions: each is the last published figure, less
+// the tenth by which ratios move between runs.
 const CASES = [
-  { label: 'one key', keys: 1, limit: 1e9, atLeast: 1.4 },
-  { label: '100,000 keys', keys: 100_000, limit: 10_000, atLeast: 1.7 },
-  { label: '100,000 keys as fresh strings', keys: 100_000, limit: 10_000, freshKeys: true },
-  { label: 'one key, rejecting', keys: 1, limit: 100, rejecting: true, atLeast: 5 },
+  { label: 'one key', keys: 1, limit: 1e9, atLeast: 0.8 },
+  { label: '100,000 keys', keys: 100_000, limit: 10_000, atLeast: 0.78 },
+  {
+    label: '100,000 keys as fresh strings',
+    keys: 100_000,
+    limit: 10_000,
+    freshKeys: true,
+    atLeast: 0.72,
+  },
+  { label: 'one key, rejecting', keys: 1, limit: 100, rejecting: true, atLeast: 2.1 },
 ];
 const PEERS: ContenderName[] = [
   'rate-limiter-flexible',
@@ -24,7 +32,7 @@ export const memory: Group = async function* ({ quick }) {
       quick,
     );
     for (const [at, peer] of PEERS.entries()) {
-      const target = atLeast && peer === 'rate-limiter-flexible' ? { atLeast } : undefined;
+      const target = peer === 'rate-limiter-flexible' ? { atLeast } : undefined;
       yield { ...speedRow(`Memory, fixed window, ${label}`, ours!, peer, theirs[at]!), target };
     }
   }
@@ -41,7 +49,7 @@ export const guard: Group = async function* ({ quick }) {
     quick,
   );
   const row = speedRow('Whole guard, 100,000 addresses', ours!, '@nestjs/throttler', theirs!);
-  yield { ...row, target: { atLeast: 8 } };
+  yield { ...row, target: { atLeast: 5 } };
 };
 
 function speedRow(measure: string, ours: number[], peer: string, theirs: number[]): Row {

@@ -12,10 +12,11 @@ const PEERS: ContenderName[] = [
   'rate-limiter-flexible',
   '@nestjs/throttler',
 ];
+/** Bytes per key. They guard against regressions, a few bytes above the last published figures. */
 const BUDGETS: [Algorithm, number][] = [
-  ['fixedWindow', 150],
-  ['tokenBucket', 150],
-  ['slidingWindow', 250],
+  ['fixedWindow', 110],
+  ['tokenBucket', 135],
+  ['slidingWindow', 180],
 ];
 
 const freshProcess = () => new Child<MillionKeysApi>('workers/million-keys');
