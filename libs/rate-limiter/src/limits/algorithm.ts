@@ -39,7 +39,7 @@ export interface Algorithm {
   readonly code: string;
   readonly held?: true;
   readonly paced?: true;
-  /** Whether it keeps an entry for each use, beside its few numbers. */
+  /** Whether the algorithm keeps an entry for each use, beside its few numbers. */
   readonly logged?: true;
   /** Whether charges at one moment differ only in what is then in use, so that they can be merged. */
   readonly mergeable?: true;
@@ -53,7 +53,7 @@ export interface Usage {
   used: number;
   since: number;
   position: number;
-  /** Takes the place of the segments. */
+  /** A bucket's. It shares its cell with a sliding window's first segment. */
   openedAt: number;
   log: number[];
   segment(age: number): number;
@@ -62,7 +62,7 @@ export interface Usage {
 
 /** An algorithm that time refills. Its arithmetic is of usage, time and amount, and nothing else. */
 export interface TimedAlgorithm extends Algorithm {
-  /** How many of `used`, `since`, `position` and `openedAt` it stores, in that order. */
+  /** How many of `used`, `since`, `position` and `openedAt` the algorithm stores, in that order. */
   readonly fields: number;
   /** The permits in use at `now`, a time before `usage.expiresAt`. */
   inUse(usage: Usage, limit: Limit, now: number): number;
@@ -90,7 +90,7 @@ export interface TimedAlgorithm extends Algorithm {
   hasOldRate?(usage: Usage, limit: Limit): boolean;
   /** Time until the latest charge expires, from what a store's reading shows right after it. */
   timeToExpiry(limit: Limit, used: number, resetMs: number): number;
-  /** For a bucket: what is left of `used`, so long before all of it has expired. */
+  /** Only buckets have this: how much of `used` is still missing `expiresInMs` before the bucket is full. */
   draining?(limit: Limit, used: number, expiresInMs: number): number;
   /** Takes back permits of a charge that `mayRefund` allows. */
   refund(
@@ -103,7 +103,7 @@ export interface TimedAlgorithm extends Algorithm {
   ): void;
 }
 
-/** Whether a charge may still be in use. Under an override, a bucket may take longer than it said. */
+/** Whether a charge may still be in use. An override may have slowed a bucket's refill since the charge. */
 export function mayRefund(limit: Limit, expiresAt: number, now: number): boolean {
   return expiresAt > now || limit.rates !== undefined;
 }

@@ -1,4 +1,9 @@
+// A calendar window starts at fixed moments, and not with a key's first call. With an anchor of 31 January
+// and a window of a month, periods start on 28 February, 31 March, 30 April and so on: each boundary is
+// counted from the anchor, so that a short month doesn't move the later ones. Windows over an hour follow
+// the zone's wall clock, which makes a day 23 or 25 hours long when the clocks change.
 import { DAY } from '../options/duration.js';
+import { oncePer } from '../options/recent.js';
 import { isBlank, required } from '../options/setting.js';
 import { readAnchor, type Anchor } from './anchor.js';
 import type { Limit } from './limit.js';
@@ -42,7 +47,7 @@ export class Calendar {
     );
   }
 
-  /** A minute must not last an hour more when the clocks go back. */
+  /** For windows up to an hour. By wall time, one minute would last 61 when the clocks go back. */
   private byElapsedTime(time: number): Boundaries {
     const { window, zone, anchor } = this;
     const origin = anchor?.isLocal
@@ -52,10 +57,11 @@ export class Calendar {
     return [start, start + window, start + 2 * window];
   }
 
+  /** Estimates the period's number from the mean length, and then steps to the period that has the time in it. */
   private byWallTime(time: number): Boundaries {
     const { window, months, zone, anchor } = this;
-    const usual = !months && window % WEEK === 0 ? FIRST_MONDAY : 0;
-    const origin = !anchor ? usual : anchor.isLocal ? anchor.time : zone.wallTimeOf(anchor.time);
+    const epoch = !months && window % WEEK === 0 ? FIRST_MONDAY : 0;
+    const origin = !anchor ? epoch : anchor.isLocal ? anchor.time : zone.wallTimeOf(anchor.time);
     const monthsAfter = months > 0 && countingMonthsFrom(origin);
     const boundary = (n: number) =>
       zone.timeOf(monthsAfter ? monthsAfter(n * months) : origin + n * window);
@@ -78,16 +84,10 @@ function countingMonthsFrom(wallTime: number): (months: number) => number {
   };
 }
 
-const inUtc = new WeakMap<Limit, Calendar>();
-
 /** The calendar of a window that has no anchor and no time zone. */
-export function utcCalendarOf(limit: Limit): Calendar {
-  let calendar = inUtc.get(limit);
-  if (!calendar) inUtc.set(limit, (calendar = new Calendar(limit.window, limit.months)));
-  return calendar;
-}
+export const utcCalendarOf = oncePer(({ window, months }: Limit) => new Calendar(window, months));
 
-/** The latest calendars, each in the place that its numbers lead to. A miss costs next to nothing. */
+/** A cache of calendars by a hash of their anchor, window and zone. A collision only replaces the older one. */
 const recent = new Array<Calendar | undefined>(4093);
 
 /** Reads a limit's anchor and time zone. Equal ones mostly give the same calendar. */

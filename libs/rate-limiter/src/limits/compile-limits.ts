@@ -1,3 +1,9 @@
+// Turns limits as a user wrote them into the `Limit`s that stores get: `'100/minute'` becomes a sliding window
+// with the id `s60000x6`. Each algorithm reads its own options, and this file fills in the rest.
+//
+// A limit's id names its count in the store. The id has the algorithm, the window and the unit, but no size.
+// So a customer who moves from 100 to 500 a minute keeps their usage, while one who moves to an hourly
+// limit starts a new count.
 import {
   expected,
   isObject,
@@ -22,7 +28,7 @@ const MAX_LIMITS = 32;
 /** What a soft limit has room for. The stores' arithmetic is exact up to twice as much. */
 const OUT_OF_REACH = 2 ** 52;
 
-/** Marks a limit that `adaptive` has scaled down, with the fraction that is left. */
+/** Where `adaptive` puts, on a limit's definition, the fraction to which the limit is scaled down. */
 export const SCALE = Symbol.for('nestjs-sluice:scale');
 
 /** What a call takes from the limits of a unit, or from those of none. */

@@ -1,3 +1,6 @@
+// A `limits` function gives new objects on each call, and compiling them takes far longer than a decision.
+// So results are looked up by value, in two steps. The first four results that recur, which are usually an
+// app's plans, are compared field by field. Any other is spelled out as text and looked up by that.
 import { Recent } from '../options/recent.js';
 import { isBlank, isObject } from '../options/setting.js';
 import { compileLimits, SCALE, type AmountOf } from './compile-limits.js';

@@ -1,4 +1,7 @@
-/** V8 keeps a substring of 13 characters or more as a view that pins the whole of its source. */
+/**
+ * Copies text that will be kept. V8 stores a substring of 13 characters or more as a view of its source, so a
+ * key that was cut from a header of 8 KB would keep all 8 KB alive.
+ */
 export function ownCopy(text: string): string {
   return text.length < 13 ? text : [text[0], text.slice(1)].join('');
 }
@@ -27,4 +30,14 @@ export class Recent<T> {
 export function keepingRecent<T>(work: (text: string) => T): (text: string) => T {
   const recent = new Recent<T>(5000);
   return (text) => recent.get(text, work);
+}
+
+/** Gives a function that makes one value for each object, and keeps that value as long as the object lives. */
+export function oncePer<Key extends object, T>(make: (key: Key) => T): (key: Key) => T {
+  const made = new WeakMap<Key, T>();
+  return (key) => {
+    let value = made.get(key);
+    if (value === undefined) made.set(key, (value = make(key)));
+    return value;
+  };
 }

@@ -10,7 +10,10 @@ export class ClientLeftException extends HttpException {
   }
 }
 
-/** A socket or a session, as the caller of everything that comes by it. */
+/**
+ * A socket, session or channel, as the `Caller` of every call that comes by it. Each socket has just one of
+ * these, so a thousand calls on a socket add no more listeners to that socket than one call does.
+ */
 export class Connection implements Caller {
   private readonly listeners = new Set<() => void>();
   private controller: AbortController | undefined;
@@ -43,7 +46,7 @@ export class Connection implements Caller {
     return this.controller.signal;
   }
 
-  /** A connection may close in steps, such as `end` and then `close`. The listener hears each. */
+  /** A connection may close in steps, such as `end` and then `close`. The listener is called for each. */
   onLeave(listener: () => void): () => void {
     this.listeners.add(listener);
     return () => this.listeners.delete(listener);
@@ -55,13 +58,4 @@ export class Connection implements Caller {
     this.controller?.abort(this.reason);
     this.listeners.forEach((listener) => listener());
   }
-}
-
-const connections = new WeakMap<object, Connection>();
-
-/** The one `Connection` of a socket, so that all its calls share their listeners on it. */
-export function connectionOf(socket: object, create: () => Connection): Connection {
-  let connection = connections.get(socket);
-  if (!connection) connections.set(socket, (connection = create()));
-  return connection;
 }

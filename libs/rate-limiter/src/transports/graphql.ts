@@ -38,7 +38,7 @@ function contextOf(args: Args): GraphqlContext {
 function requestOf(args: Args): Request | undefined {
   const { req, request, reply, extra } = contextOf(args);
   const candidates = [req, req?.extra?.request, extra?.request, reply?.request, request];
-  // An app may put a stand-in at `req` for its auth guard, with headers but no connection.
+  // An app may put an object of its own at `req` for its auth guard, with headers but no connection.
   return (
     candidates.find((candidate) => candidate?.socket) ??
     candidates.find((candidate) => candidate?.headers)

@@ -1,5 +1,6 @@
 import type { EventEmitter } from 'node:events';
-import { Connection, connectionOf } from './connection.js';
+import { oncePer } from '../options/recent.js';
+import { Connection } from './connection.js';
 import { payloadOf } from './rejection.js';
 import { carrierAmong, type Request, type Transport } from './transport.js';
 
@@ -23,6 +24,12 @@ function requestOf([client]: Args): Request | undefined {
   return client.request ?? handshakes.get(client);
 }
 
+const connectionOf = oncePer((client: Client) =>
+  client.handshake
+    ? new Connection(() => client.disconnected === true, client, ['disconnect'])
+    : new Connection(() => client.readyState !== OPEN, client, ['close']),
+);
+
 export const ws: Transport<Args> = {
   type: 'ws',
   // Nest reads the message's pattern from the last argument.
@@ -36,12 +43,7 @@ export const ws: Transport<Args> = {
     return user ?? data?.user ?? handshake?.user ?? requestOf(args)?.user;
   },
 
-  caller: ([client]) =>
-    connectionOf(client, () =>
-      client.handshake
-        ? new Connection(() => client.disconnected === true, client, ['disconnect'])
-        : new Connection(() => client.readyState !== OPEN, client, ['close']),
-    ),
+  caller: ([client]) => connectionOf(client),
 
   async rejection([client], lease) {
     const { WsException } = await loadWebSockets();

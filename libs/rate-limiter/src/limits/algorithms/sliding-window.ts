@@ -5,8 +5,11 @@ import type { Limit } from '../limit.js';
 const OPTIONS = { ...RATE_OPTIONS, segments: (value: unknown) => readCount(value, 1, 1000) };
 
 /**
- * Segments are numbered from the time `since`. `position` is the latest one charged, the segment
- * of age 0, and `used` is the sum of all.
+ * A window in segments, whose permits return a whole window after their segment began. With 6 segments of a
+ * minute, the calls from 0:10 to 0:20 all return at 1:10.
+ *
+ * Segments are numbered from the time `since`. `position` is the number of the latest one charged, which has
+ * age 0, and `used` is the sum of all.
  */
 export const slidingWindow: TimedAlgorithm = {
   code: 's',
@@ -53,7 +56,7 @@ export const slidingWindow: TimedAlgorithm = {
     const chargedAt = Math.min(now, expiresAt - limit.window);
     if (inUse === 0) return slidingWindow.charge(usage, limit, chargedAt, 0, amount);
     slidingWindow.charge(usage, limit, now, inUse, 0);
-    // Its segment may have begun at another time than any here, and goes to the nearest.
+    // The late charge was counted in segments that began at other times, so it joins the nearest one here.
     const segment = segmentAt(usage, limit, chargedAt + limit.window / limit.segments / 2);
     const age = Math.max(0, Math.min(usage.position - segment, limit.segments - 1));
     usage.setSegment(age, usage.segment(age) + amount);

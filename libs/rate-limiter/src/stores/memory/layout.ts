@@ -1,6 +1,7 @@
 import type { TimedAlgorithm } from '../../limits/algorithm.js';
 import { algorithms } from '../../limits/algorithms/index.js';
 import type { Limit } from '../../limits/limit.js';
+import { oncePer } from '../../options/recent.js';
 
 /** How many cells a row has before its first column. `shard.ts` shows what they hold. */
 export const HEADER = 2;
@@ -63,16 +64,7 @@ export interface Placement {
   readonly columns: readonly (Column | undefined)[];
 }
 
-const placements = new WeakMap<readonly Limit[], Placement>();
-
-export function placementOf(limits: readonly Limit[]): Placement {
-  let placement = placements.get(limits);
-  if (!placement) {
-    const layout = new Layout(limits.filter(({ held }) => !held).map(({ id }) => id));
-    placements.set(
-      limits,
-      (placement = { layout, columns: limits.map(({ id }) => layout.find(id)) }),
-    );
-  }
-  return placement;
-}
+export const placementOf = oncePer((limits: readonly Limit[]): Placement => {
+  const layout = new Layout(limits.filter(({ held }) => !held).map(({ id }) => id));
+  return { layout, columns: limits.map(({ id }) => layout.find(id)) };
+});

@@ -1,3 +1,9 @@
+// A caller can write anything into `X-Forwarded-For`, so an entry counts only if a trusted proxy added it. The
+// search starts at the socket's peer, and takes one entry off the end of the header for each trusted hop.
+// With `trustedProxies: 1` and `X-Forwarded-For: 6.6.6.6, 203.0.113.7`, the client is 203.0.113.7.
+//
+// If the settings are wrong, all visitors count as their proxy and share one limit. A request that looks like
+// that gets a `ProxyFault`, whose fix is logged once. The request is still counted by the address that was found.
 import { networkOf, normaliseAddress } from '../../engine/policy/address.js';
 import type { Reporter } from '../../engine/report/reporter.js';
 import { SettingError } from '../../options/setting.js';
@@ -52,7 +58,8 @@ export class ClientAddresses {
   isExempt(request: Request): boolean {
     const { address, fault } = this.find(request);
     if (address === undefined || !this.settings.isExempt?.(address)) return false;
-    // A proxy that we believe has said that it is not the client. Any other speaks for itself.
+    // If a trusted proxy forwards for a client that we can't name, the proxy's own exemption must not cover
+    // that client. A peer that is not trusted is exempt whatever headers it sends.
     if (fault && fault.cause !== 'untrusted' && fault.cause !== 'outerProxy') return false;
     if (fault) this.reporter.advise(describeFault(fault));
     return true;

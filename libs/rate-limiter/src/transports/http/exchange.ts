@@ -1,3 +1,7 @@
+// A call has to learn once how its HTTP request ended: with a status, which `refundIf` judges, or with the
+// client gone. No single event of Node's says so. A response emits `finish` when it is sent and `close` when it
+// is cut off, but a pipelined one emits neither, and on HTTP/2 a reset stream emits `finish` too. So an
+// `Exchange` listens to both the response and its connection, and the first ending that it sees counts.
 import type { ServerResponse } from 'node:http';
 import type { Caller } from '../../engine/admission/caller.js';
 import { ClientLeftException, type Connection } from '../connection.js';
@@ -52,7 +56,7 @@ export class Exchange implements Caller {
 
   private watch(): void {
     const { response } = this;
-    // A pipelined response that is still waiting its turn hears nothing when the socket closes.
+    // A pipelined response that is still waiting its turn gets no event when the socket closes.
     this.stopWatching = this.connection.onLeave(() => {
       if (!this.isFlushing) this.end(this.isHttp2 ? this.sentStatus : undefined);
     });

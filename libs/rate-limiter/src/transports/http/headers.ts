@@ -1,7 +1,13 @@
+// The IETF draft's two headers list every limit of a request, and the older `X-RateLimit-*` headers describe
+// only the tightest. For a policy `api` of 100 a minute, with 40 left and more in 12 seconds:
+//
+//   RateLimit-Policy: "api";q=100;w=60
+//   RateLimit: "api";a=40;w=12
 import type { Lease, Quota } from '../../engine/admission/lease.js';
 import { utcCalendarOf } from '../../limits/calendar.js';
 import { quotient } from '../../limits/exact-math.js';
 import type { Limit } from '../../limits/limit.js';
+import { oncePer } from '../../options/recent.js';
 import { printable, retryAfterOf } from '../rejection.js';
 import { isTighter, quotasOf, type Counted } from '../../engine/admission/quotas.js';
 import { setHeader, type HttpResponse } from './response.js';
@@ -9,7 +15,10 @@ import { setHeader, type HttpResponse } from './response.js';
 const MAX_INTEGER = 999_999_999_999_999;
 
 /** The parts of a limit's header items that never change. */
-const labels = new WeakMap<Limit, { name: string; policy: string }>();
+const labelOf = oncePer((limit: Limit) => {
+  const name = quoted(limit.name);
+  return { name, policy: name + parametersOf(limit) };
+});
 
 /** Writes `Retry-After` and the named styles of headers, for all tickets of a request so far. */
 export function writeHeaders(
@@ -31,7 +40,7 @@ export function writeHeaders(
       for (let at = 0; at < quotas.length; at++) {
         const quota = quotas[at]!;
         const limit = demand.limits.shown[at]!;
-        // Clients hold back when nothing is left.
+        // A soft limit rejects nothing, but a client that read `a=0` would hold back.
         if (limit.soft) continue;
         if (style === 'x-ratelimit') {
           if (!tightest || isTighter(quota, tightest)) tightest = quota;
@@ -43,8 +52,9 @@ export function writeHeaders(
         const period = limit.calendar
           ? periodOf(demand, at, issuer.store.clock.wallTime())
           : undefined;
-        const isUsual = name === label.name && !period;
-        policies += separator + (isUsual ? label.policy : name + parametersOf(limit, period?.ms));
+        const isAsCached = name === label.name && !period;
+        policies +=
+          separator + (isAsCached ? label.policy : name + parametersOf(limit, period?.ms));
         states += `${separator}${name}${style === 'draft-8' ? ';r=' : ';a='}${quota.remaining}`;
         if (limit.held) continue;
         const seconds = Math.ceil((quota.resetMs || (period?.leftMs ?? limit.window)) / 1000);
@@ -58,13 +68,10 @@ export function writeHeaders(
     setHeader(response, 'RateLimit', states);
   }
   if (tightest) {
+    const resetSeconds = retryAfter ?? Math.ceil(tightest.resetMs / 1000);
     setHeader(response, 'X-RateLimit-Limit', String(tightest.limit));
     setHeader(response, 'X-RateLimit-Remaining', String(tightest.remaining));
-    setHeader(
-      response,
-      'X-RateLimit-Reset',
-      String(retryAfter ?? Math.ceil(tightest.resetMs / 1000)),
-    );
+    setHeader(response, 'X-RateLimit-Reset', String(resetSeconds));
   }
   if (retryAfter !== undefined) setHeader(response, 'Retry-After', String(retryAfter));
 }
@@ -73,15 +80,6 @@ export function writeHeaders(
 function periodOf({ limits, calendars }: Counted['demand'], at: number, now: number) {
   const [start, end] = (calendars?.[at] ?? utcCalendarOf(limits.all[at]!)).around(now);
   return { ms: end - start, leftMs: end - now };
-}
-
-function labelOf(limit: Limit) {
-  let label = labels.get(limit);
-  if (!label) {
-    const name = quoted(limit.name);
-    labels.set(limit, (label = { name, policy: name + parametersOf(limit) }));
-  }
-  return label;
 }
 
 /** A structured-field string holds only printable ASCII. */

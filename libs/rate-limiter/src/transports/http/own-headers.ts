@@ -3,11 +3,12 @@ import type { CallQuota, Lease } from '../../engine/admission/lease.js';
 import { quotasOf, type Counted } from '../../engine/admission/quotas.js';
 import { andThen, orElse, type MaybePromise } from '../../engine/maybe-promise.js';
 import type { Context } from '../../engine/policy/context.js';
+import { oncePer } from '../../options/recent.js';
 import { expected, isObject } from '../../options/setting.js';
 import { removeHeader, setHeader, type HttpResponse } from './response.js';
 
 /** For each response: how often functions have been asked, and the headers that they have given it. */
-const written = new WeakMap<object, { runs: number; names: string[] }>();
+const stateOf = oncePer<object, { runs: number; names: string[] }>(() => ({ runs: 0, names: [] }));
 
 export function hasOwnHeaders({ policy }: Counted): boolean {
   return policy.ownHeaders !== undefined;
@@ -20,9 +21,7 @@ export function writeOwnHeaders(
   rejection: Lease | undefined,
   response: HttpResponse,
 ): MaybePromise<void> {
-  const node = response.raw ?? response;
-  const state = written.get(node) ?? { runs: 0, names: [] };
-  written.set(node, state);
+  const state = stateOf(response.raw ?? response);
   const run = ++state.runs;
   const quotas = tickets.flatMap(quotasFor);
   const owners = new Map(tickets.filter(hasOwnHeaders).map((it) => [it.policy.ownHeaders!, it]));
@@ -38,7 +37,7 @@ export function writeOwnHeaders(
     all = andThen(all, (some) => andThen(more, (others) => [...some, ...others]));
   }
   return andThen(all, (headers) => {
-    // The fields of a GraphQL request ask side by side.
+    // The fields of a GraphQL request get here side by side. Only the latest run has seen all their tickets.
     if (run < state.runs) return;
     for (const name of state.names) removeHeader(response, name);
     for (const [name, value] of headers) setHeader(response, name, value);
@@ -57,7 +56,7 @@ function quotasFor({ policy, demand, readings, blockedMs }: Counted): CallQuota[
   });
 }
 
-/** Fastify would meet a bad header only as it sends the response. */
+/** Checks the headers now. Fastify would meet a bad one only as it sends the response, and fail the request. */
 function readHeaders(given: unknown): Header[] {
   const isPlain = given == null || (isObject(given) && !(Symbol.iterator in given));
   if (!isPlain) throw expected('a plain object of headers', given);

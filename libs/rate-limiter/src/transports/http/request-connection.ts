@@ -1,6 +1,7 @@
 import type { Http2Session, Http2Stream } from 'node:http2';
 import type { Socket } from 'node:net';
-import { Connection, connectionOf } from '../connection.js';
+import { oncePer } from '../../options/recent.js';
+import { Connection } from '../connection.js';
 
 /** A request of Node's own, in either version of HTTP. */
 export interface NodeRequest {
@@ -41,26 +42,22 @@ function isSocketClosed(socket: Partial<Socket>): boolean {
   return socket.remoteAddress === undefined && socket.localPort !== undefined;
 }
 
-function ofSocket(socket: Partial<Socket>): Connection {
-  const isClosed = () => isSocketClosed(socket);
-  return connectionOf(socket, () => new Connection(isClosed, socket, ['end', 'close']));
-}
+const ofSocket = oncePer(
+  (socket: Partial<Socket>) =>
+    new Connection(() => isSocketClosed(socket), socket, ['end', 'close']),
+);
 
-function ofStream(stream: Http2Stream): Connection {
-  return connectionOf(stream, () => {
-    const session = stream.session && ofSession(stream.session);
-    const isClosed = () => stream.closed || stream.destroyed || !session || session.hasLeft;
-    const connection = new Connection(isClosed, stream, ['aborted', 'close']);
-    // A stream with unread data never emits `close` if its session is destroyed.
-    if (session) stream.once('close', session.onLeave(connection.check.bind(connection)));
-    return connection;
-  });
-}
+const ofStream = oncePer((stream: Http2Stream) => {
+  const session = stream.session && ofSession(stream.session);
+  const isClosed = () => stream.closed || stream.destroyed || !session || session.hasLeft;
+  const connection = new Connection(isClosed, stream, ['aborted', 'close']);
+  // A stream with unread data never emits `close` if its session is destroyed.
+  if (session) stream.once('close', session.onLeave(connection.check.bind(connection)));
+  return connection;
+});
 
-function ofSession(session: Http2Session): Connection {
-  return connectionOf(session, () => {
-    // The socket of a destroyed session can't be read.
-    const isClosed = () => session.destroyed || isSocketClosed(session.socket);
-    return new Connection(isClosed, session.destroyed ? undefined : session.socket, ['close']);
-  });
-}
+const ofSession = oncePer((session: Http2Session) => {
+  // The socket of a destroyed session can't be read.
+  const isClosed = () => session.destroyed || isSocketClosed(session.socket);
+  return new Connection(isClosed, session.destroyed ? undefined : session.socket, ['close']);
+});

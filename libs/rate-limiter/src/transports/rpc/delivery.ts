@@ -1,52 +1,56 @@
+// Nest's transporters look alike to a guard, but a rejection means something else on each. On TCP the sender
+// gets an error. On RabbitMQ the message has to be acked or nacked, and on Kafka a rejected event would be
+// lost or retried at once. A `Delivery` is what one transporter needs done for one message, and `RpcCall` does it.
 import type { Caller } from '../../engine/admission/caller.js';
 import type { Lease } from '../../engine/admission/lease.js';
 import type { Clock } from '../../engine/clock.js';
 import type { Request } from '../transport.js';
 
-/** One message, as its transporter needs it to be treated. With no member, it is like TCP's. */
+/** Every member is optional. TCP and the other transporters with no adapter get `{}`. */
 export interface Delivery {
   readonly caller?: Caller;
   readonly request?: Request;
   /** Set while a broker keeps the event, which it does until the event has been dealt with. */
   readonly event?: KeptEvent | undefined;
-  /** Whether it is a stream, which is open until `onHandled` calls back. */
+  /** Whether the call is a stream, which is open until `onHandled` calls back. */
   readonly isStream?: boolean;
-  /** Keeps the message ours while a step waits. */
+  /** Wraps each wait, so that the broker doesn't take this consumer for dead and give the message to another. */
   during?<T>(step: PromiseLike<T>): Promise<T>;
-  /** A request is about to be answered with a rejection. It may give the error that says so. */
+  /** Called before a request is rejected. May give the error for the sender, in place of the usual one. */
   onRejected?(lease: Lease): object | undefined;
-  /** Set if its server may leave an error unanswered. Ends the call with this one. */
+  /** Ends the call with an error. Set only where Nest would leave a thrown error unanswered. */
   readonly fail?: ((error: unknown) => void) | undefined;
   /** A policy's function has failed for a request, and so the handler will not run. */
   onFailed?(): void;
-  /** Set if it has to know when the handler is about to be called. */
+  /** Called just before the handler. Set only where needed, as watching for that moment has a cost. */
   readonly onHandlerStart?: (() => void) | undefined;
   /** The handler has ended. Calls back once the call has too, with no status if its caller left. */
   onHandled?(status: number | undefined, onEnd: (status: number | undefined) => void): void;
 }
 
+/** An event that its broker will deliver again unless it is dealt with, so it can wait for a limit and not be lost. */
 export interface KeptEvent {
-  /** How much longer it may wait for its policies before it goes back to the broker. */
+  /** How much longer the event may wait for its policies before it goes back to the broker. */
   readonly maxWaitMs: number;
   /** The same for a wait inside its handler, which can't be taken up again where it stopped. */
   readonly longestWaitMs: number;
-  /** If so, it goes back at once when its wait is known to be too long. Else it stays, as a reset may come. */
+  /** If so, the event goes back as soon as its wait is known to be too long. Otherwise it stays, as a reset may come. */
   readonly holdsUpOthers: boolean;
-  /** What is known from its earlier deliveries. */
+  /** What is known from the event's earlier deliveries. */
   readonly history: EventHistory;
-  /** Hands it back, to come again after about that time. It may give an error for the server to get. */
+  /** Hands the event back, to come again after about that time. May give an error to throw at Nest's server. */
   putBack(retryAfterMs: number | undefined): Error | undefined;
-  /** Lets the consumer go on without it. Gives the verb for the log. */
+  /** Lets the consumer go on without the event. Gives the verb for the log. */
   giveUp(): string;
-  /** Where the broker has it. */
+  /** Where the broker has the event, for the log. */
   readonly place?: string;
 }
 
-/** Each set has the names of handlers. */
+/** Several handlers may share an event's pattern, and all get it again if one puts it back. The sets hold their names. */
 export interface EventHistory {
-  /** Those that have run or have given it up, while another handler of the same pattern had to wait. */
+  /** The handlers that have run or have given the event up, and must not get it again. */
   readonly finished: Set<string>;
-  /** Those that a limiter has rejected from inside. */
+  /** The handlers in which a limiter's call has been rejected. */
   readonly rejected: Set<string>;
 }
 

@@ -1,3 +1,6 @@
+// gRPC tells more than Nest's other transporters: a call has a peer, metadata and a deadline, and says when its
+// client cancels. A rejection is the status RESOURCE_EXHAUSTED, with the retry time in the trailers. A stream
+// outlives its handler, so the stream's permits are held until the call closes.
 import type { EventEmitter } from 'node:events';
 import type { Lease } from '../../engine/admission/lease.js';
 import { Connection } from '../connection.js';

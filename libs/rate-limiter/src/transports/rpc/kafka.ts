@@ -8,12 +8,13 @@
 
 import { callerWith } from '../../engine/admission/caller.js';
 import { systemClock, type Clock } from '../../engine/clock.js';
+import { oncePer } from '../../options/recent.js';
 import { EventTurnedDown, newHistory, type Delivery, type EventHistory } from './delivery.js';
 
 const IN_PLACE_MS = 1000;
 /** A paused event looks this often whether a reset or an override has made room. */
 const LONGEST_PAUSE_MS = 30_000;
-/** kafkajs itself sends one only every `heartbeatInterval`. */
+/** How often a waiting event asks for a heartbeat. kafkajs sends one only every `heartbeatInterval`. */
 const BEAT_MS = 250;
 const STOPPED = 'The consumer stopped while a message waited for a rate limit.';
 const UNCOMMITTED = 'An event has to wait for a rate limit. It stays uncommitted.';
@@ -36,9 +37,9 @@ interface KafkaContext {
 }
 
 interface Batch {
-  /** How long its events have waited in place. */
+  /** How long the batch's events have waited in place. */
   waitedMs: number;
-  /** Set once the rest of it is left for a later fetch: the last offset that is done. */
+  /** Set once the rest of the batch is left for a later fetch: the last offset that is done. */
   stoppedAt?: string;
 }
 
@@ -48,11 +49,12 @@ interface Partition {
   cancelResume?: () => void;
 }
 
-/** By their heartbeat function, which is all that a handler's context has of a payload. */
+/** The payloads, by their heartbeat function, which is all that a handler's context has of a payload. */
 const fetched = new WeakMap<object, { payload: Payload; batch: Batch }>();
-/** By their `pause` function. */
+/** The batches, by the `pause` function that their events share. */
 const batches = new WeakMap<object, Batch>();
 
+/** Wraps Nest's `eachMessage` callback, to get at each payload and to skip the rest of a batch that was stopped. */
 export function watchKafka(server: { getMessageHandler(): (payload: never) => unknown }): void {
   // eslint-disable-next-line @typescript-eslint/unbound-method -- it is called on its server
   const original = server.getMessageHandler;
@@ -110,7 +112,7 @@ export function kafkaDelivery(args: unknown[], clock: Clock, isEvent: boolean): 
     let dueAt = startedAt + leftMs;
     const beat = () => {
       if (consumer.stops > 0) return leave(new Error(STOPPED));
-      // It fails in a rebalance, which waits for us.
+      // A heartbeat fails during a rebalance. The whole group then waits for this handler, so stop waiting.
       context.getHeartbeat()().catch(leave);
       dueAt = systemClock.now() + BEAT_MS;
       cancel = systemClock.schedule(BEAT_MS, beat);
@@ -137,7 +139,7 @@ export function kafkaDelivery(args: unknown[], clock: Clock, isEvent: boolean): 
   return { caller: callerWith(controller.signal), during, event: isRequest ? undefined : event };
 }
 
-/** Only an event that was put back has a past. One that kafkajs retries, or the app seeks, starts afresh. */
+/** Only an event that was put back keeps its history. One that kafkajs retries, or the app seeks, starts afresh. */
 function historyOf(partition: Partition, offset: string, batch: Batch): EventHistory {
   const last = partition.event;
   const wasPutBack = last?.batch.stoppedAt !== undefined && last.batch.stoppedAt !== offset;
@@ -168,9 +170,4 @@ class ConsumerState {
   }
 }
 
-const states = new WeakMap<Consumer, ConsumerState>();
-
-function stateOf(consumer: Consumer): ConsumerState {
-  if (!states.has(consumer)) states.set(consumer, new ConsumerState(consumer));
-  return states.get(consumer)!;
-}
+const stateOf = oncePer((consumer: Consumer) => new ConsumerState(consumer));

@@ -3,7 +3,8 @@
 
 import type { EventEmitter } from 'node:events';
 import type { Clock } from '../../engine/clock.js';
-import { Connection, connectionOf } from '../connection.js';
+import { oncePer } from '../../options/recent.js';
+import { Connection } from '../connection.js';
 import { newHistory, type Delivery } from './delivery.js';
 
 /** RabbitMQ closes a channel that keeps a message for 30 minutes. */
@@ -43,7 +44,7 @@ export function rabbitDelivery(args: unknown[], clock: Clock, isEvent: boolean):
   if (!ackedByHand.has(channel)) return {};
   const deadline = clock.now() + LONGEST_MS;
   const leftMs = () => Math.max(0, deadline - clock.now());
-  const caller = connectionOf(channel, () => watch(channel));
+  const caller = connectionOf(channel);
 
   function send(verdict: Verdict, requeue = false): void {
     try {
@@ -101,8 +102,11 @@ const answered = new WeakSet<Message>();
 /** The messages whose return is scheduled. Another handler's ack must not take them away. */
 const returning = new WeakSet<Message>();
 
-/** RabbitMQ closes a channel on a message's second ack, as a filter of the app's might send. */
-function watch(channel: Channel): Connection {
+/**
+ * Also lets only a message's first ack or nack through. RabbitMQ closes the channel on a second, which an app's
+ * exception filter might send for a message that we have answered.
+ */
+const connectionOf = oncePer((channel: Channel) => {
   for (const verdict of ['ack', 'nack', 'reject'] as const) {
     const original = channel[verdict];
     channel[verdict] = (message, ...rest) => {
@@ -114,4 +118,4 @@ function watch(channel: Channel): Connection {
   let isClosed = false;
   channel.once('close', () => (isClosed = true));
   return new Connection(() => isClosed, channel, ['close']);
-}
+});
