@@ -1,6 +1,7 @@
 import { detached } from '../../engine/clock.js';
 import { Batch } from './batch.js';
-import type { Operand, OperationName, RedisAnswer } from './operation.js';
+import type { Operand, OperationName } from './operation.js';
+import type { RedisAnswer } from './reply.js';
 import { ANY_SLOT, type Slots } from './slots.js';
 
 /** Gathers the operations of one turn of the event loop into batches, in order. */
@@ -44,7 +45,9 @@ export class Batcher {
   /** Sends what is open. */
   flush(): void {
     this.isScheduled = false;
-    const batches = [...this.open.values()].filter((batch) => batch.size > 0 && !batch.isFull);
+    const batches = [...this.open.values()].filter(
+      (batch) => batch.operations.length > 0 && !batch.isFull,
+    );
     this.open = new Map();
     if (batches.length > 0) this.send(batches);
   }

@@ -70,7 +70,7 @@ export class Connection implements SideCommands {
     script: Script,
     slot: number,
     keys: string[],
-    args: string[],
+    args: (string | number)[],
     isMissing = false,
   ): Promise<Buffer | number> {
     const { client } = this;

@@ -1,91 +1,63 @@
-import { StoreFault, type Answer, type Claim, type Reading } from '../../engine/store.js';
+import { StoreFault, type Claim } from '../../engine/store.js';
 import { algorithms } from '../../limits/algorithms/index.js';
-import type { StoredRecord } from '../failover/recoverable-store.js';
 import { NEVER_RAN } from './errors.js';
-import type { Receipt } from './receipt.js';
-import type { BatchId } from './reply-cache.js';
-import type { Reply } from './reply.js';
+import type { RedisAnswer, Reply } from './reply.js';
 
+/** Each but `acquire` is a function in `lua/operations.ts`. */
 export type OperationName =
-  | 'acquire'
-  | 'peek'
-  | 'adjust'
-  | 'record'
-  | 'restore'
-  | 'stand'
-  | 'release'
-  | 'renew'
-  | 'reinstate'
-  | 'alert'
-  | 'block'
-  | 'unblock'
-  | 'reset';
+  | ('acquire' | 'peek')
+  | ('adjust' | 'record' | 'restore' | 'alert')
+  | ('release' | 'renew' | 'reinstate')
+  | ('stand' | 'block' | 'unblock' | 'reset');
 
-/** A claim, or a bare key, as one operation takes it. */
+/** A claim, or a bare key, as an operation takes it. Only `acquire` takes several. */
 export interface Operand {
   readonly key: string;
   readonly claim?: Claim;
-  /** Names the permits and pending charges that it takes. */
+  /** Names the permits and pending charges that the claim takes. */
   readonly holder?: string | undefined;
-  /** What else the operation needs: its piece of Lua says what. A function is called at each sending. */
+  /** The operation's other arguments, which its Lua lists. A function is called each time the batch is sent. */
   readonly detail?: unknown;
-  /** Whether it adds usage, and so must not be repeated in doubt. An `acquire` always does. */
+  /** Whether the operation adds usage, and so must not be repeated if it may have run. An `acquire` always does. */
   readonly adds?: boolean;
-  /** The ledgers that it touches, beyond its claim's. */
+  /** The ledgers that the operation touches, beyond its claim's. */
   readonly suffixes?: readonly string[];
 }
 
-/**
- * An answer as the script gives it. A correction is `charged`, with `blockedMs` as well.
- * An operation that has nothing to tell `fits`, with no readings.
- */
-export type RedisAnswer = Answer<Receipt> & {
-  blockedMs?: number;
-  record?: StoredRecord | undefined;
-  batch?: BatchId;
-};
-
-/** A shaped script takes their number as one character of ASCII. */
+/** A plain script takes the number of repeats as one character of ASCII. */
 const MAX_REPEATS = 127;
-const HEAD = 3;
-const PER_LIMIT = 3;
-const FITS = 0;
-const STARTED_BLOCK = -2;
-const TOO_MANY_SHAPES = -3;
 /** As a receipt's times, this lets a refund pass every check of when its charge was made. */
 const FAR_FUTURE = 2 ** 48;
 
-/** One step of a batch, with all who wait for it: several, if they made the very same claim. */
+/**
+ * One step of a batch, and the calls that wait for its answer. Calls that make the very same claim are
+ * repeats of one operation, so 64 calls on a hot key cost Redis one decision.
+ */
 export class Operation {
   private readonly resolvers: ((answers: RedisAnswer[] | Promise<never>) => void)[] = [];
 
-  readonly isLoneClaim: boolean;
-
-  /** `keyIndex` is that of its first key in the batch. */
   constructor(
     readonly name: OperationName,
     readonly operands: readonly Operand[],
-    readonly keyIndex: number,
-  ) {
-    this.isLoneClaim = name === 'acquire' && operands.length === 1;
-  }
+  ) {}
 
   get repeats(): number {
     return this.resolvers.length;
   }
 
-  /** Whether a claim can be decided together with this one, as if it came right after. */
+  /** Whether a call with only this claim, on the operation's key, can be one more repeat. */
   takes(other: Claim): boolean {
-    const { claim } = this.operands[0]!;
+    const claim = this.operands[0]!.claim!;
     return (
-      this.isLoneClaim &&
-      this.resolvers.length < MAX_REPEATS &&
-      haveSameTerms(claim!, other) &&
-      takeAlike(claim!, other) &&
+      this.name === 'acquire' &&
+      this.operands.length === 1 &&
+      this.repeats < MAX_REPEATS &&
+      haveSameTerms(claim, other) &&
+      claim.amounts === other.amounts &&
+      (claim.calendars?.every((it, at) => it === other.calendars?.[at]) ?? !other.calendars) &&
       other.blockMs === 0 &&
       other.pending !== 'own' &&
-      (this.resolvers.length > 1 ||
-        other.limits.every(({ algorithm }) => algorithms[algorithm].mergeable))
+      (this.repeats > 1 || other.limits.every(({ algorithm }) => algorithms[algorithm].mergeable))
     );
   }
 
@@ -95,48 +67,43 @@ export class Operation {
 
   resolve(reply: Reply, keyIndexes: ReadonlyMap<string, number>): void {
     const { name, operands, resolvers } = this;
-    if (this.isLoneClaim) return this.resolveRepeats(reply);
-    const read = READERS[name] ?? acknowledgementOf;
-    resolvers[0]!(
-      operands.map((each) => read(reply, each, reply.records[keyIndexes.get(each.key)! - 1])),
-    );
+    const recordOf = ({ key }: Operand) => reply.records[keyIndexes.get(key)! - 1];
+    if (resolvers.length === 1) {
+      return resolvers[0]!(operands.map((each) => answerTo(name, each, recordOf(each), reply)));
+    }
+    // The reply has one answer for all repeats that were charged, and one for all that were not.
+    const [claim, record] = [operands[0]!.claim!, recordOf(operands[0]!)];
+    const grants = reply.next(claim);
+    resolvers.forEach((resolve, turn) => {
+      if (turn === grants && grants > 0) reply.next(claim);
+      resolve([reply.decision(claim, '', record, Math.max(0, grants - turn - 1))]);
+    });
   }
 
   /**
-   * Doubt favours the caller. A charge counts as made, with a receipt by which it can be refunded.
-   * Any other operation counts as not made, so that it is sent again.
+   * For when nobody can say whether Redis ran the operation. The caller gets the benefit: a charge counts as
+   * made, with a receipt by which it can be refunded. Anything else counts as not made, and so is sent again.
    */
   assumeRan(): void {
     if (this.name !== 'acquire' && !this.operands[0]!.adds) {
-      return this.reject(Promise.reject(new StoreFault(NEVER_RAN)));
+      return this.reject(new StoreFault(NEVER_RAN));
     }
     for (const resolve of this.resolvers) resolve(this.operands.map(assumedChargeOf));
   }
 
-  reject(failure: Promise<never>): void {
-    for (const resolve of this.resolvers) resolve(failure);
+  reject(error: Error): void {
+    for (const resolve of this.resolvers) resolve(Promise.reject(error));
   }
 
+  /** Fails the calls now. Each fault's `late` result then waits for `resolve`, `reject` or `assumeRan`. */
   abandon(cause: string): void {
     for (const resolve of this.resolvers.splice(0)) {
       resolve(Promise.reject(new StoreFault(cause, { late: this.join() })));
     }
   }
-
-  /** The reply has one answer for all repeats that were charged, and one for all that were not. */
-  private resolveRepeats(reply: Reply): void {
-    const { resolvers } = this;
-    const operand = this.operands[0]!;
-    const record = reply.records[this.keyIndex - 1];
-    let start = skip(reply, operand);
-    const grants = reply.numbers[start]!;
-    for (let turn = 0; turn < resolvers.length; turn++) {
-      if (turn === grants && grants > 0) start = skip(reply, operand);
-      resolvers[turn]!([answerAt(reply, start, operand, record, Math.max(0, grants - turn - 1))]);
-    }
-  }
 }
 
+/** Whether two claims differ only in their keys, amounts and calendars. */
 export function haveSameTerms(a: Claim, b: Claim): boolean {
   return (
     a.limits === b.limits &&
@@ -145,112 +112,26 @@ export function haveSameTerms(a: Claim, b: Claim): boolean {
     a.blockMs === b.blockMs &&
     a.pending === b.pending &&
     a.place === b.place &&
-    // The script keeps a key's usage on the terms while it decides the claims of one call.
+    // The script keeps a claim's state on its terms, so the claims of one call must not share them.
     a.scope === b.scope
   );
 }
 
-/** Whether two claims have the very same amounts and calendars. */
-export function takeAlike(a: Claim, b: Claim): boolean {
-  if (a.amounts !== b.amounts) return false;
-  return a.calendars === b.calendars || !!a.calendars?.every((it, at) => it === b.calendars?.[at]);
-}
-
-/** Moves past a claim's answer, and gives where it starts. */
-function skip(reply: Reply, { claim }: Operand): number {
-  const start = reply.at;
-  reply.at += HEAD + PER_LIMIT * claim!.limits.length;
-  return start;
-}
-
-/** `later` is the number of repeats that the reply counts, but that came after this one. */
-function answerAt(
+function answerTo(
+  name: OperationName,
+  { claim, holder = '' }: Operand,
+  record: RedisAnswer['record'],
   reply: Reply,
-  start: number,
-  operand: Operand,
-  record: StoredRecord | undefined,
-  later = 0,
 ): RedisAnswer {
-  const { numbers } = reply;
-  const status = numbers[start]!;
-  if (status > FITS) return chargeAt(reply, start, operand, record, later);
-  const readings = operand.claim!.limits.map((_, index): Reading => {
-    const at = start + HEAD + PER_LIMIT * index;
-    const wait = numbers[at + 2]!;
-    const waitMs = wait === -1 ? Infinity : wait < 0 ? -wait - 1 : wait;
-    return { used: numbers[at]!, resetMs: numbers[at + 1]!, waitMs, isPending: wait < -1 };
-  });
-  if (status === FITS) return { status: 'fits', readings, record };
-  return {
-    status: 'refused',
-    readings,
-    ...blockAt(numbers, start),
-    startedBlock: status === STARTED_BLOCK,
-    ahead: numbers[start + 2]!,
-    hasTooManyShapes: status === TOO_MANY_SHAPES,
-    record,
-  };
+  if (!claim) return { status: 'fits', readings: [], record, batch: reply.batch };
+  reply.next(claim);
+  if (name === 'acquire' || name === 'peek') return reply.decision(claim, holder, record);
+  if (name === 'alert') return { status: 'fits', ...reply.alerts(claim), record };
+  return { ...reply.charge(claim, holder, record), ...reply.block() };
 }
 
-function chargeAt(
-  { numbers, time, batch }: Reply,
-  start: number,
-  operand: Operand,
-  record: StoredRecord | undefined,
-  later: number,
-): RedisAnswer {
-  const { key, claim, holder = '' } = operand;
-  const { length } = claim!.limits;
-  const readings = new Array<Reading>(length);
-  const lapses = new Array<number>(length);
-  for (let index = 0; index < length; index++) {
-    const at = start + HEAD + PER_LIMIT * index;
-    const used = numbers[at]! - later * (claim!.amounts[index] ?? 0);
-    readings[index] = { used, resetMs: numbers[at + 1]!, waitMs: 0, isPending: false };
-    lapses[index] = numbers[at + 2]!;
-  }
-  const receipt = { key, holder, chargedAt: time, resetId: numbers[start + 2]!, lapses, batch };
-  return { status: 'charged', readings, delayMs: numbers[start + 1]!, receipt, record };
-}
-
-function decisionOf(reply: Reply, operand: Operand, record: StoredRecord | undefined): RedisAnswer {
-  return answerAt(reply, skip(reply, operand), operand, record);
-}
-
-function correctionOf(
-  reply: Reply,
-  operand: Operand,
-  record: StoredRecord | undefined,
-): RedisAnswer {
-  const start = skip(reply, operand);
-  return { ...chargeAt(reply, start, operand, record, 0), ...blockAt(reply.numbers, start) };
-}
-
-function acknowledgementOf(
-  { batch }: Reply,
-  _: Operand,
-  record: StoredRecord | undefined,
-): RedisAnswer {
-  return { status: 'fits', readings: [], record, batch };
-}
-
-/** How each operation's part of the reply is read, if it has one. */
-const READERS: Partial<Record<OperationName, typeof decisionOf>> = {
-  acquire: decisionOf,
-  peek: decisionOf,
-  adjust: correctionOf,
-  record: correctionOf,
-  alert: correctionOf,
-  restore: correctionOf,
-};
-
-function assumedChargeOf({ key, claim, holder = '' }: Operand): RedisAnswer {
-  const lapses = claim!.limits.map(() => FAR_FUTURE);
-  const receipt = { key, holder, chargedAt: FAR_FUTURE, resetId: 0, lapses, batch: undefined };
+function assumedChargeOf({ claim, holder = '' }: Operand): RedisAnswer {
+  const expiries = claim!.limits.map(() => FAR_FUTURE);
+  const receipt = { holder, chargedAt: FAR_FUTURE, resetId: 0, expiries, batch: undefined };
   return { status: 'charged', readings: [], delayMs: 0, receipt };
-}
-
-function blockAt(numbers: readonly number[], start: number) {
-  const left = numbers[start + 1]!;
-  return { blockedMs: Math.abs(left), isPaused: left < 0 };
 }

@@ -5,9 +5,11 @@
 // is whether it ran, which their late results then say.
 import { systemClock } from '../../engine/clock.js';
 import { StoreFault } from '../../engine/store.js';
-import type { Batch, Command } from './batch.js';
+import type { Batch } from './batch.js';
+import { commandOf } from './command.js';
 import type { Connection } from './connection.js';
 import { explain, isAnswer, isForbidden, NEVER_RAN } from './errors.js';
+import type { RedisSettings } from './options.js';
 import { isRecent, ReplyCache, type BatchId } from './reply-cache.js';
 import { Reply } from './reply.js';
 import { askingScript } from './scripts.js';
@@ -24,7 +26,7 @@ export type Recheck = 'connection' | 'data' | 'rights' | 'health';
 export interface PipelineHost {
   readonly connection: Connection;
   readonly watchdog: Watchdog;
-  commandOf(batch: Batch): Command;
+  readonly settings: RedisSettings;
   recheck(what: Recheck): void;
   /** A batch has missed its deadline, or Redis won't say what became of it. */
   giveUp(error?: Error): void;
@@ -94,8 +96,10 @@ export class Pipeline {
     );
     for (const each of unanswered) {
       if (!unknown.includes(each.id) || !this.remove(each)) continue;
-      if (each.state !== 'abandoned') each.batch.abandon('the reply of a call is gone');
-      each.batch.assumeRan();
+      for (const operation of each.batch.operations) {
+        if (each.state !== 'abandoned') operation.abandon('the reply of a call is gone');
+        operation.assumeRan();
+      }
     }
   }
 
@@ -104,10 +108,7 @@ export class Pipeline {
     const { connection, watchdog } = this.host;
     const ask = async (each: InFlightBatch) => {
       const { key, text } = each.id;
-      this.onReply(
-        each,
-        await connection.run(askingScript, key.slot, [key.name], ['', text], true),
-      );
+      this.onReply(each, await connection.run(askingScript, key.slot, [key.name], [text], true));
     };
     for (;;) {
       const abandoned = this.inFlight.all.filter(({ state }) => state === 'abandoned');
@@ -133,7 +134,7 @@ export class Pipeline {
       if (each.state === 'abandoned') continue;
       each.state = 'abandoned';
       each.deadline.stop();
-      each.batch.abandon(error.message);
+      for (const operation of each.batch.operations) operation.abandon(error.message);
     }
     for (const batch of this.waiting.splice(0)) batch.reject(error);
     this.stopWaitingDeadline();
@@ -163,7 +164,7 @@ export class Pipeline {
         state: 'sent',
       };
       this.inFlight.add(each);
-      this.load += batch.size;
+      this.load += batch.operations.length;
       this.send(each);
     }
   }
@@ -175,11 +176,9 @@ export class Pipeline {
 
   private send(each: InFlightBatch, lacksScript = false): void {
     const { batch, id } = each;
-    const command = this.host.commandOf(batch);
-    const args = [command.input, id.text];
-    if (command.claims) args.push(command.claims);
-    const keys = [...batch.keys, id.key.name];
-    this.host.connection.run(command.script, batch.slot, keys, args, lacksScript).then(
+    const { script, args } = commandOf(batch, id.text, this.host.settings);
+    const keys = [...batch.keyIndexes.keys(), id.key.name];
+    this.host.connection.run(script, batch.slot, keys, args, lacksScript).then(
       (reply) => this.onReply(each, reply),
       (error: Error) => this.onError(each, error),
     );
@@ -190,7 +189,7 @@ export class Pipeline {
     const { id, batch } = each;
     if (typeof raw === 'number') batch.reject(new StoreFault(NEVER_RAN));
     else {
-      const reply = new Reply(raw, id, batch.keys.length);
+      const reply = new Reply(raw, id, batch.keyIndexes.size);
       if (!reply.foundReplyKey && id.key.serial > 0) this.suspectFlush(id);
       id.key.serial = id.serial;
       id.key.sentAt = id.sentAt;
@@ -227,7 +226,7 @@ export class Pipeline {
   private remove(each: InFlightBatch): boolean {
     if (!this.inFlight.delete(each)) return false;
     each.deadline.stop();
-    this.load -= each.batch.size;
+    this.load -= each.batch.operations.length;
     this.replies.release(each.id);
     return true;
   }

@@ -9,8 +9,8 @@ export interface Holding {
   readonly suffix: string;
   readonly holder: string;
   amount: number;
-  /** When a pending charge lapses, on Redis's clock. 0 for permits. */
-  readonly lapsesAt: number;
+  /** When a pending charge expires, on Redis's clock. 0 for permits. */
+  readonly expiresAt: number;
 }
 
 /** Holdings under one record, which are renewed and given back together. */
@@ -21,13 +21,12 @@ export interface HoldingGroup {
 
 /** What names a charge in Redis. */
 export interface Receipt {
-  readonly key: string;
   /** Names its permits and its pending part in their ledgers. Empty if it has neither. */
   readonly holder: string;
   readonly chargedAt: number;
-  /** The mark of the key's last reset, or 0. */
+  /** The id of the key's last reset, or 0. */
   readonly resetId: number;
-  readonly lapses: readonly number[];
+  readonly expiries: readonly number[];
   /** Undefined if the charge is only assumed to have been made. */
   readonly batch: BatchId | undefined;
   permits?: HoldingGroup;
@@ -39,7 +38,7 @@ export function permitsOf({ limits, amounts }: Claim, holder: string): Holding[]
   return limits.flatMap((limit, at) => {
     const amount = amounts[at];
     return limit.held && amount
-      ? [{ suffix: ledgerSuffix(limit)!, holder, amount, lapsesAt: 0 }]
+      ? [{ suffix: ledgerSuffix(limit)!, holder, amount, expiresAt: 0 }]
       : [];
   });
 }
@@ -49,11 +48,11 @@ export function pendingOf(
   amounts: Claim['amounts'],
   receipt: Receipt,
 ): Holding[] {
-  const { holder, lapses } = receipt;
+  const { holder, expiries } = receipt;
   return limits.flatMap((limit, at) => {
     const amount = amounts[at] ?? 0;
-    if (limit.held || amount <= 0 || !lapses[at]) return [];
-    return [{ suffix: pendingSuffix(limit), holder, amount, lapsesAt: lapses[at] }];
+    if (limit.held || amount <= 0 || !expiries[at]) return [];
+    return [{ suffix: pendingSuffix(limit), holder, amount, expiresAt: expiries[at] }];
   });
 }
 

@@ -21,10 +21,11 @@ import type { Batch } from './batch.js';
 import { Batcher } from './batcher.js';
 import type { EpochChange } from './data-epochs.js';
 import { CLOSED, whenever } from './errors.js';
-import { placeOf } from './command.js';
+import { positionOf } from './command.js';
 import { recordKey } from './key-names.js';
 import { Renewals } from './renewals.js';
-import type { Operand, RedisAnswer } from './operation.js';
+import type { Operand } from './operation.js';
+import type { RedisAnswer } from './reply.js';
 import { readRedisOptions, type RedisSettings, type RedisStoreOptions } from './options.js';
 import {
   needsHolder,
@@ -117,9 +118,9 @@ export class RedisStore implements RateLimitStore {
     return adjusted;
   }
 
-  record(claim: Claim, lapsesInMs?: number, ageMs?: number): Promise<Adjusted> {
+  record(claim: Claim, expiresInMs?: number, ageMs?: number): Promise<Adjusted> {
     const operand = this.operand(claim, needsHolder(claim));
-    const detail = [operand.holder ?? false, lapsesInMs ?? false, ageMs ?? false];
+    const detail = [operand.holder ?? false, expiresInMs ?? false, ageMs ?? false];
     const answers = this.batcher.add('record', [{ ...operand, detail, adds: true }]);
     return whenever(answers, ([answer]) => this.keepHoldings(operand, answer as RedisAdjusted));
   }
@@ -133,7 +134,7 @@ export class RedisStore implements RateLimitStore {
   }
 
   async stand(claim: Claim, stay?: Stay): Promise<void> {
-    const detail = [placeOf(claim), stay ? [stay.forMs, stay.graceMs] : []].flat();
+    const detail = [positionOf(claim), stay ? [stay.forMs, stay.graceMs] : []].flat();
     await this.batcher.add('stand', [{ key: this.nameOf(claim), detail }]);
   }
 
@@ -158,10 +159,8 @@ export class RedisStore implements RateLimitStore {
   alert(claim: Claim): Promise<Alerted> {
     const detail = claim.limits.map(({ alerts }) => alerts.map(({ mark, used }) => [mark, used]));
     const operand = this.operand({ ...claim, pending: 'others' }, false);
-    return whenever(this.batcher.add('alert', [{ ...operand, detail }]), ([answer]) => {
-      const { readings, receipt, record } = answer as RedisAdjusted;
-      return { readings, marks: receipt.lapses, record };
-    });
+    const answers = this.batcher.add('alert', [{ ...operand, detail }]);
+    return whenever(answers, ([answer]) => answer as RedisAnswer & Alerted);
   }
 
   /** @internal */
@@ -259,15 +258,15 @@ export class RedisStore implements RateLimitStore {
     pendingBefore: number[],
     isRepeat = false,
   ) {
-    const { chargedAt, resetId, holder, lapses, pending, batch } = receipt;
+    const { chargedAt, resetId, holder, expiries, pending, batch } = receipt;
     const operand = this.operand(claim, this.renewals.has(pending));
-    // A charge that a failover has lost counts as lapsed, or its refund would come off other usage.
+    // A charge that a failover has lost counts as expired, or its refund would come off other usage.
     // That is read as the batch is sent, which may be after a reconnect.
     const detail = () => {
       const isLost = isRepeat ? batch?.wasLostOrEvicted : batch?.isLost;
       const changes = amounts.map((amount, at) => [
         amount,
-        isLost ? 0 : lapses[at],
+        isLost ? 0 : expiries[at],
         pendingBefore[at],
       ]);
       return [chargedAt, resetId, operand.holder ?? false, holder, ...changes];
@@ -364,11 +363,11 @@ export class RedisStore implements RateLimitStore {
 
 function operandOf({ key, holdings }: HoldingGroup): Operand {
   const held = holdings.filter(({ amount }) => amount > 0);
-  const detail = held.map(({ suffix, holder, amount, lapsesAt }) => [
+  const detail = held.map(({ suffix, holder, amount, expiresAt }) => [
     suffix,
     holder,
     amount,
-    lapsesAt,
+    expiresAt,
   ]);
   return { key, detail, suffixes: held.map(({ suffix }) => suffix) };
 }

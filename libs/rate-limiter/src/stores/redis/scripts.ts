@@ -1,61 +1,58 @@
 import { hash } from 'node:crypto';
-import { algorithms } from '../../limits/algorithms/index.js';
 import type { Limit } from '../../limits/limit.js';
-import { call } from './lua/call.js';
-import { GENERAL_SCRIPT } from './lua/general-script.js';
-import { findReply } from './lua/replies.js';
-import { fieldsOf, shapedScript } from './lua/plain-script.js';
+import { anyBatch } from './lua/general-script.js';
+import { constantsOf, hasFastPath, plainScript } from './lua/plain-script.js';
+import { opening } from './lua/replies.js';
 
-/** Redis keeps every script that it is sent, so a process makes only so many, of so many shapes. */
-const MAX_SCRIPTS = 32;
-const MAX_SHAPES = 4;
-const MAX_LIMITS = 4;
-/** The longest list whose length MessagePack writes in one byte. */
-const MAX_FIELDS = 15;
+/** Redis keeps every script that it is sent, so a process makes only so many. */
+const MAX_PLAIN_SCRIPTS = 32;
+/** Each limit of a plain script keeps 8 of the 200 locals that Lua allows. */
+const MAX_SHAPES_IN_SCRIPT = 4;
+const MAX_LIMITS_IN_SHAPE = 4;
 
 export interface Script {
   readonly lua: string;
   readonly sha: string;
 }
 
-export const generalScript = scriptOf(GENERAL_SCRIPT);
+interface PlainScript extends Script {
+  /** The shapes that the script has code for. A visit names one by its index here. */
+  readonly shapes: readonly string[];
+}
+
+export const generalScript = scriptOf(opening + anyBatch);
 /** Asks what became of a batch. */
-export const askingScript = scriptOf(call + findReply);
+export const askingScript = scriptOf(opening);
 
-const scripts = new Map<string, Script>();
-const shapes = new WeakMap<readonly Limit[], string>();
+const plainScripts = new Map<string, PlainScript>();
+const knownShapes = new WeakMap<readonly Limit[], string>();
 
-/** The algorithms of some limits, without their names or sizes. Empty if no script is shaped for such. */
+/** The algorithms of some limits, without their names or sizes. Empty if no plain script can decide them. */
 export function shapeOf(limits: readonly Limit[]): string {
-  let shape = shapes.get(limits);
+  let shape = knownShapes.get(limits);
   if (shape === undefined) {
-    const isShaped = limits.length <= MAX_LIMITS && limits.every(liesInRecord);
-    shape = isShaped ? limits.map(({ algorithm, segments }) => algorithm + segments).join() : '';
-    shapes.set(limits, shape);
+    const isPlain = limits.length <= MAX_LIMITS_IN_SHAPE && limits.every(hasFastPath);
+    shape =
+      isPlain && limits.length > 0
+        ? limits.flatMap((it) => Object.values(constantsOf(it))).join(' ')
+        : '';
+    knownShapes.set(limits, shape);
   }
   return shape;
 }
 
-/** The script for these shapes, each with some limits that have it, unless there would be too many. */
-export function scriptFor(some: readonly (readonly Limit[])[]): Script | undefined {
-  const name = some.length === 1 ? shapeOf(some[0]!) : some.map(shapeOf).join(' ');
-  let script = scripts.get(name);
-  if (!script && scripts.size < MAX_SCRIPTS && some.length <= MAX_SHAPES) {
-    scripts.set(name, (script = scriptOf(shapedScript(some))));
+/** The script for a batch with these lists of limits, unless that would make too many scripts or shapes. */
+export function plainScriptFor(lists: readonly (readonly Limit[])[]): PlainScript | undefined {
+  const all = lists.map(shapeOf);
+  // Sorted, so that the same shapes always come to the same script.
+  const shapes = all.length === 1 ? all : [...new Set(all)].sort();
+  const name = shapes.length === 1 ? shapes[0]! : shapes.join();
+  const hasRoom = plainScripts.size < MAX_PLAIN_SCRIPTS && shapes.length <= MAX_SHAPES_IN_SCRIPT;
+  if (hasRoom && !plainScripts.has(name)) {
+    const lua = plainScript(shapes.map((shape) => lists[all.indexOf(shape)]!));
+    plainScripts.set(name, { ...scriptOf(lua), shapes });
   }
-  return script;
-}
-
-function liesInRecord(limit: Limit): boolean {
-  const { held, paced, rates, shortestPeriod, algorithm } = limit;
-  return (
-    !held &&
-    !paced &&
-    !rates &&
-    !shortestPeriod &&
-    !algorithms[algorithm].logged &&
-    fieldsOf(limit) <= MAX_FIELDS
-  );
+  return plainScripts.get(name);
 }
 
 export function scriptOf(lua: string): Script {

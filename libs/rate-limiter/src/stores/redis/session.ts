@@ -9,7 +9,7 @@
 // has a `fault`, and calls fail at once until a later check passes.
 import { systemClock } from '../../engine/clock.js';
 import { StoreFault } from '../../engine/store.js';
-import type { Batch, Command } from './batch.js';
+import type { Batch } from './batch.js';
 import type { SideCommands, SideLink } from './map-keys.js';
 import { backOff, CONNECT_MS } from './clients.js';
 import { Connection, type ConnectionListener } from './connection.js';
@@ -59,7 +59,7 @@ export class Session implements ConnectionListener, PipelineHost, SideLink {
   private state: 'starting' | 'running' | 'closed' = 'starting';
 
   constructor(
-    private readonly settings: RedisSettings,
+    readonly settings: RedisSettings,
     private readonly slots: Slots,
     private readonly listener: SessionListener,
   ) {
@@ -121,11 +121,6 @@ export class Session implements ConnectionListener, PipelineHost, SideLink {
     this.pipeline.close(error);
     this.cancelRetry?.();
     this.connection.close();
-  }
-
-  commandOf(batch: Batch): Command {
-    const { clock, leaseTtlMs } = this.settings;
-    return batch.command(clock, leaseTtlMs);
   }
 
   retryDelay(attempt: number): number {

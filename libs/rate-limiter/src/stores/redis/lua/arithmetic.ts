@@ -1,14 +1,9 @@
-import { MAX_WAIT } from '../../../limits/exact-math.js';
-
-export const arithmetic = /* lua */ `
-local floor, ceil, min, max = math.floor, math.ceil, math.min, math.max
-local MAX_WAIT = ${MAX_WAIT}
-
--- The quotient and remainder of (a * b + extra) / divisor, exact for b and divisor below 2^40.
+/** The quotient and remainder of `(a * b + extra) / divisor`, exact for `b` and `divisor` below 2^40. */
+export const divide = /* lua */ `
 local function divide(a, b, extra, divisor)
   local total = a * b + extra
   if total < 2^52 then return floor(total / divisor), total % divisor end
-  -- Long multiplication by the base-2048 digits of a, reducing as it goes.
+  -- A double would round the product. So multiply by one base-2048 digit of a at a time, and reduce after each.
   local quotient, rest = 0, 0
   for shift = 44, 0, -11 do
     rest = rest * 2048 + b * (floor(a / 2^shift) % 2048)

@@ -1,16 +1,12 @@
-/** Each lease is a member of a ledger, and returns by itself unless its holder renews it. */
+/** Each call's permits are a member of a ledger, and return by themselves unless their process renews them. */
 export const concurrency = /* lua */ `
 function makers.concurrency()
   local ledger = getLedger()
-
   return {
-    leased = true,
-    inUse = function(usage, limit) return ledger.total(limit.ledger) end,
-    timeUntil = function() return UNKNOWN end,
-    charge = function(usage, limit, inUse, amount, holder)
-      ledger.put(limit.ledger, holder, amount, now + leaseTtl)
-      return 0
-    end,
+    held = true,
+    inUse = function(_, limit) return ledger.total(limit.ledger) end,
+    timeUntil = function() return math.huge end,
+    hold = function(limit, amount, holder) ledger.put(limit.ledger, holder, amount, now + leaseTtl) end,
   }
 end
 `;

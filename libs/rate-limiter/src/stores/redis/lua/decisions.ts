@@ -1,53 +1,48 @@
+// Deciding a claim takes three steps, so that a call with several claims can be charged whole or not at all.
+// `check` finds what is in use and whether the amounts fit. `decide` then charges the claim, or starts the
+// block that its refusal calls for. `answer` writes the result into the reply. Each step leaves what it has
+// found on the claim and its limits, in fields such as `claim.status` and `limit.used`, for the next.
 import { MAX_SHAPES } from '../../../engine/store.js';
+import { ANSWER, append, READING, STATUS } from './replies.js';
 
-/**
- * Deciding claims. A claim is four values in `input`: its key's index, its terms' index, its
- * amounts and a detail. The amounts are a list, or one number for all limits; -1 leaves one alone.
- * A list may go on with the bounds of each limit's calendar.
- *
- * `replies.ts` has the start and the end of `reply`. An answer in it is three numbers, and three more for each limit.
- * - Charged: how often, the delay, and the reset mark; then what is in use, the time to reset, and
- *   when the charge lapses.
- * - Otherwise: a status, the block that is left (negative for a pause), and the processes ahead; then what is in use, the
- *   time to reset, and the wait, which is -1 - wait if only pending charges cause it.
- */
 export const decisions = /* lua */ `
--- Points a limit at a key, and gives the permits in use there.
-local function seek(limit, index, record)
-  local usage = record[limit.id]
+-- Finds the limit's entry in the record, and gives the permits in use.
+local function measure(limit)
+  local usage = limit.record[limit.id]
   if usage and (#usage ~= limit.fields or usage[EXPIRES_AT] <= now) then usage = false end
   limit.usage = usage or false
-  if limit.suffix then limit.ledger, limit.index = KEYS[index] .. limit.suffix, index end
-  return (usage or limit.leased) and limit.inUse(usage, limit) or 0
+  limit.used = (usage or limit.held) and limit.algorithm.inUse(usage, limit) or 0
+  return limit.used
 end
 
-local function useCalendars(terms, amounts)
-  if type(amounts) ~= 'table' then return end
-  for n = 1, #terms do terms[n].bounds = amounts[#terms + n] end
+local function timeUntil(limit, target)
+  return limit.algorithm.timeUntil(limit.usage, limit, target, limit.used)
 end
 
--- With a lapse time, it is for use that was made earlier.
-local function charge(limit, index, used, amount, holder, lapsesAt)
-  if limit.leased then return limit.charge(nil, limit, used, amount, holder) end
-  local record = records[index]
+-- Charges a limit that has just been measured. A holder names the charge in a ledger: the permits of
+-- a concurrency limit, or else a pending charge. An expiry is given for use that was made earlier.
+local function charge(limit, amount, holder, expiresAt)
+  local record, used, algorithm = limit.record, limit.used, limit.algorithm
+  limit.used = used + amount
+  if limit.held then return algorithm.hold(limit, amount, holder) end
   if not limit.usage then
     limit.usage = {}
     for at = 1, limit.fields do limit.usage[at] = 0 end
     record[limit.id] = limit.usage
   end
-  changed[index] = true
+  changed[record] = true
   -- A calendar window's entry goes when its period ends, but the next period has to know that end.
   local period = limit.shortestPeriod and 'period:' .. limit.id
   limit.lastEnd = period and record[period] and record[period][2]
-  lapsesAt = (lapsesAt and limit.algorithm.chargeLate or limit.charge)(limit.usage, limit, used, amount, lapsesAt)
-  if period then record[period] = { lapsesAt + limit.shortestPeriod, lapsesAt } end
+  expiresAt = (expiresAt and algorithm.chargeLate or algorithm.charge)(limit.usage, limit, used, amount, expiresAt)
+  limit.expiresAt = expiresAt
+  if period then record[period] = { expiresAt + limit.shortestPeriod, expiresAt } end
   if limit.pending then
-    local ledger, key = getLedger(), KEYS[index] .. limit.pending
-    -- With nothing in use, what is pending is from before a reset.
-    if ledger.total(key) > 0 and used == 0 then call('DEL', key) end
-    if holder then ledger.put(key, holder, amount, min(lapsesAt, now + leaseTtl)) end
+    local ledger = getLedger()
+    -- With nothing in use, any pending charges are from before a reset.
+    if ledger.total(limit.pending) > 0 and used == 0 then call('DEL', limit.pending) end
+    if holder then ledger.put(limit.pending, holder, amount, min(expiresAt, now + leaseTtl)) end
   end
-  return lapsesAt
 end
 
 local function hasTooManyShapes(record, added)
@@ -57,116 +52,124 @@ local function hasTooManyShapes(record, added)
   return added > ${MAX_SHAPES}
 end
 
--- Starts a claim's answer, and gives how many of so many repeats of it fit.
-local function read(index, terms, amounts, repeats)
-  local record, start, added = records[index] or load(index), length, 0
-  local list = type(amounts) == 'table' and amounts
-  local blocked = record.block and max(0, record.block[EXPIRES_AT] - now) or 0
-  if blocked > 0 then repeats = 0 end
-  reply[start + 1], reply[start + 2], reply[start + 3] = 0, record.pause and record.pause[EXPIRES_AT] > now and -blocked or blocked, 0
-  for n = 1, #terms do
-    local limit, slot = terms[n], start + 1 + n * 3
-    local used, amount, wait = seek(limit, index, record), list and list[n] or amounts, 0
-    local isEarly = limit.paced and used > 0 and limit.timeUntil(limit.usage, limit, 0, used) > terms.maxDelay
+-- Sets claim.grants to the number of the claim's repeats that fit: 3 of 5 for a cost of 2 with 7 left.
+local function check(claim, repeats)
+  local record, added = claim.record, 0
+  claim.blockedMs = record.block and max(0, record.block[EXPIRES_AT] - now) or 0
+  if claim.blockedMs > 0 then repeats = 0 end
+  for n = 1, #claim do
+    local limit = claim[n]
+    local used, amount = measure(limit), limit.amount
+    -- A leaky bucket whose next turn is too far ahead has no room until that turn.
+    local isEarly = limit.algorithm.paced and used > 0 and timeUntil(limit, 0) > claim.maxDelay
     local room = isEarly and 0 or limit.capacity - amount
+    limit.waitMs, limit.isPending = 0, false
     if amount < 0 then -- only read
     elseif amount > limit.maxCharge then
-      wait, repeats = UNKNOWN, 0
+      limit.waitMs, repeats = math.huge, 0
     elseif used > room then
-      wait, repeats = limit.timeUntil(limit.usage, limit, room, used), 0
-      if limit.pending and used - getLedger().total(KEYS[index] .. limit.pending) <= room then
-        wait = -1 - wait
-      end
+      limit.waitMs, repeats = timeUntil(limit, room), 0
+      limit.isPending = limit.pending and used - getLedger().total(limit.pending) <= room
     elseif repeats > 1 and amount > 0 then
       repeats = min(repeats, floor((limit.capacity - used) / amount))
     end
     if amount > 0 and limit.isShape and not limit.usage then added = added + 1 end
-    reply[slot] = used
-    reply[slot + 1] = 0
-    reply[slot + 2] = wait
   end
-  length = start + 3 + #terms * 3
-  local status = REFUSED
-  if added > 0 and hasTooManyShapes(record, added) then status, repeats = TOO_MANY_SHAPES, 0 end
-  if terms.place then
-    reply[start + 3] = countAhead(index, terms.place, repeats > 0)
-    if reply[start + 3] > 0 then repeats = 0 end
-  end
-  reply[start + 1] = repeats > 0 and FITS or status
-  return repeats
+  local refusal = ${STATUS.refused}
+  if added > 0 and hasTooManyShapes(record, added) then refusal, repeats = ${STATUS.tooManyShapes}, 0 end
+  claim.ahead = claim.position and countAhead(record, claim.position, repeats > 0) or 0
+  claim.grants = claim.ahead > 0 and 0 or repeats
+  claim.status = claim.grants > 0 and ${STATUS.fits} or refusal
 end
 
--- Like read. A refusal also starts a new plan's rates, so that the time that it gives comes true.
-local function readToCharge(index, terms, amounts, repeats)
-  local start = length
-  local grants = read(index, terms, amounts, repeats)
-  for n = 1, grants == 0 and #terms or 0 do
-    local limit, used = terms[n], reply[start + 1 + n * 3]
-    if used > 0 and limit.changing and limit.changing ~= limit.rates then
-      charge(limit, index, used, 0)
-      length = start
-      read(index, terms, amounts, repeats)
+-- A bucket keeps an old plan's rate until it is next charged. So a refused claim charges it 0, or the
+-- retry time that the refusal gives would be one at the old rate.
+local function startNewRates(claim)
+  for n = 1, #claim do
+    local limit = claim[n]
+    if limit.used > 0 and limit.changing and limit.changing ~= limit.rates then
+      charge(limit, 0)
+      check(claim, 1)
     end
   end
-  return grants
 end
 
--- Starts the block that a refusal calls for. The quiet time keeps retries from starting another.
-local function startBlock(index, terms, amounts, start)
-  local record, longest, isFinal = records[index], 0, false
-  for n = 1, #terms do
-    local wait = reply[start + 3 + n * 3]
-    local amount = type(amounts) == 'table' and amounts[n] or amounts
-    if amount > terms[n].maxCharge then return end
-    -- A count from a snapshot refuses calls but starts no block, as a newer snapshot may yet lower it.
-    isFinal = isFinal or (wait > 0 and not record['restored:' .. terms[n].id])
-    longest = max(longest, wait, -1 - wait)
+-- Starts the block that a refusal calls for. The block cooldown, which is stored as "quiet", lasts until
+-- the refused claim would fit. Without it, a retry just after a 1-minute block for an hourly limit would start another.
+local function startBlock(claim)
+  local record, longest, isFinal = claim.record, 0, false
+  for _, limit in ipairs(claim) do
+    if limit.amount > limit.maxCharge then return end
+    if limit.waitMs > 0 and not limit.held then
+      -- A count from a snapshot refuses calls but starts no block, as a newer snapshot may yet lower it.
+      isFinal = isFinal or not (limit.isPending or record['restored:' .. limit.id])
+      longest = max(longest, limit.waitMs)
+    end
   end
-  local isBlocked, quiet = reply[start + 2] ~= 0, record.quiet and record.quiet[EXPIRES_AT] or 0
-  if not isFinal or (quiet > now and not isBlocked) then return end
-  if not isBlocked then
-    record.block = { now + terms.blockMs }
-    reply[start + 1], reply[start + 2] = STARTED_BLOCK, terms.blockMs
-    changed[index] = true
+  local cooldownEnd = record.quiet and record.quiet[EXPIRES_AT] or 0
+  if not isFinal or (cooldownEnd > now and claim.blockedMs == 0) then return end
+  if claim.blockedMs == 0 then
+    record.block, changed[record] = { now + claim.blockMs }, true
+    claim.status, claim.blockedMs = ${STATUS.startedBlock}, claim.blockMs
   end
-  if now + longest > max(quiet, record.block[EXPIRES_AT]) then
-    record.quiet, changed[index] = { now + longest }, true
+  if now + longest > max(cooldownEnd, record.block[EXPIRES_AT]) then
+    record.quiet, changed[record] = { now + longest }, true
   end
 end
 
--- Charges a claim that was read so many times, and completes the answer that follows reply[start].
-local function finish(index, terms, amounts, holder, start, grants)
-  local record, list = records[index], type(amounts) == 'table' and amounts
-  if grants > 0 then
-    reply[start + 1], reply[start + 3] = grants, record.reset and record.reset[2] or 0
-  elseif terms.blockMs > 0 then
-    startBlock(index, terms, amounts, start)
+local function answer(claim, delayMs)
+  local record = claim.record
+  local isPaused = claim.status ~= ${STATUS.startedBlock} and claim.blockedMs > 0 and record.pause and record.pause[EXPIRES_AT] > now
+  ${append(ANSWER, {
+    status: 'claim.status',
+    grants: 'claim.grants',
+    isPaused: 'isPaused and 1 or 0',
+    blockedMs: 'claim.blockedMs',
+    ahead: 'claim.ahead',
+    delayMs: 'delayMs',
+    resetId: 'record.reset and record.reset[2] or 0',
+  })}
+  for n = 1, #claim do
+    local limit = claim[n]
+    local target = min(limit.used, limit.capacity) - 1
+    local resetMs = target >= 0 and not limit.held and timeUntil(limit, target) or 0
+    ${append(READING, {
+      isPending: 'limit.isPending and 1 or 0',
+      used: 'limit.used',
+      resetMs: 'resetMs',
+      waitMs: 'limit.waitMs',
+      expiresAt: 'limit.expiresAt',
+    })}
   end
-  for n = 1, #terms do
-    local limit, slot = terms[n], start + 1 + n * 3
-    local used, amount = reply[slot], (list and list[n] or amounts) * grants
-    if amount > 0 then
-      if limit.paced and used > 0 then
-        reply[start + 2] = max(reply[start + 2], limit.timeUntil(limit.usage, limit, 0, used))
+end
+
+-- Charges as many repeats as were found to fit, unless the call as a whole is refused. The detail is a holder.
+local function decide(claim, isAdmitted)
+  local delayMs = 0
+  if isAdmitted and claim.grants > 0 then
+    claim.status = ${STATUS.charged}
+    for n = 1, #claim do
+      local limit = claim[n]
+      if limit.amount > 0 then
+        if limit.algorithm.paced and limit.used > 0 then delayMs = max(delayMs, timeUntil(limit, 0)) end
+        charge(limit, limit.amount * claim.grants, (limit.held or claim.isPending) and claim.detail)
+        if not limit.held then claim.record.quiet = nil end
       end
-      reply[slot + 2] = charge(limit, index, used, amount, (limit.leased or terms.isPending) and holder)
-      used = used + amount
-      reply[slot] = used
-      if record.quiet and not limit.leased then record.quiet = nil end
     end
-    local target = (used < limit.capacity and used or limit.capacity) - 1
-    if target >= 0 and not limit.leased then
-      reply[slot + 1] = limit.timeUntil(limit.usage, limit, target, used)
-    end
-  end
+  elseif claim.blockMs > 0 then startBlock(claim) end
+  answer(claim, delayMs)
 end
 
--- One claim, made so many times. If only some pass, a second answer is for the rest.
-local function acquireAlone(index, terms, amounts, holder, repeats)
-  local start = length
-  useCalendars(terms, amounts)
-  local grants = readToCharge(index, terms, amounts, repeats)
-  finish(index, terms, amounts, holder, start, grants)
-  if grants > 0 and grants < repeats then acquireAlone(index, terms, amounts, holder, 1) end
+-- One call's claims. Only a call with one claim is repeated. If 3 of 5 repeats pass, a second answer is for the other 2.
+local function acquire(first, operands, repeats)
+  local last, isAdmitted, claim = first + 4 * operands - 1, true, nil
+  for at = first, last, 4 do
+    claim = claimAt(at)
+    check(claim, repeats)
+    if claim.grants == 0 then startNewRates(claim) end
+    isAdmitted = isAdmitted and (claim.grants > 0 or claim.shadow)
+  end
+  for at = first, last, 4 do decide(claims[input[at + 1]], isAdmitted) end
+  if claim.grants > 0 and claim.grants < repeats then acquire(first, 1, 1) end
 end
 `;

@@ -1,3 +1,17 @@
+import { functionsOf, type Steps } from './steps.js';
+
+export const fixedSteps: Steps = {
+  inUse: 'result = usage[USED]',
+  timeUntil: 'result = usage[EXPIRES_AT] - now',
+  charge: /* lua */ `
+    if usage[EXPIRES_AT] <= now then
+      usage[EXPIRES_AT] = limit.calendar and endOfPeriod(limit) or now + limit.window
+    end
+    usage[USED] = used + amount`,
+  // Only the general code can work out when a calendar period ends.
+  needsGeneral: 'limit.calendar and usage[EXPIRES_AT] <= now',
+};
+
 export const fixedWindow = /* lua */ `
 function makers.fixedWindow()
   local DAY = 86400000
@@ -28,32 +42,24 @@ function makers.fixedWindow()
     local ends = nextBoundary(limit, now)
     return limit.lastEnd and ends - limit.lastEnd < limit.shortestPeriod and nextBoundary(limit, ends) or ends
   end
+${functionsOf(fixedSteps)}
 
   return {
-    fields = 2,
-    inUse = function(usage) return usage[USED] end,
-    timeUntil = function(usage) return usage[EXPIRES_AT] - now end,
-    charge = function(usage, limit, inUse, amount)
-      if usage[EXPIRES_AT] <= now then
-        usage[EXPIRES_AT] = limit.calendar and endOfPeriod(limit) or now + limit.window
-      end
-      usage[USED] = inUse + amount
-      return usage[EXPIRES_AT]
-    end,
-    chargeLate = function(usage, limit, inUse, amount, lapsesAt)
+    fields = 2, inUse = inUse, timeUntil = timeUntil, charge = charge,
+    chargeLate = function(usage, limit, used, amount, expiresAt)
       -- Near a boundary, the process's clock was off. Far from any, the calendar has changed since.
       local skew = min(limit.window / 2, 300000)
-      local meant = limit.calendar and nextBoundary(limit, lapsesAt - skew)
-      if meant and meant <= lapsesAt + skew then
+      local meant = limit.calendar and nextBoundary(limit, expiresAt - skew)
+      if meant and meant <= expiresAt + skew then
         if meant <= now then amount = 0 end
-        lapsesAt = endOfPeriod(limit)
+        expiresAt = endOfPeriod(limit)
       end
-      if usage[EXPIRES_AT] <= now then usage[EXPIRES_AT] = lapsesAt end
-      usage[USED] = inUse + amount
+      if usage[EXPIRES_AT] <= now then usage[EXPIRES_AT] = expiresAt end
+      usage[USED] = used + amount
       return usage[EXPIRES_AT]
     end,
-    refund = function(usage, limit, amount, lapsesAt)
-      if usage[EXPIRES_AT] == lapsesAt then usage[USED] = max(0, usage[USED] - amount) end
+    refund = function(usage, limit, amount, expiresAt)
+      if usage[EXPIRES_AT] == expiresAt then usage[USED] = max(0, usage[USED] - amount) end
     end,
   }
 end

@@ -1,172 +1,169 @@
+// A plain script is the general script with a fast path in front, for batches that only take from
+// windows and token buckets. A lone call spends most of its time in Redis on allocations: decoding JSON,
+// declaring functions and building tables. The fast path has almost none. It is generated for the shapes in a
+// batch, such as "a sliding window of 6 segments, and a token bucket", with the loop over the limits written
+// out. Names and sizes come in ARGV, so all plans of one shape share a script.
+//
+// The fast path stores every number in MessagePack's widest form, and so can read a record again by
+// position. It may meet a record that needs more, such as one with a block. It has written nothing to
+// Redis by then, and the general code starts the batch again.
+//
+// ARGV[4] lists the visits to make, which `command.ts` plans. Each is six bytes: see `visit` there.
 import { timedAlgorithmOf } from '../../../limits/algorithms/index.js';
-import type { Limit } from '../../../limits/limit.js';
-import { ALGORITHMS, anyClaim, opening } from './pieces.js';
-import { saveAndReply } from './replies.js';
+import type { AlgorithmName, Limit } from '../../../limits/limit.js';
+import { divide } from './arithmetic.js';
+import { fixedSteps } from './fixed-window.js';
+import { anyBatch } from './general-script.js';
+import { decode } from './records.js';
+import { ANSWER, opening, READING, saveAndReply, startReply, STATUS } from './replies.js';
+import { slidingSteps } from './sliding-window.js';
+import type { Steps } from './steps.js';
+import { bucketSteps } from './token-bucket.js';
 
-/**
- * A script for a batch of plain claims, with the loop over their limits written out for each shape.
- * It stores every number of a record in MessagePack's widest form, so that it can read the record
- * again by position. A record that holds anything else goes to the code of the general script.
- *
- * Each claim is four bytes of the third argument: the indexes of its key, its terms and its amounts,
- * and how often it is made. `input` has the list of amounts, and each terms' shape.
- */
-export function shapedScript(shapes: readonly (readonly Limit[])[]): string {
-  const names = [...new Set(shapes.flat().map(({ algorithm }) => algorithm))];
-  const mostLimits = Math.max(...shapes.map(({ length }) => length));
-  const branches = (write: (limits: readonly Limit[]) => string) =>
-    shapes.map((limits, at) => `if shape == ${at + 1} then${write(limits)}\n  end`).join(' ');
-  return /* lua */ `${opening}${names.map((name) => ALGORITHMS[name]).join('')}
-${names.map((name) => `local ${name} = makers.${name}()`).join('\n')}
-local byte, sub, pack, unpackAt = string.byte, string.sub, struct.pack, struct.unpack
-local claims, allAmounts, shapeOf = ARGV[3], input[4], input[5]
+const STEPS: Partial<Record<AlgorithmName, Steps>> = {
+  fixedWindow: fixedSteps,
+  slidingWindow: slidingSteps,
+  tokenBucket: bucketSteps,
+};
 
--- Reads a record in any other form, if it has only these limits.
-local function copy(value, plan)
-  local isSound, record = pcall(decode, value)
-  if not isSound then return false end
-  for _, limit in ipairs(plan) do
-    local usage = record[limit.id]
-    if usage and #usage ~= #limit.usage then return false end
-    for at = 1, #limit.usage do limit.usage[at] = usage and usage[at] or 0 end
-    record[limit.id] = nil
+/** The longest list whose length MessagePack writes in one byte. */
+const MAX_FIELDS = 15;
+
+/** Whether a fast path can be written for a limit. */
+export function hasFastPath(limit: Limit): boolean {
+  const { algorithm, rates, shortestPeriod } = limit;
+  return algorithm in STEPS && !rates && !shortestPeriod && fieldsOf(limit) <= MAX_FIELDS;
+}
+
+/** What is fixed in a fast path's code. The rest of a limit is in its `argumentsOf`. */
+export function constantsOf({ algorithm, segments, stepped, calendar }: Limit) {
+  return { algorithm, segments, stepped, calendar };
+}
+
+export function argumentsOf(limit: Limit, amount: number): (string | number)[] {
+  const { id, capacity, window, count, algorithm } = limit;
+  return [id, amount, capacity, window, ...(algorithm === 'tokenBucket' ? [count] : [])];
+}
+
+/** Each of the `shapes` is given as some limits that have it. */
+export function plainScript(shapes: readonly (readonly Limit[])[]): string {
+  const code = shapes.map(codeFor);
+  const visits = code.map(({ visit }, shape) => `if shape == ${shape} then${visit}\n`).join('else');
+  return /* lua */ `${opening}
+do${startReply}${visits.includes('divide(') ? divide : ''}${code.map(({ locals }) => locals).join('')}
+  local visits, isPlain, grants = ARGV[4], true, 0
+  for at = 1, #visits, 6 do
+    local shape, index, fromHigh, fromLow, repeats, isCheck = visits:byte(at, at + 5)
+    local from, value = fromHigh * 128 + fromLow, stored[index]
+    if repeats > 0 then grants = repeats end
+    ${visits} end
   end
-  return not next(record)
-end
-
-local general, isGeneral
-local function makeGeneral()${anyClaim([])}
-  return {
-    acquire = function(index, which, amounts, repeats)
-      acquireAlone(index, termsOf[which], amounts, nil, repeats)
-    end,
-    pack = packRecords,
-  }
-end
-
--- Growing the reply step by step would leave more garbage than all the rest of a batch.
-if #claims > 4 then
-  reply = { 0, now, stamp, reply[4], byte(string.rep('\\0', #claims / 4 * ${4 + 3 * mostLimits}), 1, -1) }
-end
-
-local plans = {}
-for which = 1, #allTerms do
-  local terms, shape = allTerms[which], shapeOf[which]
-  ${branches(planFor)}
-end
-
-for at = 1, #claims, 4 do
-  local index, which, amountsAt, repeats = byte(claims, at, at + 3)
-  local plan, amounts, shape = plans[which], allAmounts[amountsAt], shapeOf[which]
-  local value, isPlain = stored[index], not (isGeneral and isGeneral[index])
-  ${branches(decisionFor)}
-  if not isPlain then
-    general, isGeneral = general or makeGeneral(), isGeneral or {}
-    isGeneral[index] = true
-    general.acquire(index, which, amounts, repeats)
-  end
-end
-if general then general.pack() end
-${saveAndReply}`;
+  if isPlain then${saveAndReply}end
+  stored = call('MGET', unpack(KEYS))
+end${anyBatch}`;
 }
 
 /** How many numbers a limit's entry in a record has. */
-export function fieldsOf(limit: Limit): number {
+function fieldsOf(limit: Limit): number {
   return 1 + timedAlgorithmOf(limit).fields + limit.segments;
 }
 
-/** A limit as the pieces below name it. `n` counts from 1. */
-interface Part {
-  readonly n: number;
-  readonly algorithm: string;
-  readonly count: number;
-  /** The fields of its usage, as a list of expressions. */
-  readonly fields: string[];
-}
+/** What `check`, `decide` and `answer` in decisions.ts come to, for a plain claim of one shape. */
+function codeFor(limits: readonly Limit[], shape: number) {
+  /** Writes some Lua for each limit. `limit.window` there becomes a local of that limit's, or a constant. */
+  const each = (write: (steps: Steps, limit: Limit) => string, separator = '') =>
+    limits
+      .map((limit, n) => {
+        const fields = Array.from({ length: fieldsOf(limit) }, (_, at) => `usage[${at + 1}]`);
+        const constants: Record<string, string | number | boolean> = {
+          ...constantsOf(limit),
+          size: fields.length,
+          fields: fields.join(),
+          zeros: fields.map(() => 0).join(),
+          taggedFields: fields.map((field) => `0xcf, ${field}`).join(),
+          mapStart: n === 0 ? `'\\${0x80 + limits.length}'` : "''",
+        };
+        return write(STEPS[limit.algorithm]!, limit)
+          .replace(
+            /limit\.(\w+)/g,
+            (_, name: string) => `${constants[name] ?? `${name}${shape}_${n}`}`,
+          )
+          .replace(/\busage\b/g, `usage${shape}_${n}`);
+      })
+      .join(separator);
+  const latest = limits.length > 1 ? `max(${each(() => 'usage[1]', ',')})` : each(() => 'usage[1]');
 
-/** Gives a function that writes some code for each limit. */
-function forEach(limits: readonly Limit[]) {
-  const parts = limits.map((limit, at): Part => {
-    const count = fieldsOf(limit);
-    const fields = Array.from({ length: count }, (_, field) => `usage${at + 1}[${field + 1}]`);
-    return { n: at + 1, algorithm: limit.algorithm, count, fields };
-  });
-  return (write: (part: Part) => string, separator = '') => parts.map(write).join(separator);
-}
+  const locals = /* lua */ `
+  local loaded${shape}, size${shape}${each(
+    () => `
+  local usage, limit.id, limit.amount, limit.capacity, limit.window, limit.count, limit.head, limit.start = { limit.zeros }`,
+  )}`;
 
-/** A limit's `head` is the bytes before its numbers: those of the map if it is first, its id, a list. */
-function planFor(limits: readonly Limit[]): string {
-  const each = forEach(limits);
-  const limit = ({ n, count, fields }: Part) => /* lua */ `
-    _, id, count, window, capacity, maxCharge, _, segments, months, calendar, stepped = unpack(terms[${5 + n}])
-    local limit${n} = {
-      id = id, count = count, window = window, capacity = capacity, maxCharge = maxCharge,
-      segments = segments, months = months or 0, calendar = calendar, stepped = stepped,
-      usage = { ${fields.map(() => 0).join(', ')} }, at = size + 1,
-      head = ${n === 1 ? `'\\${0x80 + limits.length}' .. ` : ''}cmsgpack.pack(id) .. '\\${0x90 + count}',
-    }
-    size = size + #limit${n}.head + ${9 * count}`;
-  return /* lua */ `
-    local size, _, id, count, window, capacity, maxCharge, segments, months, calendar, stepped = 0${each(limit)}
-    plans[which] = { ${each(({ n }) => `limit${n}`, ', ')}, size = size }`;
-}
+  // A limit's head is the bytes before its numbers: the map's first byte, its id, and the list's first byte.
+  const loadLimit = (_: Steps, limit: Limit) => /* lua */ `
+      limit.id, limit.amount, limit.capacity, limit.window = ARGV[from], ARGV[from + 1] + 0, ARGV[from + 2] + 0, ARGV[from + 3] + 0
+      ${limit.algorithm === 'tokenBucket' ? 'limit.count, from = ARGV[from + 4] + 0, from + 5' : 'from = from + 4'}
+      limit.head = limit.mapStart .. (#limit.id < 32 and string.char(160 + #limit.id) .. limit.id or cmsgpack.pack(limit.id)) .. '\\${0x90 + fieldsOf(limit)}'
+      limit.start = size${shape} + #limit.head + 1
+      size${shape} = limit.start + 9 * limit.size - 1`;
+  const hasHead = () => ' and value:sub(limit.start - #limit.head, limit.start - 1) == limit.head';
+  const readByPosition = (_: Steps, limit: Limit) => /* lua */ `
+      limit.fields = struct.unpack('>${'xI8'.repeat(fieldsOf(limit))}', value, limit.start)`;
+  const readDecoded = () => /* lua */ `
+      if #(record[limit.id] or usage) ~= limit.size then isPlain = false break end
+      limit.fields = unpack(record[limit.id] or { limit.zeros })
+      record[limit.id] = nil`;
+  const check = (steps: Steps) => /* lua */ `
+      local limit.used, limit.waitMs, limit.expiresAt, limit.resetMs = 0, 0, 0, 0
+      if usage[EXPIRES_AT] > now then local result ${steps.inUse} limit.used = result end
+      if limit.used + limit.amount > limit.capacity then
+        local target, result = limit.capacity - limit.amount, 0 ${steps.timeUntil}
+        limit.waitMs, status, grants = result, ${STATUS.refused}, 0
+      elseif limit.used + limit.amount * grants > limit.capacity then
+        grants = floor((limit.capacity - limit.used) / limit.amount)
+      end`;
+  const charge = (steps: Steps) => /* lua */ `
+        do
+          local used, amount, time = limit.used, limit.amount * grants, now ${steps.charge}
+          limit.used, limit.expiresAt = used + amount, usage[EXPIRES_AT]
+        end`;
+  const findReset = (steps: Steps) => /* lua */ `
+      if limit.used > 0 then
+        local target, result = (limit.used < limit.capacity and limit.used or limit.capacity) - 1, 0 ${steps.timeUntil}
+        limit.resetMs = result
+      end`;
+  const reading = () =>
+    READING.list({
+      used: 'limit.used',
+      resetMs: 'limit.resetMs',
+      waitMs: 'limit.waitMs',
+      expiresAt: 'limit.expiresAt',
+    });
 
-/** What `read` and `finish` in decisions.ts come to for a plain claim. */
-function decisionFor(limits: readonly Limit[]): string {
-  const each = forEach(limits);
-  const latest = `max(${each(({ n }) => `usage${n}[EXPIRES_AT]`, ', ')})`.replace(
-    /^max\(([^,]*)\)$/,
-    '$1',
-  );
-
-  const name = ({ n }: Part) => `
-    local limit${n}, amount${n} = plan[${n}], amounts[${n}]
-    local usage${n}, head${n} = limit${n}.usage, limit${n}.head`;
-  const clear = ({ fields }: Part) => `
-      ${fields.join(', ')} = ${fields.map(() => 0).join(', ')}`;
-  const hasHead = ({ n }: Part) =>
-    `sub(value, limit${n}.at, limit${n}.at + #head${n} - 1) == head${n}`;
-  const unpack = ({ n, count, fields }: Part) => `
-      ${fields.join(', ')} = unpackAt('>${'xI8'.repeat(count)}', value, limit${n}.at + #head${n})`;
-  const read = ({ n, algorithm }: Part) => /* lua */ `
-      local used${n}, wait${n} = 0, 0
-      if usage${n}[EXPIRES_AT] > now then used${n} = ${algorithm}.inUse(usage${n}, limit${n}) end
-      local room = limit${n}.capacity - used${n}
-      if amount${n} > room then
-        wait${n}, grants = ${algorithm}.timeUntil(usage${n}, limit${n}, limit${n}.capacity - amount${n}), 0
-      elseif amount${n} * grants > room then grants = floor(room / amount${n}) end`;
-  const hasOldRate = ({ n }: Part) => `used${n} > 0 and limit${n}.changing`;
-  const charge = ({ n, algorithm }: Part) => /* lua */ `
-        wait${n} = ${algorithm}.charge(usage${n}, limit${n}, used${n}, amount${n} * grants)
-        used${n} = used${n} + amount${n} * grants`;
-  const answer = ({ n, algorithm }: Part) => /* lua */ `
-      local target = (used${n} < limit${n}.capacity and used${n} or limit${n}.capacity) - 1
-      reply[length + ${3 * n + 1}] = used${n}
-      reply[length + ${3 * n + 2}] = target >= 0 and ${algorithm}.timeUntil(usage${n}, limit${n}, target) or 0
-      reply[length + ${3 * n + 3}] = wait${n}`;
-  const format = each(({ count }) => `c0${'BI8'.repeat(count)}`);
-  const values = each(({ n, fields }) => [`head${n}`, ...fields].join(', 0xcf, '), ', ');
-
-  return /* lua */ `${each(name)}
-    if not isPlain then
-    elseif not value then${each(clear)}
-    elseif #value == plan.size and ${each(hasHead, ' and ')} then${each(unpack)}
-    else isPlain = copy(value, plan) end
-    -- If only some repeats pass, a second answer is for the rest.
-    while isPlain and repeats > 0 do
-      local grants, expiredAt = repeats, ${latest}${each(read)}
-      -- A bucket with a new plan's rate is changed by a refusal too.
-      if grants == 0 and (${each(hasOldRate, ' or ')}) then isPlain = false break end
+  const visit = /* lua */ `
+    if from ~= loaded${shape} then
+      loaded${shape}, size${shape} = from, 0${each(loadLimit)}
+    end
+    if not value then ${each(() => 'limit.fields = limit.zeros ')}
+    elseif #value == size${shape}${each(hasHead)} then${each(readByPosition)}
+    else${decode}
+      local isSound, record = pcall(decode, value)
+      if not isSound then isPlain = false break end${each(readDecoded)}
+      if next(record) then isPlain = false break end
+    end
+    if ${each(({ needsGeneral }) => `(${needsGeneral})`, ' or ')} then isPlain = false break end
+    -- If only some repeats pass, a second round refuses the rest.
+    repeat
+      local status, expiredAt = ${STATUS.fits}, ${latest}${each(check)}
+      if isCheck == 1 then break end
       if grants > 0 then${each(charge)}
-        stored[index] = pack('>${format}', ${values})
+        stored[index] = struct.pack('>${each((_, limit) => `c0${'BI8'.repeat(fieldsOf(limit))}`)}', ${each(() => 'limit.head, limit.taggedFields', ',')})
         local expiresAt = ${latest}
-        if expiresAt ~= expiredAt then expiries[index] = expiresAt
-        elseif not expiries[index] then expiries[index] = SAME_EXPIRY end
-      end
-      reply[length + 1] = grants > 0 and grants or REFUSED
-      reply[length + 2] = 0
-      reply[length + 3] = 0${each(answer)}
-      length = length + ${3 + 3 * limits.length}
-      repeats = grants > 0 and grants < repeats and 1 or 0
-    end`;
+        status, expiries[index] = ${STATUS.charged}, expiresAt ~= expiredAt and expiresAt or expiries[index] or SAME_EXPIRY
+      end${each(findReset)}
+      length = length + 1
+      reply[length] = struct.pack('<${ANSWER.format}${each(() => READING.format)}', ${ANSWER.list({ status: 'status', grants: 'grants' })}, ${each(reading, ',')})
+    until grants == 0 or grants >= repeats`;
+
+  return { locals, visit };
 }

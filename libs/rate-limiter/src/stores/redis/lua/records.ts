@@ -1,5 +1,9 @@
-/** Raises an error on anything but a sound record. Drops what has expired. */
-export const soundRecord = /* lua */ `
+// A record is all that one policy knows of one key: a MessagePack map from a name to a list of whole
+// numbers, the first of which is the entry's expiry. docs/redis-format.md lists the entries. A script
+// reads all its records with one MGET into `stored`, and writes the changed ones after its last operation.
+
+/** Declares `decode`, which drops expired entries and raises an error on anything but a sound record. */
+export const decode = /* lua */ `
 local function decode(value)
   local record, latest = cmsgpack.unpack(value), 0
   for id, usage in next, record do
@@ -15,11 +19,8 @@ local function decode(value)
 end
 `;
 
-/**
- * A record is all that one policy knows of one key: a MessagePack map from a limit's id to its
- * usage. Records are read together before the first operation and written after the last.
- */
-export const records = /* lua */ `
+/** Code that alters a record sets `changed[record]`, or the change is not saved. */
+export const records = /* lua */ `${decode}
 local records, storedExpiry, changed = {}, {}, {}
 
 local function load(index)
@@ -30,16 +31,15 @@ local function load(index)
   return record
 end
 
--- Puts the records that have changed back into "stored", from where the end of the script writes them.
 local function packRecords()
-  for index in next, changed do
-    local record, latest = records[index], 0
-    for _, usage in next, record do
-      if usage[EXPIRES_AT] > latest then latest = usage[EXPIRES_AT] end
+  for index, record in next, records do
+    if changed[record] then
+      local latest = 0
+      for _, usage in next, record do latest = max(latest, usage[EXPIRES_AT]) end
+      if record.reset then record.reset[EXPIRES_AT] = latest end
+      stored[index] = latest > now and cmsgpack.pack(record)
+      expiries[index] = latest > now and latest == storedExpiry[index] and SAME_EXPIRY or latest
     end
-    if record.reset then record.reset[EXPIRES_AT] = latest end
-    stored[index] = latest > now and cmsgpack.pack(record)
-    expiries[index] = latest > now and latest == storedExpiry[index] and (expiries[index] or SAME_EXPIRY) or latest
   end
 end
 `;

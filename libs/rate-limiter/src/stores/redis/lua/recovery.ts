@@ -26,8 +26,8 @@ export const lateWrites = /* lua */ `
     return true
   end
 
-  local function noteLifted(index, age, isReset)
-    local record, madeAt = records[index], max(0, now - age)
+  local function noteLifted(record, age, isReset)
+    local madeAt = max(0, now - age)
     local lifted = entryOf(record, 'lifted', 3) or { 0, 0, 0 }
     record.lifted = {
       max(lifted[EXPIRES_AT], now + ${WAIT_MS}, record.block and record.block[EXPIRES_AT] or 0),
@@ -35,12 +35,11 @@ export const lateWrites = /* lua */ `
       max(lifted[RESET_AT], isReset and madeAt or 0),
     }
     record['restored:lifted'], record['restored:block'], record['restored:pause'] = nil, nil, nil
-    changed[index] = true
+    changed[record] = true
   end
 
-  local function isOvertaken(index, age, field)
+  local function isOvertaken(record, age, field)
     if not age then return false end
-    local record = records[index]
     -- Redis may have come back empty, and this key's snapshot may be yet to come.
     if isEmpty(record) then record.restored = { now + ${WAIT_MS}, 0, stamp } end
     local lifted = entryOf(record, 'lifted', 3)
@@ -58,18 +57,18 @@ export const lateWrites = /* lua */ `
  * amount, the end of any ban that was made since.
  *
  * The detail is the snapshot's stamp, its entries, and for each limit that has no entry to copy, its
- * use as pairs of an amount and a lapse time.
+ * use as pairs of an amount and an expiry.
  */
 export const restore = /* lua */ `
   local IS_BAN = { block = true, pause = true }
 
-  local function restore(index, terms, detail)
-    local record, takenAt, entries, uses = records[index] or load(index), unpack(detail)
+  local function restore(claim)
+    local record, takenAt, entries, uses = claim.record, unpack(claim.detail)
     local merge = entryOf(record, 'restored', 3)
     if not merge and not isEmpty(record) then return end
     -- A snapshot that has this very entry was taken from this record, and is part of it already.
     if merge and (merge[TAKEN_AT] >= takenAt or merge[OPENED] == (entries.restored or {})[OPENED]) then return end
-    record.restored, changed[index] = { now + ${WAIT_MS}, takenAt, merge and merge[OPENED] or stamp }, true
+    record.restored, changed[record] = { now + ${WAIT_MS}, takenAt, merge and merge[OPENED] or stamp }, true
 
     local function noteOf(id) return entryOf(record, 'restored:' .. id, 5) end
     local function note(id, amount)
@@ -79,10 +78,10 @@ export const restore = /* lua */ `
 
     -- Set aside what has happened since the loss, and drop what an older snapshot brought.
     local since, isLifted = {}, record.lifted and not noteOf('lifted')
-    for n, limit in ipairs(terms) do
+    for n, limit in ipairs(claim) do
       local older = noteOf(limit.id)
       if older or entries[limit.id] or #uses[n] > 0 then
-        local used = seek(limit, index, record)
+        local used = measure(limit)
         since[n] = { used - (older and older[USED] or 0), limit.usage and limit.usage[EXPIRES_AT] }
         record[limit.id] = nil
       end
@@ -90,7 +89,7 @@ export const restore = /* lua */ `
     for name, older in next, record do
       local id = name:match('^restored:(.+)')
       local entry = id and record[id]
-      -- With no terms to merge by, only a fixed window can be corrected. Any other count that has
+      -- With no limit to merge by, only a fixed window can be corrected. Any other count that has
       -- changed since stays, unless the newer snapshot has less.
       local isChanged = entry and entry[USED] and entry[USED] ~= older[USED]
       local newer = id and (entries[id] or {})[USED] or 0
@@ -111,14 +110,20 @@ export const restore = /* lua */ `
       end
     end
     for n, change in next, since do
-      local limit = terms[n]
+      local limit = claim[n]
       for _, use in ipairs(uses[n]) do
-        if use[2] > now then charge(limit, index, seek(limit, index, record), use[1], nil, use[2]) end
+        measure(limit)
+        if use[2] > now then charge(limit, use[1], nil, use[2]) end
       end
-      local used = seek(limit, index, record)
+      local used = measure(limit)
       if used > 0 then note(limit.id, used) end
-      if change[1] > 0 then charge(limit, index, used, change[1], nil, change[2]) end
-      if change[1] < 0 and used > 0 then refund(limit, index, used, -change[1], limit.usage[EXPIRES_AT], now) end
+      if change[1] > 0 then charge(limit, change[1], nil, change[2]) end
+      if change[1] < 0 and used > 0 then refund(limit, -change[1], limit.usage[EXPIRES_AT], now) end
     end
+  end
+
+  function operations.restore(claim)
+    restore(claim)
+    answerState(claim)
   end
 `;

@@ -13,7 +13,7 @@ function makers.slidingLog()
 
   -- A process that keeps no bookmarks may have charged the log since, which the stamp shows.
   local function bookmarkOf(usage, limit)
-    local bookmark = records[limit.index]['mark:' .. limit.id]
+    local bookmark = limit.record['mark:' .. limit.id]
     return bookmark and bookmark[STAMP] == usage[EXPIRES_AT] and bookmark
   end
 
@@ -65,21 +65,21 @@ function makers.slidingLog()
     return 0, inUse
   end
 
-  local function charge(usage, limit, inUse, amount, lapsesAt)
+  local function charge(usage, limit, inUse, amount, expiresAt)
     if inUse == 0 then
       call('DEL', limit.ledger)
-      records[limit.index]['mark:' .. limit.id] = nil
+      limit.record['mark:' .. limit.id] = nil
     end
     if limit.count > ${MAX_LOG_ENTRIES} and call('ZCARD', limit.ledger) > ${MAX_LOG_ENTRIES} then
       local newest = call('ZRANGE', limit.ledger, -1, -1, 'WITHSCORES')
       change(usage, limit, tonumber(newest[2]), -ledger.amountOf(newest[1]))
-      amount, lapsesAt = amount + ledger.amountOf(newest[1]), max(lapsesAt, tonumber(newest[2]))
+      amount, expiresAt = amount + ledger.amountOf(newest[1]), max(expiresAt, tonumber(newest[2]))
     end
-    change(usage, limit, lapsesAt, amount)
+    change(usage, limit, expiresAt, amount)
     local bookmark = bookmarkOf(usage, limit)
-    usage[EXPIRES_AT] = max(usage[EXPIRES_AT], lapsesAt)
+    usage[EXPIRES_AT] = max(usage[EXPIRES_AT], expiresAt)
     if bookmark then bookmark[STAMP] = usage[EXPIRES_AT] end
-    return lapsesAt
+    return expiresAt
   end
 
   return {
@@ -90,8 +90,8 @@ function makers.slidingLog()
       local time, after, passed = walk(limit.ledger, rank, staying, target)
       if not time then return usage[EXPIRES_AT] - now end
       if passed > NEAR and after >= 0 then
-        records[limit.index]['mark:' .. limit.id] = { time, after, usage[EXPIRES_AT] }
-        changed[limit.index] = true
+        limit.record['mark:' .. limit.id] = { time, after, usage[EXPIRES_AT] }
+        changed[limit.record] = true
       end
       return time - now
     end,
@@ -99,8 +99,8 @@ function makers.slidingLog()
       return charge(usage, limit, inUse, amount, now + limit.window)
     end,
     chargeLate = charge,
-    refund = function(usage, limit, amount, lapsesAt)
-      change(usage, limit, lapsesAt, -amount)
+    refund = function(usage, limit, amount, expiresAt)
+      change(usage, limit, expiresAt, -amount)
     end,
   }
 end
