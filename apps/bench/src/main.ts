@@ -7,7 +7,7 @@ import { http } from './groups/http.js';
 import { guard, memory } from './groups/memory.js';
 import { heap, stall } from './groups/million-keys.js';
 import { queues } from './groups/queues.js';
-import { cluster, functions, redis } from './groups/redis.js';
+import { cluster, functions, redis, scripts } from './groups/redis.js';
 import { route } from './groups/route.js';
 import { startUp } from './groups/start-up.js';
 import { cellsOf, hardware, progress, table, type Row } from './harness/report.js';
@@ -18,6 +18,7 @@ const groups = new Map(
     route,
     'start-up': startUp,
     redis,
+    scripts,
     queues,
     adaptive,
     memory,

@@ -21,6 +21,8 @@ export interface Setup {
   firstOverridden?: number;
   /** Ours only. */
   hasDashboard?: boolean;
+  /** Our guard only: the route has a policy of its own, with the same limits as the global one. */
+  hasRoutePolicy?: boolean;
   /** For a route: the address that a trusted proxy names. */
   forwardedFor?: string;
   /** One server, or the nodes of a Cluster. Default: in memory. */

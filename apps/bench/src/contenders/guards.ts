@@ -3,7 +3,7 @@ import { APP_GUARD, ApplicationConfig } from '@nestjs/core';
 import { ExecutionContextHost } from '@nestjs/core/helpers/execution-context-host.js';
 import { ThrottlerGuard, ThrottlerModule } from '@nestjs/throttler';
 import assert from 'node:assert/strict';
-import { RateLimiterModule } from 'nestjs-sluice';
+import { EnableRateLimiting, RateLimiterModule } from 'nestjs-sluice';
 import { windowsOf, type Contender, type Setup } from './contender.js';
 import { createApp, type AppParts } from './nest-app.js';
 import { throttlerStorage } from './peers.js';
@@ -19,13 +19,21 @@ class TrivialController {
   }
 }
 
+@Controller()
+@EnableRateLimiting('route')
+class LimitedController extends TrivialController {}
+
+const controllerOf = (setup: Setup) =>
+  setup.hasRoutePolicy ? LimitedController : TrivialController;
+
 /** An app of one trivial route, limited globally as each library's docs show. */
 export async function trivialApp(guard: Guard, setup: Setup): Promise<AppParts> {
-  const controllers = [TrivialController];
+  const controllers = [controllerOf(setup)];
   if (guard === 'none') return { controllers };
   if (guard === 'nestjs-sluice') {
     const options = {
       globalPolicy: limitsOf(setup),
+      ...(setup.hasRoutePolicy && { policies: { route: limitsOf(setup) } }),
       store: await storeOf(setup),
       trustedProxies: setup.forwardedFor && 'loopback',
     };
@@ -45,7 +53,7 @@ export async function wholeGuard(name: Guard, setup: Setup): Promise<Contender<E
   const [guard, ...others] = app.get(ApplicationConfig).getGlobalGuards();
   assert(guard && others.length === 0, `${name} should have one global guard`);
   return {
-    prepare: contextFor,
+    prepare: (ip) => contextFor(ip, controllerOf(setup)),
     decide: (context) => guard.canActivate(context),
     isAdmitted: (answer) => answer === true,
     isRejection: (thrown) => thrown instanceof HttpException && thrown.getStatus() === 429,
@@ -62,8 +70,8 @@ class Reply {
   }
 }
 
-function contextFor(ip: string): ExecutionContext {
+function contextFor(ip: string, controller: typeof TrivialController): ExecutionContext {
   const request = { ip, headers: {}, socket: { remoteAddress: ip }, raw: {} };
   const { hello } = TrivialController.prototype;
-  return new ExecutionContextHost([request, new Reply()], TrivialController, hello);
+  return new ExecutionContextHost([request, new Reply()], controller, hello);
 }

@@ -59,6 +59,41 @@ export const redis: Group = async function* ({ quick }) {
   ]);
 };
 
+/** What one call costs Redis when nothing is batched, as in a fleet of lightly loaded processes. */
+export const scripts: Group = async function* ({ quick }) {
+  const server = await RedisServer.create();
+  const load = { limit: 1e9, keys: 1000, redisPorts: [server.port], byScriptTime: true };
+  const cases: [string, Pick<Workload, 'name' | 'algorithm' | 'hasRoutePolicy'>, number?][] = [
+    ['a lone call', { name: 'nestjs-sluice' }, 3],
+    [
+      'a global policy and a route policy',
+      { name: 'nestjs-sluice guard', hasRoutePolicy: true },
+      5,
+    ],
+    ['a lone call, our slidingWindow', { name: 'nestjs-sluice', algorithm: 'slidingWindow' }],
+    ['a lone call, our tokenBucket', { name: 'nestjs-sluice', algorithm: 'tokenBucket' }],
+  ];
+  const time = (samples: number[]) => `${figure(median(samples) / 1000)} µs`;
+  for (const [label, setup, atMost] of cases) {
+    const [ours, peer] = await timeDecisions(
+      [
+        { ...load, algorithm: 'fixedWindow', ...setup },
+        { ...load, name: 'express-rate-limit' },
+      ],
+      quick,
+    );
+    yield {
+      measure: `Time in Redis, ${label}`,
+      ours: time(ours!),
+      against: `express-rate-limit ${time(peer!)}`,
+      result: [pairedRatio(ours!, peer!), '× the time'],
+      target: atMost ? { atMost } : undefined,
+    };
+    await server.cli('flushall');
+  }
+  await server.stop();
+};
+
 /** Limits from a function against the same ones given once. */
 export const functions: Group = async function* ({ quick }) {
   const server = await RedisServer.create();

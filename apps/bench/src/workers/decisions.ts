@@ -17,6 +17,8 @@ export interface Workload extends Setup {
   freshKeys?: boolean;
   /** Counts the CPU time of this process and Redis, once calls have been coming for a while. */
   byCpu?: boolean;
+  /** Counts only the time that Redis spends in scripts, as its `commandstats` give it. */
+  byScriptTime?: boolean;
 }
 
 /** By count, as the JIT goes by count: a slow path needs as many calls as a fast one. */
@@ -50,11 +52,12 @@ async function exhaust(key: string): Promise<void> {
 
 /** Gives nanoseconds per decision. */
 async function round(ms: number): Promise<number> {
-  if (!workload.byCpu) return timeRound(ms);
+  if (!workload.byCpu && !workload.byScriptTime) return timeRound(ms);
+  const microseconds = workload.byCpu ? cpuMicroseconds : scriptMicroseconds;
   await timeRound(3 * ms);
-  const [cpuBefore, turnBefore] = [await cpuMicroseconds(), turn];
+  const [before, turnBefore] = [await microseconds(), turn];
   await timeRound(4 * ms);
-  return (1000 * ((await cpuMicroseconds()) - cpuBefore)) / (turn - turnBefore);
+  return (1000 * ((await microseconds()) - before)) / (turn - turnBefore);
 }
 
 async function cpuMicroseconds(): Promise<number> {
@@ -62,6 +65,14 @@ async function cpuMicroseconds(): Promise<number> {
   const seconds = [...(await redis.info('cpu')).matchAll(/used_cpu_(?:sys|user):([\d.]+)/g)];
   const { user, system } = process.cpuUsage();
   return seconds.reduce((sum, [, each]) => sum + 1e6 * Number(each), user + system);
+}
+
+async function scriptMicroseconds(): Promise<number> {
+  redis ??= await connect(workload.redisPorts!);
+  const times = (await redis.info('commandstats')).matchAll(
+    /cmdstat_eval(?:sha)?:calls=\d+,usec=(\d+)/g,
+  );
+  return [...times].reduce((sum, [, each]) => sum + Number(each), 0);
 }
 
 async function timeRound(ms: number): Promise<number> {
