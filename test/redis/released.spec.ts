@@ -75,7 +75,7 @@ describeWithRedis.each(RELEASES)(
     ];
 
     it.each([
-      ['a shaped script', IN_THE_RECORD],
+      ['a plain script', IN_THE_RECORD],
       ['the general script', [...IN_THE_RECORD, ...OTHERS]],
     ])('shares every count, block and reset, under %s', async (_, limits) => {
       const { old, current, clock } = await start(limits);

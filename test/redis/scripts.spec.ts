@@ -1,14 +1,21 @@
+import { Controller, Get } from '@nestjs/common';
 import { Redis } from 'ioredis';
-import { fixedWindow, slidingWindow, tokenBucket } from 'nestjs-sluice';
+import { EnableRateLimiting, fixedWindow, slidingWindow, tokenBucket } from 'nestjs-sluice';
 import { describeWithRedis } from '../support/redis-server.js';
 import {
   ownClient,
   passes,
   patientStore,
   remaining,
+  serveOn,
   startOn,
   startRedis,
 } from '../support/redis.js';
+
+@Controller()
+class Orders {
+  @Get() @EnableRateLimiting(['first', 'second', 'third']) list() {}
+}
 
 describeWithRedis('the scripts', () => {
   it('run each call once while the cache is flushed', async () => {
@@ -20,7 +27,7 @@ describeWithRedis('the scripts', () => {
     const each = (call) => keys.map((key) => call(app.limiter(), key));
     for (let round = 0; round < 5; round++) {
       await redis.script('FLUSH');
-      // Redis has the general script again, but not the shaped one.
+      // Redis has the general script again, but not the plain one.
       await other.limiter().peek('other');
       const answers = [
         ...(await Promise.all(each((limiter, key) => limiter.tryAcquire(key)))),
@@ -47,6 +54,38 @@ describeWithRedis('the scripts', () => {
       lease.acquired ? lease.remaining : '-',
     );
     expect(left.join('')).toBe('12011--0--0---');
+  });
+
+  describe.each(['first', 'second', 'third'])("charge none of a call's policies", (tight) => {
+    const names = ['first', 'second', 'third'];
+    async function start() {
+      const rate = (name) => (name === tight ? '2/day' : '9/day');
+      const policies = {
+        first: fixedWindow(rate('first')),
+        second: [slidingWindow('9/week'), tokenBucket(rate('second'))],
+        third: fixedWindow(rate('third')),
+      };
+      const store = patientStore({ url: (await startRedis()).url });
+      const app = await serveOn(store, policies, { controllers: [Orders] });
+      const left = () =>
+        Promise.all(names.map((name) => remaining(app.limiter(name), '127.0.0.1')));
+      return { app, left };
+    }
+
+    it(`if the ${tight} is spent`, async () => {
+      const { app, left } = await start();
+      expect(await app.statuses(4, '/')).toEqual([200, 200, 429, 429]);
+      expect(await left()).toEqual(names.map((name) => (name === tight ? 0 : 7)));
+    });
+
+    it(`if the ${tight} is blocked, and each once after that`, async () => {
+      const { app, left } = await start();
+      await app.limiter(tight).block('127.0.0.1', '1h');
+      expect(await app.statuses(1, '/')).toEqual([429]);
+      await app.limiter(tight).unblock('127.0.0.1');
+      expect(await app.statuses(1, '/')).toEqual([200]);
+      expect(await left()).toEqual(names.map((name) => (name === tight ? 1 : 8)));
+    });
   });
 
   it('stay few, whatever limits a function makes up', async () => {

@@ -1,3 +1,7 @@
+// On a Cluster, the records of a call's policies usually lie in different slots, and no script spans slots. So
+// each claim is charged by itself, and the charges are undone if another claim is refused. For a moment that can
+// reject too much, but it never admits too much. If a node fails midway, the fault's late result lists the charges
+// that stand, and the fail-over gives those back.
 import {
   lateResultOf,
   refundOf,
@@ -10,7 +14,6 @@ import {
 
 const NOT_CHARGED: Answer = { status: 'fits', readings: [] };
 
-/** No script spans slots, so each claim is charged by itself, and undone if another is refused. */
 export async function acquireAcrossSlots(
   store: RateLimitStore,
   claims: readonly Claim[],
@@ -30,18 +33,18 @@ async function allOf(calls: Promise<Answer[]>[]): Promise<Answer[]> {
   return results.map((result) => (result as PromiseFulfilledResult<Answer[]>).value[0]!);
 }
 
-/** Its late result has whatever was charged all the same, which its caller then gives back. */
+/** One fault for the whole call, whose late result has an answer for each claim. */
 function faultOf(results: PromiseSettledResult<Answer[]>[]): StoreFault {
   const errors = results.flatMap((each) =>
     each.status === 'rejected' ? (each.reason as Error) : [],
   );
-  const grave = errors.find((error) => !(error instanceof StoreFault && error.isOfKey));
+  const ofServer = errors.find((error) => !(error instanceof StoreFault && error.isOfKey));
   const answers = results.map(async (result) => {
     if (result.status === 'fulfilled') return result.value[0];
     return (await lateResultOf<Answer[]>(result.reason)?.catch(() => []))?.[0] ?? NOT_CHARGED;
   });
   const late = Promise.all(answers);
-  return new StoreFault((grave ?? errors[0]!).message, { late, isOfKey: !grave });
+  return new StoreFault((ofServer ?? errors[0]!).message, { late, isOfKey: !ofServer });
 }
 
 /** If the node has just failed, the charge is the fault's late result, and so is given back afterwards. */

@@ -27,10 +27,10 @@ export function createClient(
     maxRetriesPerRequest: 0,
     commandTimeout: undefined,
     connectTimeout: Math.max(CONNECT_MS, timeoutMs),
-    // It costs a timer for each command. `Connection.dropSilent` does its job.
+    // A socket timeout costs a timer for each command. `Connection.dropSilent` does its job.
     socketTimeout: undefined,
     disconnectTimeout: 100,
-    // It needs INFO, which some hosts lack. Our own check finds a server that isn't ready.
+    // The ready check needs INFO, which some hosts lack. Our own check finds a server that isn't ready.
     enableReadyCheck: false,
     stringNumbers: false,
   } satisfies RedisOptions;
@@ -38,7 +38,7 @@ export function createClient(
     const cluster = source.duplicate([], {
       ...common,
       // A node is connected at its first command, and those that follow must wait for that.
-      // They fail with the attempt, as a node never retries.
+      // Those commands fail with the attempt, as a node never retries.
       enableOfflineQueue: true,
       clusterNodeRetryStrategy: null,
       scaleReads: 'master',

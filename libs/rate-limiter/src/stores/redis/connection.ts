@@ -1,15 +1,11 @@
 import { hash } from 'node:crypto';
 import type { Cluster, Redis, RedisOptions } from 'ioredis';
-import type { SideCommands } from './map-keys.js';
 import { createClient, isCluster, type Source } from './clients.js';
 import { causeOf, LOST } from './errors.js';
-import { ACL_CHECK_SCRIPT } from './lua/acl-check.js';
 import { epochScript } from './lua/data-epoch.js';
-import type { Script } from './scripts.js';
+import { scriptOf, type Script } from './scripts.js';
 
 const SILENCE_MS = 5000;
-
-type Client = Redis | Cluster;
 
 export interface ConnectionListener {
   retryDelay(attempt: number): number;
@@ -22,11 +18,11 @@ export interface ConnectionListener {
   onSlotsMoved(): void;
 }
 
-/** The commands that we send through ioredis. It reconnects by itself. */
-export class Connection implements SideCommands {
-  /** Why it is closed. */
+/** The commands that we send through ioredis, which reconnects by itself. */
+export class Connection {
+  /** Why the connection is closed. */
   lastError = 'not connected';
-  private readonly client: Client;
+  private readonly client: Redis | Cluster;
   /** How much each socket had read when it first missed a deadline. */
   private readonly silences = new WeakMap<object, { bytesRead: number; since: number }>();
   /** The scripts that each server has been sent. */
@@ -56,16 +52,15 @@ export class Connection implements SideCommands {
     return this.client.status === 'ready';
   }
 
-  get isCluster(): boolean {
-    return this.client.isCluster;
+  /** The name of each slot's master, if this is a Cluster. */
+  get masters(): (string | undefined)[] | false {
+    return isCluster(this.client) && Array.from(this.client.slots, (nodes) => nodes?.[0]);
   }
 
-  /** On a Cluster, the name of each slot's master. */
-  get masters(): (string | undefined)[] {
-    return isCluster(this.client) ? Array.from(this.client.slots, (nodes) => nodes?.[0]) : [];
-  }
-
-  /** `isMissing` if the server has said that it lacks the script. */
+  /**
+   * Runs a batch's script. A server gets the script's text at first use, because a batch that was sent again after
+   * `NOSCRIPT` would run behind later ones. `isMissing` is for when the server has lost the script all the same.
+   */
   run(
     script: Script,
     slot: number,
@@ -92,15 +87,18 @@ export class Connection implements SideCommands {
     return this.client.zcard(key);
   }
 
+  /** Runs a script whose order among other commands doesn't matter. `onMissing` runs before Redis is sent its text. */
   async evaluate(
     { sha, lua }: Script,
     keys: string[],
-    args: (string | number)[],
+    args: (string | number)[] = [],
+    onMissing?: () => Promise<unknown>,
   ): Promise<unknown> {
     try {
       return await this.client.evalsha(sha, keys.length, ...keys, ...args);
     } catch (error) {
       if (!(error as Error).message.includes('NOSCRIPT')) throw error;
+      await onMissing?.();
       return this.client.eval(lua, keys.length, ...keys, ...args);
     }
   }
@@ -116,29 +114,19 @@ export class Connection implements SideCommands {
     }
   }
 
-  /** Reads and renews a data epoch. One that begins with `cold` was made on a new server. */
-  async renewEpoch(key: string): Promise<string> {
+  /** Reads and renews a data epoch. An epoch that begins with `cold` was made on a new server. */
+  renewEpoch(key: string): Promise<string> {
     const { client } = this;
     const { db = 0, keyPrefix } = client.options as RedisOptions;
-    const warm = epochScript('warm', hash('sha1', `${db} ${keyPrefix ?? ''}${key}`));
-    try {
-      return (await client.evalsha(hash('sha1', warm), 1, key)) as string;
-    } catch (error) {
-      if (!(error as Error).message.includes('NOSCRIPT')) throw error;
-      await client.eval(epochScript('cold'), 1, key);
-      return (await client.eval(warm, 1, key)) as string;
-    }
-  }
-
-  /** Throws if the server refuses a command that ledgers need. */
-  async checkRights(key: string): Promise<void> {
-    await this.client.eval(ACL_CHECK_SCRIPT, 1, key);
+    const warm = scriptOf(epochScript('warm', hash('sha1', `${db} ${keyPrefix ?? ''}${key}`)));
+    const makeCold = () => client.eval(epochScript('cold'), 1, key);
+    return this.evaluate(warm, [key], [], makeCold) as Promise<string>;
   }
 
   /** `twoApart` are two keys in different slots. */
   async describeServer(twoApart: string[]) {
     const [enforcesSlots, evictionPolicy] = await Promise.all([
-      this.isCluster || this.refusesToSpan(twoApart),
+      this.client.isCluster || this.refusesToSpan(twoApart),
       this.evictionPolicy(),
     ]);
     return { enforcesSlots, evictionPolicy };
@@ -165,7 +153,7 @@ export class Connection implements SideCommands {
   /** Looks for a way out of an outage where ioredis would not by itself. */
   reconnect(): void {
     const { client } = this;
-    // It gives up for good if Sentinel announces a new master while it is asking for one.
+    // ioredis gives up for good if Sentinel announces a new master while it is asking for one.
     if (client.status === 'end') client.connect().catch(() => {});
     // A dead node can't say that its slots have moved.
     else if (this.isOpen && isCluster(client)) client.refreshSlotsCache();

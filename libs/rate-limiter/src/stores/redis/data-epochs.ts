@@ -1,10 +1,15 @@
 import type { Connection } from './connection.js';
+import { EPOCH_KEY } from './key-names.js';
 import { ANY_SLOT, type Slots } from './slots.js';
 
 /** Somebody has `flushed` a running server, or a new server has come back `emptied`. */
 export type EpochChange = 'flushed' | 'emptied';
 
-/** A key on each master holds an epoch, which names its data. A new epoch means that the data is gone. */
+/**
+ * Tells when a server has lost its data. A key on each master holds a data epoch, which is the time at which
+ * that key was made. Every check writes the key again with the same value, or makes it anew if it is gone. So an
+ * epoch that is newer than the one we know means that the data is gone. `lua/data-epoch.ts` tells how.
+ */
 export class DataEpochs {
   private readonly known = new Map<number, string>();
 
@@ -25,7 +30,7 @@ export class DataEpochs {
     const edges = this.edgeSlots();
     const slots = [...new Set([...known.keys(), ...edges])];
     const epochs = await Promise.all(
-      slots.map((slot) => connection.renewEpoch(this.slots.keyIn(slot, 'marker'))),
+      slots.map((slot) => connection.renewEpoch(this.slots.keyIn(slot, EPOCH_KEY))),
     );
     // An older epoch comes with older data, as from a backup. That data is the truth from now on.
     const changed = epochs.filter(
@@ -40,9 +45,9 @@ export class DataEpochs {
 
   /** Each master's first slot and its last, as a reshard may take either away unnoticed. */
   edgeSlots(): number[] {
-    const { isCluster, masters } = this.connection;
+    const { masters } = this.connection;
     const { only } = this.slots;
-    if (!isCluster) return [ANY_SLOT];
+    if (!masters) return [ANY_SLOT];
     if (only !== undefined) return [only];
     const names = [...new Set(masters)].filter(Boolean);
     return names.flatMap((name) => [masters.indexOf(name), masters.lastIndexOf(name)]);

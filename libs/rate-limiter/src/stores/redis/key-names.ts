@@ -3,8 +3,11 @@ import type { Owner } from '../../engine/store.js';
 import { algorithms } from '../../limits/algorithms/index.js';
 import type { Limit } from '../../limits/limit.js';
 
-/** A release that changes it has to carry over what is stored under the old one. */
+/** A release that changes the format has to carry over what is stored under the old one. */
 const FORMAT = 'v1';
+
+/** The last word in the name of a data epoch's key. */
+export const EPOCH_KEY = 'marker';
 
 export function startOfKeys(prefix: string): string {
   return `${prefix}${FORMAT}:`;

@@ -1,8 +1,10 @@
 import type { MapOptions, MapEntry } from '../../engine/replicated-map.js';
 import { systemClock, type Clock } from '../../engine/clock.js';
-import { ownKey } from './key-names.js';
+import { timeArgument } from './command.js';
+import { EPOCH_KEY, ownKey } from './key-names.js';
 import { READ_MAP, WRITE_MAP } from './lua/replicated-map.js';
 import { scriptOf, type Script } from './scripts.js';
+import type { Session } from './session.js';
 
 const readScript = scriptOf(READ_MAP);
 const writeScript = scriptOf(WRITE_MAP);
@@ -10,66 +12,55 @@ const writeScript = scriptOf(WRITE_MAP);
 /** For how long one reading of Redis's clock is good. */
 const CLOCK_READING_MS = 60_000;
 
-/** Commands that are safe to repeat, and so need no batch. They throw unless Redis can be reached. */
-export interface SideLink {
-  /** Grows each time that the connection is lost. */
-  readonly disconnects: number;
-  aside<T>(send: (commands: SideCommands) => Promise<T>): Promise<T>;
-}
-
-export interface SideCommands {
-  get(key: string, ...others: string[]): Promise<string | null>;
-  sizeOfSet(key: string): Promise<number>;
-  evaluate(script: Script, keys: string[], args: (string | number)[]): Promise<unknown>;
-}
-
 /** One id's entry. */
 export interface StoredEntry {
   readonly id: string;
   /** In microseconds, on Redis's clock. The other times are on this process's. */
   readonly madeAt: number;
   readonly keptUntil: number;
-  /** Undefined if it is taken down. */
+  /** Undefined for a tombstone, which stands for a deleted entry so that an older write of it loses. */
   readonly live: MapEntry<unknown> | undefined;
 }
 
 export interface Write extends StoredEntry {
-  /** Whether its caller has yet to be answered. It may then be refused, and else wins a close race. */
+  /** Whether a caller waits for the result. Only such a write can be refused for lack of room, or wins a close race. */
   readonly isAwaited: boolean;
 }
 
-/** The keys that hold one board in Redis. It turns Redis's times into this process's, and back. */
+/** Reads and writes the keys that hold one replicated map in Redis, and turns Redis's times into this process's and back. */
 export class MapKeys {
   private readonly names: string[];
-  /** Not the board's, but nothing else would touch it between two connections. */
+  /** The data epoch's key. Between two connections nothing else reads it, and LRU would evict it as idle. */
   private readonly epochKey: string;
   /** How far Redis's clock is ahead, and when and on which connection that was seen. */
   private reading = { lead: 0, at: -Infinity, disconnects: 0 };
 
   constructor(
-    private readonly link: () => SideLink,
+    private readonly session: () => Session,
     prefix: string,
     private readonly clock: Clock,
     private readonly options: MapOptions,
   ) {
-    this.epochKey = ownKey(prefix, '0', 'marker');
+    this.epochKey = ownKey(prefix, '0', EPOCH_KEY);
     const suffixes = ['', ':entries', ':serials', ':ends'];
     this.names = suffixes.map((suffix) => ownKey(prefix, '0', `board:${options.name}${suffix}`));
   }
 
   get disconnects(): number {
-    return this.link().disconnects;
+    return this.session().disconnects;
   }
 
-  /** A plain read, as every process makes it twice a second. It keeps the other keys from looking idle to LRU. */
+  /** No script, as every process reads the head twice a second. The read also keeps the other keys from looking idle to LRU. */
   async head() {
     const [head, ...sets] = this.names;
-    return readHead(await this.link().aside((redis) => redis.get(head!, ...sets, this.epochKey)));
+    return readHead(
+      await this.session().aside((redis) => redis.get(head!, ...sets, this.epochKey)),
+    );
   }
 
-  /** A board that has a head always has entries too, unless a full Redis has evicted them. */
+  /** A map that has a head always has entries too, unless a full Redis has evicted them. */
   async hasEntries(): Promise<boolean> {
-    return (await this.link().aside((redis) => redis.sizeOfSet(this.names[1]!))) > 0;
+    return (await this.session().aside((redis) => redis.sizeOfSet(this.names[1]!))) > 0;
   }
 
   /** How far Redis's clock is ahead. A write brings its own times, as it may be held up on its way. */
@@ -94,7 +85,7 @@ export class MapKeys {
     };
   }
 
-  /** Gives for each write the entry that its id then has, or nothing if the board is full. */
+  /** Gives for each write the entry that its id then has, or nothing if the map is full. */
   async write(writes: readonly Write[]) {
     const { max, whenFull } = this.options;
     const { lead } = this.reading;
@@ -112,9 +103,8 @@ export class MapKeys {
   private async run(script: Script, ...args: (string | number)[]) {
     const { clock, disconnects } = this;
     const askedAt = clock.now();
-    const time = clock === systemClock ? -1 : askedAt;
-    const reply = await this.link().aside((redis) =>
-      redis.evaluate(script, this.names, [time, ...args]),
+    const reply = await this.session().aside((redis) =>
+      redis.evaluate(script, this.names, [timeArgument(clock), ...args]),
     );
     const [now, head, list] = reply as [string, string, string[]];
     this.reading = { lead: Number(now) - askedAt, at: systemClock.now(), disconnects };

@@ -10,18 +10,17 @@ import { commandOf } from './command.js';
 import type { Connection } from './connection.js';
 import { explain, isAnswer, isForbidden, NEVER_RAN } from './errors.js';
 import type { RedisSettings } from './options.js';
-import { isRecent, ReplyCache, type BatchId } from './reply-cache.js';
+import { isRecent, type BatchId, type ReplyCache } from './reply-cache.js';
 import { Reply } from './reply.js';
 import { askingScript } from './scripts.js';
-import { ShortList } from './short-list.js';
-import { ANY_SLOT, type Slots } from './slots.js';
-import type { Deadline, Watchdog } from './watchdog.js';
+import { ANY_SLOT } from './slots.js';
+import { removeFrom, type Watchdog } from './watchdog.js';
 
 /** Operations in flight: about 20 ms of Redis's time, so that our own queue misses no deadline. */
 const MAX_LOAD = 1024;
 
 /** What has to be checked again. Only a `connection` that may lead to another server holds batches back. */
-export type Recheck = 'connection' | 'data' | 'rights' | 'health';
+export type Recheck = 'connection' | 'data' | 'acl' | 'health';
 
 export interface PipelineHost {
   readonly connection: Connection;
@@ -36,7 +35,7 @@ export interface PipelineHost {
 interface InFlightBatch {
   readonly batch: Batch;
   readonly id: BatchId;
-  readonly deadline: Deadline;
+  readonly cancelDeadline: () => void;
   /** `resent` follows `disconnected`. In any state but `sent`, the batch may have run already. */
   state: 'sent' | 'disconnected' | 'resent' | 'abandoned';
 }
@@ -45,25 +44,22 @@ interface InFlightBatch {
 export class Pipeline {
   private isPaused = true;
   private readonly waiting: Batch[] = [];
-  /** Runs while the pipeline is paused and a batch waits. */
-  private waitingDeadline: Deadline | undefined;
-  private readonly inFlight = new ShortList<InFlightBatch>();
+  /** Cancels the deadline that runs while the pipeline is paused and a batch waits. */
+  private cancelWait: (() => void) | undefined;
+  private readonly inFlight: InFlightBatch[] = [];
   private load = 0;
-  private readonly replies: ReplyCache;
   private dataCheckedAt = systemClock.now();
   private readonly drains: (() => void)[] = [];
   private readonly onMiss = () => this.host.giveUp();
 
   constructor(
     private readonly host: PipelineHost,
-    slots: Slots,
-  ) {
-    this.replies = new ReplyCache(slots);
-  }
+    private readonly replies: ReplyCache,
+  ) {}
 
   /** Whether any call waits for an answer. */
   get isBusy(): boolean {
-    return this.waiting.length > 0 || this.inFlight.all.some(({ state }) => state !== 'abandoned');
+    return this.waiting.length > 0 || this.inFlight.some(({ state }) => state !== 'abandoned');
   }
 
   add(batches: readonly Batch[]): void {
@@ -88,7 +84,7 @@ export class Pipeline {
   /** Learns from the reply keys what the server has lost, and what became of the unanswered batches. */
   async reconcile(isEmptied: boolean): Promise<void> {
     const { connection, watchdog } = this.host;
-    const unanswered = this.inFlight.all.filter(({ state }) => state !== 'sent');
+    const unanswered = this.inFlight.filter(({ state }) => state !== 'sent');
     const unknown = await this.replies.compare(
       unanswered.map(({ id }) => id),
       isEmptied,
@@ -103,7 +99,7 @@ export class Pipeline {
     }
   }
 
-  /** Asks Redis what became of the abandoned batches. One that has not run never will. */
+  /** Asks Redis what became of the abandoned batches. A batch that has not run by then never will. */
   async settleAbandoned(): Promise<void> {
     const { connection, watchdog } = this.host;
     const ask = async (each: InFlightBatch) => {
@@ -111,7 +107,7 @@ export class Pipeline {
       this.onReply(each, await connection.run(askingScript, key.slot, [key.name], [text], true));
     };
     for (;;) {
-      const abandoned = this.inFlight.all.filter(({ state }) => state === 'abandoned');
+      const abandoned = this.inFlight.filter(({ state }) => state === 'abandoned');
       if (abandoned.length === 0) return;
       await watchdog.watch(Promise.all(abandoned.map(ask)));
     }
@@ -119,8 +115,7 @@ export class Pipeline {
 
   resume(): void {
     this.isPaused = false;
-    this.stopWaitingDeadline();
-    for (const each of this.inFlight.all) {
+    for (const each of this.inFlight) {
       if (each.state !== 'disconnected') continue;
       each.state = 'resent';
       this.send(each);
@@ -128,50 +123,41 @@ export class Pipeline {
     this.advance();
   }
 
-  /** Fails every call. Those that Redis may have run get a late result. */
+  /** Fails every call. The calls that Redis may have run get a late result. */
   failAll(error: Error): void {
-    for (const each of this.inFlight.all) {
+    for (const each of this.inFlight) {
       if (each.state === 'abandoned') continue;
       each.state = 'abandoned';
-      each.deadline.stop();
+      each.cancelDeadline();
       for (const operation of each.batch.operations) operation.abandon(error.message);
     }
     for (const batch of this.waiting.splice(0)) batch.reject(error);
-    this.stopWaitingDeadline();
     this.advance();
   }
 
   /** Ends the wait for late results. */
   close(error: Error): void {
     this.failAll(error);
-    for (const each of this.inFlight.all) if (this.remove(each)) each.batch.reject(error);
+    for (const each of [...this.inFlight]) if (this.remove(each)) each.batch.reject(error);
   }
 
   private advance(): void {
     const { waiting, host } = this;
     if (this.drains.length > 0 && !this.isBusy) for (const end of this.drains.splice(0)) end();
-    if (this.isPaused && waiting.length > 0) {
-      this.waitingDeadline ??= host.watchdog.start(this.onMiss);
+    if (this.isPaused && waiting.length > 0) this.cancelWait ??= host.watchdog.start(this.onMiss);
+    else {
+      this.cancelWait?.();
+      this.cancelWait = undefined;
     }
     while (!this.isPaused && waiting.length > 0 && this.load < MAX_LOAD) {
       const batch = waiting.shift()!;
       const id = this.replies.take(batch.slot);
-      const deadline = host.watchdog.start(this.onMiss);
-      const each: InFlightBatch = {
-        batch,
-        id,
-        deadline,
-        state: 'sent',
-      };
-      this.inFlight.add(each);
+      const cancelDeadline = host.watchdog.start(this.onMiss);
+      const each: InFlightBatch = { batch, id, cancelDeadline, state: 'sent' };
+      this.inFlight.push(each);
       this.load += batch.operations.length;
       this.send(each);
     }
-  }
-
-  private stopWaitingDeadline(): void {
-    this.waitingDeadline?.stop();
-    this.waitingDeadline = undefined;
   }
 
   private send(each: InFlightBatch, lacksScript = false): void {
@@ -199,7 +185,7 @@ export class Pipeline {
     this.advance();
   }
 
-  /** A reply key is gone after a flush. But one that was idle has just expired, which happens all the time. */
+  /** A reply key is gone after a flush. But a key that was idle for a minute has merely expired, which happens all the time. */
   private suspectFlush({ key, sentAt }: BatchId): void {
     if (!isRecent(key.sentAt) && isRecent(this.dataCheckedAt)) return;
     this.dataCheckedAt = sentAt;
@@ -207,7 +193,7 @@ export class Pipeline {
   }
 
   private onError(each: InFlightBatch, error: Error): void {
-    if (!this.inFlight.has(each) || each.state === 'abandoned') return;
+    if (!this.inFlight.includes(each) || each.state === 'abandoned') return;
     // After a Cluster's last redirection, ioredis puts words of its own before the server's.
     const lacksScript = error.message.includes('NOSCRIPT');
     if (lacksScript && !this.isPaused) return this.send(each, true);
@@ -215,8 +201,8 @@ export class Pipeline {
       each.state = 'disconnected';
       return this.host.recheck('connection');
     }
-    if (isForbidden(error)) this.host.recheck('rights');
-    // That a second try was refused says nothing of the first.
+    if (isForbidden(error)) this.host.recheck('acl');
+    // Redis has refused the second try, but may have run the first.
     if (each.state === 'resent') return this.host.giveUp(error);
     this.remove(each);
     each.batch.reject(explain(error));
@@ -224,8 +210,8 @@ export class Pipeline {
   }
 
   private remove(each: InFlightBatch): boolean {
-    if (!this.inFlight.delete(each)) return false;
-    each.deadline.stop();
+    if (!removeFrom(this.inFlight, each)) return false;
+    each.cancelDeadline();
     this.load -= each.batch.operations.length;
     this.replies.release(each.id);
     return true;

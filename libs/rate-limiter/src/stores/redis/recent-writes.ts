@@ -4,9 +4,7 @@ import { isRecent, type BatchId } from './reply-cache.js';
 /** A failover loses about a second of writes, so this is enough for 25,000 settlements a second. */
 const MAX_WRITES = 50_000;
 
-interface RecentWrite extends RepeatableWrite {
-  readonly batch: BatchId;
-}
+type RecentWrite = RepeatableWrite & { readonly batch: BatchId };
 
 /**
  * This process's releases and refunds of the last minute. Replication is asynchronous, so a new master
@@ -16,29 +14,22 @@ interface RecentWrite extends RepeatableWrite {
 export class RecentWrites {
   /** Oldest first. */
   private writes: RecentWrite[] = [];
-  private first = 0;
 
   add(write: RecentWrite): void {
-    const { writes } = this;
-    writes.push(write);
-    const isKept = () => isRecent(writes[this.first]!.batch.sentAt);
-    while (this.first < writes.length && (writes.length - this.first > MAX_WRITES || !isKept())) {
-      this.first++;
-    }
-    // Copying only now and then keeps the average cost of a write constant.
-    if (this.first * 8 > writes.length) this.keep(() => true);
+    // Dropping old writes only once they are an eighth of all keeps the average cost of a write constant.
+    const eighth = this.writes.push(write) >> 3;
+    const isTooMany = this.writes.length - eighth > MAX_WRITES;
+    if (isTooMany || !isRecent(this.writes[eighth]!.batch.sentAt)) this.writes = this.recent();
   }
 
   /** Removes and gives the writes that the server lacks. */
   takeLost(): RepeatableWrite[] {
-    this.keep(({ batch }) => isRecent(batch.sentAt));
-    const lost = this.writes.filter(({ batch }) => batch.mayBeLost);
-    this.keep(({ batch }) => !batch.mayBeLost);
-    return lost;
+    const recent = this.recent();
+    this.writes = recent.filter(({ batch }) => !batch.mayBeLost);
+    return recent.filter(({ batch }) => batch.mayBeLost);
   }
 
-  private keep(isKept: (write: RecentWrite) => boolean): void {
-    this.writes = this.writes.slice(this.first).filter(isKept);
-    this.first = 0;
+  private recent(): RecentWrite[] {
+    return this.writes.slice(-MAX_WRITES).filter(({ batch }) => isRecent(batch.sentAt));
   }
 }

@@ -1,3 +1,11 @@
+// A `RedisMap` is this process's copy of a map that all processes share through Redis. A change holds here
+// at once, and waits in `unsent` until Redis has taken it. Of two changes to one id, the one that was made later
+// wins. So a change can safely be sent twice, and travels beside the batches without their reply cache.
+//
+// A poll reads the map's head, and then only the entries whose serial is new. After a disconnect or an eviction,
+// the whole map is read, and whatever Redis lacks or has in an older version is sent again. For example, an
+// override is made at 12:00 and Redis restarts empty at 12:05: every process puts the override back, and one entry
+// results. After a flush, which somebody meant, nothing is put back.
 import {
   ReplicatedMap,
   type MapOptions,
@@ -8,28 +16,25 @@ import { detached, type Clock } from '../../engine/clock.js';
 import type { StoredEntry, MapKeys, Write } from './map-keys.js';
 
 const PAGE = 100;
-/** The least time for which Redis keeps word of a change, so that an older one that comes late loses. */
+/** The least time for which Redis keeps a change or its tombstone, so that an older change which comes late loses. */
 const KEPT_MS = 3_600_000;
 
 /** A change that Redis has yet to take. */
 interface Unsent extends Omit<Write, 'madeAt' | 'isAwaited'> {
   readonly changedAt: number;
-  /** Set when it is first sent. */
+  /** Set when the change is first sent. */
   madeAt?: number;
   isAwaited: boolean;
   result?: WriteResult;
 }
 
-/**
- * This process's copy of a board in Redis. Of two changes to an id the later one wins, so it is safe
- * to send one again, and for every process to put back what a restart has lost.
- */
+/** This process's copy of a replicated map in Redis. */
 export class RedisMap extends ReplicatedMap<unknown> {
-  /** Redis's entries as last seen, also those that are taken down. */
+  /** Redis's entries as last seen, tombstones included. */
   private readonly known = new Map<string, StoredEntry>();
   private readonly unsent = new Map<string, Unsent>();
   private lastMadeAt = 0;
-  /** Names the board's data, and says how far this copy has read it. */
+  /** Names the map's data, and says how far this copy has read it. */
   private epoch: string | undefined;
   private serial = 0;
   /** The connection's losses when Redis was last known to have all of this copy. */
@@ -49,7 +54,7 @@ export class RedisMap extends ReplicatedMap<unknown> {
     return this.exchange(true);
   }
 
-  /** Sends what is left over, and reads if the board is followed. */
+  /** Sends what is left over, and reads if the map is followed. */
   poll(): Promise<void> | undefined {
     return this.options.isFollowed ? this.exchange(true) : this.flush();
   }
@@ -81,7 +86,7 @@ export class RedisMap extends ReplicatedMap<unknown> {
     if (unsent.size > 2 * options.max) dropOne(unsent, (each) => !this.get(each));
     await this.exchange(false);
     change.isAwaited = false;
-    // One that was replaced before it was sent is as far as its successor.
+    // A change that was replaced before it was sent shares its successor's result.
     return change.result ?? (unsent.has(id) ? 'unstored' : 'stored');
   }
 
@@ -100,7 +105,7 @@ export class RedisMap extends ReplicatedMap<unknown> {
   }
 
   private async send(): Promise<void> {
-    // What is posted meanwhile has the next exchange.
+    // A change that is made meanwhile has the next exchange.
     for (let left = this.unsent.size; left > 0 && this.unsent.size > 0; left -= PAGE) {
       const lead = await this.keys.lead();
       const page: Unsent[] = [];

@@ -1,17 +1,18 @@
 import { ReplicatedMaps } from '../../engine/replicated-map.js';
 import { systemClock, type Clock } from '../../engine/clock.js';
-import { MapKeys, type SideLink } from './map-keys.js';
+import { MapKeys } from './map-keys.js';
 import { RedisMap } from './redis-map.js';
+import type { Session } from './session.js';
 
 /** Half of the second within which an override has to reach every process. */
 const POLL_MS = 500;
 
-/** A Redis store's boards, which it keeps up to date while it is open. */
+/** A Redis store's replicated maps, which the store keeps up to date while it is open. */
 export class RedisMaps extends ReplicatedMaps<RedisMap> {
   private cancelPoll: (() => void) | undefined;
 
-  constructor(link: () => SideLink, prefix: string, clock: Clock) {
-    super((options) => new RedisMap(clock, options, new MapKeys(link, prefix, clock, options)));
+  constructor(session: () => Session, prefix: string, clock: Clock) {
+    super((options) => new RedisMap(clock, options, new MapKeys(session, prefix, clock, options)));
   }
 
   /** Polls now, and from now on. */

@@ -1,9 +1,16 @@
+// The store turns each method of the contract into an operation, and leaves the rest to these:
+//
+//   Batcher → Session → Pipeline → Connection → a script in lua/ → Reply → the operation's callers
+//
+// The store itself keeps only what outlasts a round trip: the `Holdings` that running calls have in Redis,
+// and the `RecentWrites` that a failover may lose. A call that misses its deadline fails at once, but Redis
+// may still have run it. So whatever must follow an answer is attached with `whenever`, and then also
+// follows a late result.
 import { setImmediate } from 'node:timers/promises';
 import type { ReplicatedMap, MapOptions } from '../../engine/replicated-map.js';
-import { detached, systemClock, type Clock } from '../../engine/clock.js';
+import { detached, type Clock } from '../../engine/clock.js';
 import { Channel } from '../../engine/report/events.js';
 import {
-  chargesRates,
   lateResultOf,
   StoreFault,
   type Adjusted,
@@ -19,22 +26,14 @@ import type { KeyState, Remembered, StoreNews } from '../failover/recoverable-st
 import { acquireAcrossSlots } from './across-slots.js';
 import type { Batch } from './batch.js';
 import { Batcher } from './batcher.js';
-import type { EpochChange } from './data-epochs.js';
 import { CLOSED, whenever } from './errors.js';
 import { positionOf } from './command.js';
-import { recordKey } from './key-names.js';
-import { Renewals } from './renewals.js';
+import { pendingSuffix, recordKey } from './key-names.js';
+import { Holdings, holdingsOf, operandOf } from './holdings.js';
 import type { Operand } from './operation.js';
 import type { RedisAnswer } from './reply.js';
 import { readRedisOptions, type RedisSettings, type RedisStoreOptions } from './options.js';
-import {
-  needsHolder,
-  pendingIn,
-  pendingOf,
-  permitsOf,
-  type HoldingGroup,
-  type Receipt,
-} from './receipt.js';
+import type { Holding, Receipt } from './receipt.js';
 import { RecentWrites } from './recent-writes.js';
 import { RedisMaps } from './redis-maps.js';
 import { Session, type SessionListener } from './session.js';
@@ -56,12 +55,10 @@ export class RedisStore implements RateLimitStore {
   #name = '';
   private readonly slots: Slots;
   private readonly batcher: Batcher;
-  private readonly renewals: Renewals;
+  private readonly holdings: Holdings;
   private readonly maps: RedisMaps;
   private readonly recent = new RecentWrites();
   private readonly news = new Channel<StoreNews>();
-  /** Whether Redis may have missed renewals, or lost its leases. */
-  private areRenewalsBehind = false;
   private apps = 0;
   private isClosed = false;
 
@@ -71,40 +68,28 @@ export class RedisStore implements RateLimitStore {
     this.slots = new Slots(keyPrefix, prefix);
     this.batcher = new Batcher(this.slots, (batches) => this.send(batches));
     this.maps = new RedisMaps(() => this.openSession(), prefix, clock);
-    this.renewals = new Renewals(clock, leaseTtlMs, (name, group) =>
-      this.batcher.add(name, [operandOf(group)]).catch((error) => {
-        this.areRenewalsBehind = true;
-        throw error;
-      }),
-    );
+    this.holdings = new Holdings(clock, leaseTtlMs, this.batcher);
   }
 
   acquire(claims: readonly Claim[]): Promise<Answer[]> {
     if (this.batcher.keepsToSlots && claims.length > 1) return acquireAcrossSlots(this, claims);
-    const operands = new Array<Operand>(claims.length);
-    let hasHolder = false;
-    for (let at = 0; at < claims.length; at++) {
-      operands[at] = this.operand(claims[at]!, needsHolder(claims[at]!));
-      hasHolder ||= operands[at]!.holder !== undefined;
-    }
-    let answers = this.batcher.add('acquire', operands);
-    if (this.clock !== systemClock && claims.some(({ maxDelayMs }) => maxDelayMs > 0)) {
-      answers = whenever(answers, (all) => all.map((each) => this.asOfNow(each)));
-    }
-    if (!hasHolder) return answers;
-    return whenever(answers, (all) =>
-      all.map((each, at) => this.keepHoldings(operands[at]!, each)),
-    );
+    const operands = claims.map((claim) => this.operand(claim, this.holdings.holderFor(claim)));
+    return this.charge('acquire', operands);
   }
 
   peek(claims: readonly Claim[]): Promise<Answer[]> {
-    const answers = claims.map((claim) => this.batcher.add('peek', [this.operand(claim, false)]));
+    const answers = claims.map((claim) => this.batcher.add('peek', [this.operand(claim)]));
     return answers.length === 1 ? answers[0]! : Promise.all(answers).then((all) => all.flat());
   }
 
   adjust(claim: Claim, given: unknown, amounts: readonly number[]): Promise<Adjusted> {
     const receipt = given as Receipt;
-    const holdings = claim.limits.map((limit) => pendingIn(receipt, limit));
+    // A refund also comes off what the charge itself, without its additions, has pending. That is done here
+    // at once, so that a renewal or confirmation which is sent right behind the refund names the new amount.
+    const own = receipt.pending?.filter(({ holder }) => holder === receipt.holder);
+    const holdings = claim.limits.map((limit) =>
+      own?.findLast(({ suffix }) => suffix === pendingSuffix(limit)),
+    );
     const before = holdings.map((holding) => holding?.amount ?? 0);
     const taken = amounts.map((amount, at) => Math.min(before[at]!, Math.max(0, -amount)));
     const move = (sign: number) =>
@@ -119,10 +104,10 @@ export class RedisStore implements RateLimitStore {
   }
 
   record(claim: Claim, expiresInMs?: number, ageMs?: number): Promise<Adjusted> {
-    const operand = this.operand(claim, needsHolder(claim));
+    const operand = this.operand(claim, this.holdings.holderFor(claim));
     const detail = [operand.holder ?? false, expiresInMs ?? false, ageMs ?? false];
-    const answers = this.batcher.add('record', [{ ...operand, detail, adds: true }]);
-    return whenever(answers, ([answer]) => this.keepHoldings(operand, answer as RedisAdjusted));
+    const answers = this.charge('record', [{ ...operand, detail, adds: true }]);
+    return whenever(answers, ([answer]) => answer as RedisAdjusted);
   }
 
   release(claim: Claim, receipt: unknown): Promise<void> {
@@ -141,11 +126,11 @@ export class RedisStore implements RateLimitStore {
   block(
     owner: Owner,
     durationMs: number,
-    quietMs = 0,
+    cooldownMs = 0,
     isPause = false,
     ageMs?: number,
   ): Promise<unknown> {
-    return this.change('block', owner, [durationMs, quietMs, ageMs ?? false, isPause]);
+    return this.change('block', owner, [durationMs, cooldownMs, ageMs ?? false, isPause]);
   }
 
   unblock(owner: Owner, ageMs = 0): Promise<unknown> {
@@ -158,7 +143,7 @@ export class RedisStore implements RateLimitStore {
 
   alert(claim: Claim): Promise<Alerted> {
     const detail = claim.limits.map(({ alerts }) => alerts.map(({ mark, used }) => [mark, used]));
-    const operand = this.operand({ ...claim, pending: 'others' }, false);
+    const operand = this.operand({ ...claim, pending: 'others' });
     const answers = this.batcher.add('alert', [{ ...operand, detail }]);
     return whenever(answers, ([answer]) => answer as RedisAnswer & Alerted);
   }
@@ -170,7 +155,7 @@ export class RedisStore implements RateLimitStore {
 
   /** @internal */
   restoreSnapshot({ claim, stamp, entries, uses }: Remembered): Promise<KeyState> {
-    const operand = { ...this.operand(claim, false), detail: [stamp, entries, uses] };
+    const operand = { ...this.operand(claim), detail: [stamp, entries, uses] };
     return this.batcher.add('restore', [operand]).then(([answer]) => answer!);
   }
 
@@ -182,10 +167,10 @@ export class RedisStore implements RateLimitStore {
   /** Writes on every master. `PING` would pass on a full or read-only server. */
   async probe(): Promise<void> {
     await this.openSession().probe();
-    await this.reinstateHoldings();
+    await this.holdings.catchUp();
   }
 
-  /** Connects, and throws if the first attempt fails. It goes on trying either way. */
+  /** Connects, and throws if the first attempt fails. The store goes on trying either way. */
   async open(): Promise<void> {
     this.apps++;
     this.isClosed = false;
@@ -196,7 +181,7 @@ export class RedisStore implements RateLimitStore {
     }
   }
 
-  /** When the last app closes, it disconnects. Work that is still running can end its leases and settle. */
+  /** Disconnects when the last app closes. Work that is still running can end its leases and settle. */
   async close(): Promise<void> {
     this.apps = Math.max(0, this.apps - 1);
     if (this.apps > 0) return;
@@ -210,12 +195,11 @@ export class RedisStore implements RateLimitStore {
     this.disconnectIfIdle();
   }
 
-  private operand(claim: Claim, hasHolder: boolean): Operand {
-    const holder = hasHolder ? this.renewals.nextHolder() : undefined;
+  private operand(claim: Claim, holder?: string): Operand {
     return { key: this.nameOf(claim), claim, holder };
   }
 
-  /** A flood, or a shared key, asks for the same name again and again, and it may take a digest. */
+  /** A flood, or a shared key, asks for the same name again and again, and a name may take a digest. */
   private nameOf(owner: Owner): string {
     if (this.#named?.key !== owner.key || this.#named.scope !== owner.scope) {
       this.#named = owner;
@@ -224,25 +208,17 @@ export class RedisStore implements RateLimitStore {
     return this.#name;
   }
 
-  private keepHoldings<T extends RedisAnswer>(operand: Operand, answer: T): T {
-    const { key, claim, holder } = operand as Required<Operand>;
-    if (answer.status !== 'charged' || !holder) return answer;
-    const { receipt } = answer;
-    const permits = permitsOf(claim, holder);
-    if (permits.length > 0) receipt.permits = this.renewals.keep({ key, holdings: permits });
-    // A claim for permits alone is never confirmed.
-    if (claim.pending === 'own' && chargesRates(claim)) {
-      const holdings = pendingOf(claim, claim.amounts, receipt);
-      receipt.pending = this.renewals.keep({ key, holdings });
-    }
-    return answer;
-  }
-
-  /** A test's clock may have jumped past a booked turn while the answer was on its way. */
-  private asOfNow(answer: RedisAnswer): RedisAnswer {
-    if (answer.status !== 'charged') return answer;
-    const lateMs = Math.max(0, this.clock.now() - answer.receipt.chargedAt);
-    return { ...answer, delayMs: Math.max(0, answer.delayMs - lateMs) };
+  /** Sends claims that add usage, and keeps alive whatever their charges put into ledgers. */
+  private charge(name: 'acquire' | 'record', operands: Operand[]): Promise<RedisAnswer[]> {
+    const answers = this.batcher.add(name, operands);
+    if (!operands.some(({ holder }) => holder)) return answers;
+    return whenever(answers, (all) => {
+      all.forEach((answer, at) => {
+        const { key, claim } = operands[at]!;
+        if (answer.status === 'charged') this.holdings.keep(key, claim!, answer.receipt);
+      });
+      return all;
+    });
   }
 
   private change(name: 'block' | 'unblock' | 'reset', owner: Owner, detail: unknown) {
@@ -250,7 +226,7 @@ export class RedisStore implements RateLimitStore {
     return whenever(answers, ([answer]) => ({ record: answer!.record }));
   }
 
-  /** An addition joins its charge's pending lease. A refund is kept, in case a failover loses it. */
+  /** An addition joins its charge's pending holdings. A refund is kept, in case a failover loses it. */
   private sendAdjustment(
     claim: Claim,
     receipt: Receipt,
@@ -259,9 +235,12 @@ export class RedisStore implements RateLimitStore {
     isRepeat = false,
   ) {
     const { chargedAt, resetId, holder, expiries, pending, batch } = receipt;
-    const operand = this.operand(claim, this.renewals.has(pending));
+    const operand = this.operand(
+      claim,
+      this.holdings.has(pending) ? this.holdings.nextHolder() : undefined,
+    );
     // A charge that a failover has lost counts as expired, or its refund would come off other usage.
-    // That is read as the batch is sent, which may be after a reconnect.
+    // The loss may come to light only at a reconnect, so the detail is written each time the batch is sent.
     const detail = () => {
       const isLost = isRepeat ? batch?.wasLostOrEvicted : batch?.isLost;
       const changes = amounts.map((amount, at) => [
@@ -273,7 +252,7 @@ export class RedisStore implements RateLimitStore {
     };
     const adds = amounts.some((amount) => amount > 0);
     const endIfOver = () =>
-      pending && !this.renewals.has(pending) && this.end(claim, pending).catch(ignore);
+      pending && !this.holdings.has(pending) && this.end(claim, pending).catch(ignore);
     const repeat = () => {
       const repeated = this.sendAdjustment(claim, receipt, amounts, pendingBefore, true);
       // The refund leaves the rest of its charge pending, which may have been confirmed since.
@@ -285,27 +264,22 @@ export class RedisStore implements RateLimitStore {
       if (!adds) this.recent.add({ claim, repeat, batch: adjusted.receipt.batch! });
       else if (pending && operand.holder) {
         adjusted.receipt.pending = pending;
-        pending.holdings.push(...pendingOf(claim, amounts, adjusted.receipt));
+        pending.push(...holdingsOf({ ...claim, amounts }, adjusted.receipt, false));
         void endIfOver();
       }
       return adjusted;
     });
   }
 
-  /** Releasing a lease again does no harm. */
-  private end(claim: Claim, group: HoldingGroup | undefined): Promise<void> {
-    if (group) this.renewals.drop(group);
-    // A charge that was refunded has nothing left to confirm.
-    if (!group?.holdings.some(({ amount }) => amount > 0)) return Promise.resolve();
-    return whenever(this.batcher.add('release', [operandOf(group)]), ([answer]) => {
-      this.recent.add({ claim, repeat: () => this.end(claim, group), batch: answer!.batch! });
+  /** Takes holdings out of their ledgers. Doing so twice does no harm. */
+  private end(claim: Claim, list: Holding[] = []): Promise<void> {
+    this.holdings.drop(list);
+    // A charge that was refunded in full has nothing left to confirm.
+    if (!list.some(({ amount }) => amount > 0)) return Promise.resolve();
+    const answers = this.batcher.add('release', [operandOf(this.nameOf(claim), list)]);
+    return whenever(answers, ([answer]) => {
+      this.recent.add({ claim, repeat: () => this.end(claim, list), batch: answer!.batch! });
     });
-  }
-
-  private async reinstateHoldings(): Promise<void> {
-    if (!this.areRenewalsBehind) return;
-    this.areRenewalsBehind = false;
-    await this.renewals.renewAll('reinstate');
   }
 
   /** A closed store connects just for what running work still sends, and so keeps no process alive. */
@@ -313,20 +287,20 @@ export class RedisStore implements RateLimitStore {
     const session = this.session();
     session.send(batches);
     if (this.isClosed) {
-      void session.drain().then(() => setImmediate().then(() => this.disconnectIfIdle()));
+      void session.pipeline.drain().then(() => setImmediate().then(() => this.disconnectIfIdle()));
     }
   }
 
   private disconnectIfIdle(): void {
-    if (!this.isClosed || this.#session?.isBusy) return;
+    if (!this.isClosed || this.#session?.pipeline.isBusy) return;
     this.#session?.close();
     this.#session = undefined;
-    this.renewals.close();
+    this.holdings.close();
   }
 
   private async drain(): Promise<void> {
     this.batcher.flush();
-    await this.#session?.drain();
+    await this.#session?.pipeline.drain();
   }
 
   private openSession(): Session {
@@ -342,34 +316,24 @@ export class RedisStore implements RateLimitStore {
 
   private readonly listener: SessionListener = {
     onServer: ({ enforcesSlots, evictionPolicy: policy }) => {
+      if (enforcesSlots !== this.batcher.keepsToSlots) this.batcher.flush();
       this.batcher.keepsToSlots = enforcesSlots;
       this.evictionPolicy = policy;
       if (policy) this.news.emit({ kind: 'evicting', policy });
     },
-    onEpochChange: (kind: EpochChange, at: number) => {
+    onEpochChange: (kind, at) => {
       if (kind === 'flushed') this.maps.acceptLoss();
-      // What is being gathered has to fail with the rest, and not overtake the snapshots.
+      // The batches that are being gathered have to fail with the waiting ones, or they would overtake the snapshots.
       else this.batcher.flush();
       this.news.emit({ kind, at });
     },
     onReconnect: () => {
       this.news.emit({ kind: 'lostWrites', writes: this.recent.takeLost() });
-      this.areRenewalsBehind = true;
+      this.holdings.areBehind = true;
       // In an outage this fails, and the probe that ends the outage tries again.
-      this.reinstateHoldings().catch(ignore);
+      this.holdings.catchUp().catch(ignore);
     },
   };
-}
-
-function operandOf({ key, holdings }: HoldingGroup): Operand {
-  const held = holdings.filter(({ amount }) => amount > 0);
-  const detail = held.map(({ suffix, holder, amount, expiresAt }) => [
-    suffix,
-    holder,
-    amount,
-    expiresAt,
-  ]);
-  return { key, detail, suffixes: held.map(({ suffix }) => suffix) };
 }
 
 function ignore(): void {}

@@ -9,12 +9,12 @@ import type { Slots } from './slots.js';
 /** Keys that are read at once. A Cluster can have one in each of its 16,384 slots. */
 const SLICE = 500;
 
-/** One reply key. It carries one batch at a time. */
+/** One reply key, which carries one batch at a time. */
 export class ReplyKey {
   /** The serial number of the latest batch that was answered, and when that batch was sent. */
   serial = 0;
   sentAt = -Infinity;
-  /** When it last carried a batch whose loss matters. A Cluster has too many keys to read for plain charges too. */
+  /** When the key last carried a batch whose loss matters. A Cluster has too many keys to read for plain charges too. */
   watchedAt = -Infinity;
   /** The serial numbers that a failover lost. If the key itself is gone, they may have run after all. */
   lost: { after: number; upTo: number; isCertain: boolean; seenAt: number } | undefined = undefined;
@@ -86,7 +86,7 @@ export class ReplyCache {
   }
 
   /**
-   * Reads the keys after a reconnect, and marks the answered batches that the server lacks. Gives those
+   * Reads the keys after a reconnect, and notes the answered batches that the server lacks. Gives those
    * of the `unanswered` whose fate can't be learnt, as their reply may have expired or been evicted.
    * A server that `isEmptied` has run nothing, unless some reply key shows that it kept its data.
    */
@@ -119,7 +119,8 @@ export class ReplyCache {
         // The server is empty, and the snapshots will bring back what the batches did.
         Object.assign(key, { serial: 0, sentAt: -Infinity, lost: undefined });
       } else {
-        // The key has expired, was evicted, or never reached the replica. Doubt favours the caller.
+        // The key has expired, was evicted, or never reached the replica. Nobody can say which, so its batches
+        // count as perhaps lost, which favours their callers.
         missing.add(key);
         if (isRecent(key.sentAt)) key.lost = { after, upTo, isCertain: false, seenAt };
         hasVanished ||= isRecent(key.sentAt);

@@ -10,15 +10,19 @@
 import { systemClock } from '../../engine/clock.js';
 import { StoreFault } from '../../engine/store.js';
 import type { Batch } from './batch.js';
-import type { SideCommands, SideLink } from './map-keys.js';
 import { backOff, CONNECT_MS } from './clients.js';
 import { Connection, type ConnectionListener } from './connection.js';
 import { DataEpochs, type EpochChange } from './data-epochs.js';
 import { CLOSED, explain, isAnswer } from './errors.js';
+import { ACL_CHECK_SCRIPT } from './lua/acl-check.js';
 import type { RedisSettings } from './options.js';
 import { Pipeline, type PipelineHost, type Recheck } from './pipeline.js';
+import { ReplyCache } from './reply-cache.js';
+import { scriptOf } from './scripts.js';
 import type { Slots } from './slots.js';
-import { Watchdog, type Deadline } from './watchdog.js';
+import { Watchdog } from './watchdog.js';
+
+const aclCheck = scriptOf(ACL_CHECK_SCRIPT);
 
 export interface SessionListener {
   /** `noticedAt` is when the first sign of the change came. */
@@ -29,8 +33,9 @@ export interface SessionListener {
 }
 
 /** One connection to Redis, with the checks that keep batches from a server in an unknown state. */
-export class Session implements ConnectionListener, PipelineHost, SideLink {
+export class Session implements ConnectionListener, PipelineHost {
   readonly connection: Connection;
+  readonly pipeline: Pipeline;
   /** Until the first check has ended, a step may take as long as connecting does. */
   watchdog: Watchdog;
   /** How often the connection has been lost, counting the start as once. */
@@ -38,17 +43,16 @@ export class Session implements ConnectionListener, PipelineHost, SideLink {
   private readonly usualWatchdog: Watchdog;
   /** However long calls may wait, a server that takes no connection for a while is down. */
   private readonly connectWatchdog = new Watchdog(CONNECT_MS);
-  private connectDeadline: Deadline | undefined;
-  private readonly pipeline: Pipeline;
+  private cancelConnectDeadline: (() => void) | undefined;
   private readonly epochs: DataEpochs;
   /** Why calls fail at once, until a check has passed. */
   private fault: Error | undefined;
-  /** What the next check has to look into. It is due while there is anything. */
+  /** What the next check has to look into. A check is due while this set is not empty. */
   private due = new Set<Recheck>(['connection']);
-  /** The `disconnects` when a connection last chose its database, and when one was last checked whole. */
+  /** The value of `disconnects` when a connection last chose its database, and when a check last passed. */
   private selectedAt = 0;
   private checkedAt = 0;
-  /** Whether the server answered the last check with a refusal, as a full one does. It can still be read. */
+  /** Whether the server answered the last check with a refusal, as a full one does. Such a server can still be read. */
   private isRefusing = false;
   private isEmptied = false;
   private flushNoticedAt: number | undefined;
@@ -67,12 +71,8 @@ export class Session implements ConnectionListener, PipelineHost, SideLink {
     this.usualWatchdog = new Watchdog(timeoutMs);
     this.watchdog = new Watchdog(Math.max(timeoutMs, CONNECT_MS));
     this.connection = new Connection(source, timeoutMs, this);
-    this.pipeline = new Pipeline(this, slots);
+    this.pipeline = new Pipeline(this, new ReplyCache(slots));
     this.epochs = new DataEpochs(this.connection, slots, (change) => this.onEpochChange(change));
-  }
-
-  get isBusy(): boolean {
-    return this.pipeline.isBusy;
   }
 
   send(batches: readonly Batch[]): void {
@@ -84,9 +84,9 @@ export class Session implements ConnectionListener, PipelineHost, SideLink {
   probe(): Promise<void> {
     if (this.state === 'closed') return Promise.reject(this.fault!);
     return new Promise((resolve, reject) => {
-      const deadline = this.watchdog.start(() => this.giveUp());
+      const cancelDeadline = this.watchdog.start(() => this.giveUp());
       this.probes.add((error) => {
-        deadline.stop();
+        cancelDeadline();
         if (error) reject(error);
         else resolve();
       });
@@ -95,8 +95,11 @@ export class Session implements ConnectionListener, PipelineHost, SideLink {
     });
   }
 
-  /** A failure here starts no outage. But if Redis is silent, the connection is looked into. */
-  async aside<T>(send: (commands: SideCommands) => Promise<T>): Promise<T> {
+  /**
+   * Sends commands that are safe to repeat and so need no batch, as a replicated map's are. Throws unless Redis
+   * can be read. A failure here starts no outage, but if Redis is silent the connection is checked again.
+   */
+  async aside<T>(send: (connection: Connection) => Promise<T>): Promise<T> {
     if (this.state === 'starting' && !this.fault) await this.probe().catch(() => {});
     const isChecked = !this.fault && this.checkedAt === this.disconnects;
     const isReadable = this.isRefusing && this.selectedAt === this.disconnects;
@@ -107,10 +110,6 @@ export class Session implements ConnectionListener, PipelineHost, SideLink {
       if (!isAnswer(error as Error)) this.recheck('health');
       throw error;
     }
-  }
-
-  drain(): Promise<void> {
-    return this.pipeline.drain();
   }
 
   close(): void {
@@ -129,8 +128,8 @@ export class Session implements ConnectionListener, PipelineHost, SideLink {
   }
 
   onOpen(): void {
-    this.connectDeadline?.stop();
-    this.connectDeadline = undefined;
+    this.cancelConnectDeadline?.();
+    this.cancelConnectDeadline = undefined;
     void this.check();
   }
 
@@ -138,7 +137,7 @@ export class Session implements ConnectionListener, PipelineHost, SideLink {
     this.onNodeClose();
     // A call waits out a reconnect, but not the first connect or a known outage.
     if (this.state === 'starting' || this.fault) return this.fail(this.silence());
-    this.connectDeadline ??= this.connectWatchdog.start(() => this.fail(this.silence()));
+    this.cancelConnectDeadline ??= this.connectWatchdog.start(() => this.fail(this.silence()));
   }
 
   onNodeClose(): void {
@@ -223,10 +222,11 @@ export class Session implements ConnectionListener, PipelineHost, SideLink {
       ]),
     );
     if (server) this.listener.onServer(server);
-    // The epochs need only some commands, and a check must not pass where calls would fail.
-    if (due.has('rights')) {
+    // Redis has refused a command. The epochs use only a few, so without this ACL check the outage would end
+    // here and start again at the next call.
+    if (due.has('acl')) {
       const keys = epochs.edgeSlots().map((slot) => slots.keyIn(slot, 'acl-check'));
-      await watchdog.watch(Promise.all(keys.map((key) => connection.checkRights(key))));
+      await watchdog.watch(Promise.all(keys.map((key) => connection.evaluate(aclCheck, [key]))));
     }
     if (due.has('connection')) {
       await pipeline.reconcile(this.isEmptied);

@@ -1,5 +1,5 @@
 import slotOf from 'cluster-key-slot';
-import { ownKey, startOfKeys } from './key-names.js';
+import { EPOCH_KEY, ownKey, startOfKeys } from './key-names.js';
 
 /** Stands for every slot, on a server that lets a script span them. */
 export const ANY_SLOT = -1;
@@ -28,7 +28,7 @@ export class Slots {
 
   /** Two keys in different slots, unless there is `only` one. */
   get twoApart(): string[] {
-    return ['0', '1'].map((tag) => ownKey(this.prefix, tag, 'marker'));
+    return ['0', '1'].map((tag) => ownKey(this.prefix, tag, EPOCH_KEY));
   }
 
   of(key: string): number {

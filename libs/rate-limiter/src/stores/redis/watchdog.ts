@@ -1,22 +1,15 @@
 import { detached } from '../../engine/clock.js';
 import { StoreFault } from '../../engine/store.js';
-import { ShortList } from './short-list.js';
 
 const TICKS = 10;
 
-/** A deadline that is running. */
-export interface Deadline {
-  readonly lastTick: number;
-  readonly onMiss: () => void;
-  stop(): void;
-}
-
 /**
- * Gives calls a deadline, in time during which this process could have heard an answer. It counts
- * the ticks of one shared timer, so a blocked event loop uses up one tick, not the whole wait.
+ * Gives calls a deadline that counts only time in which this process could have read an answer. It counts
+ * the ticks of one shared timer. So if the event loop is blocked for a second, a deadline of 250 ms loses
+ * one tick of 25 ms, and no outage starts while Redis's answer lies in the socket.
  */
 export class Watchdog {
-  private readonly deadlines = new ShortList<Deadline>();
+  private readonly deadlines: { lastTick: number; onMiss: () => void }[] = [];
   private ticks = 0;
   private timer: NodeJS.Timeout | undefined;
 
@@ -26,31 +19,42 @@ export class Watchdog {
     return `Redis gave no answer within ${this.timeoutMs} ms`;
   }
 
-  start(onMiss: () => void): Deadline {
+  /** Returns a function that cancels the deadline. */
+  start(onMiss: () => void): () => void {
     this.timer ??= detached(() => setInterval(() => this.tick(), this.timeoutMs / TICKS).unref());
-    const stop = () => void this.deadlines.delete(deadline);
-    const deadline = { lastTick: this.ticks + TICKS, onMiss, stop };
-    this.deadlines.add(deadline);
-    return deadline;
+    const deadline = { lastTick: this.ticks + TICKS, onMiss };
+    this.deadlines.push(deadline);
+    return () => removeFrom(this.deadlines, deadline);
   }
 
   watch<T>(work: Promise<T>): Promise<T> {
     return new Promise((resolve, reject) => {
-      const deadline = this.start(() => reject(new StoreFault(this.silence)));
-      void work.then(resolve, reject).then(() => deadline.stop());
+      const cancel = this.start(() => reject(new StoreFault(this.silence)));
+      void work.then(resolve, reject).then(cancel);
     });
   }
 
   private tick(): void {
     this.ticks++;
-    if (this.deadlines.size === 0) {
+    if (this.deadlines.length === 0) {
       clearInterval(this.timer);
       this.timer = undefined;
     }
-    for (const deadline of this.deadlines.all) {
+    for (const deadline of this.deadlines) {
       if (deadline.lastTick > this.ticks) break;
       // Timers run before sockets are read: look once more for an answer that has arrived.
-      setImmediate(() => this.deadlines.delete(deadline) && deadline.onMiss());
+      setImmediate(() => removeFrom(this.deadlines, deadline) && deadline.onMiss());
     }
   }
+}
+
+/**
+ * Removes a member from a list, and says whether it was there. Members that come and go within milliseconds
+ * are kept in lists, because each outgrown table of a `Set` or `Map` points to the next. That keeps every past
+ * member alive until a full garbage collection.
+ */
+export function removeFrom<T>(list: T[], member: T): boolean {
+  const at = list.indexOf(member);
+  if (at >= 0) list.splice(at, 1);
+  return at >= 0;
 }

@@ -1,6 +1,6 @@
 /**
- * Runs a command. Redis's own errors don't say which one it has refused. The error is raised as
- * text, as Redis 6 can't report a table.
+ * Declares `call`, which runs a command and adds its name to any error, as Redis doesn't say which command
+ * an ACL has refused. The error is raised as text, as Redis 6 can't report a table.
  */
 export const call = /* lua */ `
 local function call(command, ...)

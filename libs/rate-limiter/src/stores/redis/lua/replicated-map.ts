@@ -1,16 +1,19 @@
 import { call } from './call.js';
 
-// The keys of both scripts are a board's head, entries, serials and ends. ARGV[1] is the time, or -1.
+// A replicated map is four keys, which docs/redis-format.md describes: a head and three sorted sets. Each change
+// gets the next serial number, which is its score in `entries`, so a process reads only what lies above the serial
+// that it last saw. `serials` finds an id's entry, and `ends` finds what has expired. A deleted or expired
+// entry stays for a while as a tombstone. Both scripts get the four keys, and a test's time or '' as ARGV[1].
 
-/** The most entries that one write sweeps out, of each sort. It is twice as many as it can add. */
+/** The most entries that one write sweeps out, of each sort. That is twice as many as a write can add. */
 const SWEPT = 200;
-/** A write that is older was held up on its way, and others may have been made meanwhile. */
+/** A write that is older than this was held up on its way, and others may have been made meanwhile. */
 const FRESH_MICROS = 1_000_000;
 
 const opening = /* lua */ `${call}
 local head, entries, serials, ends = KEYS[1], KEYS[2], KEYS[3], KEYS[4]
 local time = call('TIME')
-local micros = tonumber(ARGV[1]) >= 0 and ARGV[1] * 1000 or time[1] * 1000000 + time[2]
+local micros = ARGV[1] ~= '' and ARGV[1] * 1000 or time[1] * 1000000 + time[2]
 local now = math.floor(micros / 1000)
 local function text(number) return string.format('%.0f', number) end
 `;
@@ -25,7 +28,7 @@ return { text(now), call('MGET', head)[1] or '', page }
 export const WRITE_MAP = /* lua */ `${opening}
 local max, dropsOldest, writes = tonumber(ARGV[2]), ARGV[3] == 'true', cjson.decode(ARGV[4])
 local epoch, serial = string.match(call('MGET', head)[1] or '', '^(%d+):(%d+)$')
--- If one of the sets was evicted, the board starts again under a new epoch, which every process follows.
+-- If one of the sets was evicted, the map starts again under a new epoch, which every process follows.
 local size, longest = call('ZCARD', entries), math.max(call('PTTL', head), 1000)
 local isNewMap = not epoch or size == 0 or size ~= call('ZCARD', serials) or size ~= call('ZCARD', ends)
 if isNewMap then epoch, serial = text(time[1] * 1000000 + time[2]), 0 end

@@ -1,10 +1,11 @@
 import { MAX_LOG_ENTRIES } from '../../../limits/algorithms/sliding-log.js';
 
 /**
- * The entries are in a ledger, which counts only while the usage lasts: a reset voids it.
+ * A log's entries are in a ledger, which counts only while the limit's entry in the record lasts: a reset voids the log.
  *
- * A wait may end far from the oldest entry, as when the limit was lowered. The search for it starts
- * at the nearer end, or at the bookmark that the last long search left in the record.
+ * A wait may end far from the oldest entry: with 90,000 in use and the limit lowered to 100, 89,900 must return
+ * first. So the search starts at the nearer end of the log, or at the bookmark that the last long search left in
+ * the record, under the name `mark:<limit id>`.
  */
 export const slidingLog = /* lua */ `
 function makers.slidingLog()

@@ -1,6 +1,6 @@
 /**
  * The part of an algorithm that every claim runs, as Lua statements. The general script wraps them in
- * functions, and a plain script pastes them in line, so the arithmetic is written once. The statements
+ * functions, and a plain script pastes them into its loop, so the arithmetic is written once. The statements
  * can read `now`, `usage` (the limit's entry in the record) and the fields of `limit`.
  */
 export interface Steps {
