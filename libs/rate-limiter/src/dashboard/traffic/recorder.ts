@@ -84,7 +84,7 @@ export class Recorder {
       this.periods.set(policy, (period = new Period(policy.name, now - (now % PERIOD))));
     }
     period.count(ticket, isRejected, now);
-    if (ticket.demand.applied.isProvisional) {
+    if (ticket.demand.applied.mayBeWithdrawn) {
       this.provisional.set(ticket, { period, isRejected, at: now });
     }
   }

@@ -13,7 +13,7 @@ import type { Ticket } from './ticket.js';
  */
 export function ticketToWaitFor(refused: readonly Ticket[], current?: Ticket): Ticket | undefined {
   const turn = refused.find(awaitsTurn);
-  if (!refused.every((it) => mayWait(it) || (turn && lacksOnlyPermits(it)))) return undefined;
+  if (!refused.every((it) => queueWaitsOut(it) || (turn && lacksOnlyPermits(it)))) return undefined;
   // A caller's own queue comes first, so that one tenant can't fill a queue that all share.
   // A waiter stays in its `current` queue while that refuses it, or two could swap without end.
   const byPreference = (one: Ticket, other: Ticket) =>
@@ -21,11 +21,11 @@ export function ticketToWaitFor(refused: readonly Ticket[], current?: Ticket): T
     Number(awaitsTurn(other)) - Number(awaitsTurn(one)) ||
     Number(other === current) - Number(one === current) ||
     severityOf(other.refusal!) - severityOf(one.refusal!);
-  return refused.filter((it) => mayWait(it) || it === turn).sort(byPreference)[0];
+  return refused.filter((it) => queueWaitsOut(it) || it === turn).sort(byPreference)[0];
 }
 
 /** Whether a refused ticket's queue waits for all that refuses it. */
-export function mayWait(ticket: Ticket): boolean {
+export function queueWaitsOut(ticket: Ticket): boolean {
   if (!ticket.queue || !isWaitable(ticket)) return false;
   return waitsForAnyLimit(ticket) || obstaclesOf(ticket).length === 0;
 }

@@ -7,7 +7,7 @@ import { MAX_WAIT } from '../../limits/exact-math.js';
 import { andThen, inSequence, type MaybePromise } from '../maybe-promise.js';
 import type { Decision, PolicyClaim, SafeStore } from '../safe-store.js';
 import type { Rejection } from './lease.js';
-import { findsPermitsTaken, mayWait } from './may-wait.js';
+import { findsPermitsTaken, queueWaitsOut } from './may-wait.js';
 import { refusalOf } from './refusal.js';
 import type { Stage, TurnAway } from './stage.js';
 import type { Ticket } from './ticket.js';
@@ -23,7 +23,7 @@ export function explainRejection(
   turnedAway: TurnAway | undefined,
   store: SafeStore,
 ): MaybePromise<Rejected> {
-  return andThen(askAsFinal(stage, turnedAway, store), () => {
+  return andThen(recheckAsRejected(stage, turnedAway, store), () => {
     const ticket = turnedAway?.ticket ?? stage.refused!;
     const rejection = rejectionBy(ticket, stage, turnedAway);
     if (!stage.tickets.some(({ demand }) => demand.base)) return { ticket, rejection };
@@ -42,7 +42,7 @@ export function wholeClaim(ticket: Ticket, mayWait: boolean, mayBlock: boolean):
  * Asks again for the tickets whose claims were made for a call that might yet pass. A claim that may
  * wait starts no block, so `blockFor` acts only now. And a top-up's retry has the whole cost to pay.
  */
-function askAsFinal(
+function recheckAsRejected(
   { asked, mode }: Stage,
   turnedAway: TurnAway | undefined,
   store: SafeStore,
@@ -51,21 +51,22 @@ function askAsFinal(
   // Under a block too, so that the store starts no new one before the time that the call is told.
   const outlastsBlock = ({ blockedMs, refusal }: Ticket) =>
     blockedMs > 0 && refusal!.waitMs > blockedMs;
-  const isPastQueue = (ticket: Ticket) =>
+  const queueHasGivenUp = (ticket: Ticket) =>
     ticket === turnedAway?.ticket ||
-    (mode.mayWait && (outlastsBlock(ticket) || (ticket.needsTurn && !mayWait(ticket))));
+    (mode.mayWait && (outlastsBlock(ticket) || (ticket.needsTurn && !queueWaitsOut(ticket))));
   const tickets = asked.filter(
-    (it) => it.refusal && (it.isTopUp || (it.queue && it.demand.blockMs > 0 && isPastQueue(it))),
+    (it) =>
+      it.refusal && (it.owesTopUp || (it.queue && it.demand.blockMs > 0 && queueHasGivenUp(it))),
   );
   if (tickets.length === 0) return;
   const claims = tickets.map((ticket) => {
-    const mayBlock = !ticket.policy.queue || isPastQueue(ticket);
+    const mayBlock = !ticket.policy.queue || queueHasGivenUp(ticket);
     return wholeClaim(ticket, mode.mayWait && ticket !== turnedAway?.ticket, mayBlock);
   });
   return andThen(store.peek(claims), (answers) =>
     answers.forEach((answer, at) => {
       const ticket = tickets[at]!;
-      const isNews = answer.status === 'refused' && (answer.blockedMs > 0 || ticket.isTopUp);
+      const isNews = answer.status === 'refused' && (answer.blockedMs > 0 || ticket.owesTopUp);
       if (isNews) ticket.applyResult(claims[at]!, answer);
     }),
   );

@@ -7,7 +7,7 @@ import { SettingError } from '../../options/setting.js';
 import type { Decision, PolicyClaim } from '../safe-store.js';
 import { MAX_SHAPES, type Place } from '../store.js';
 import type { RejectionReason } from './lease.js';
-import { mayWait, ticketToWaitFor, waitsForAnyLimit } from './may-wait.js';
+import { queueWaitsOut, ticketToWaitFor, waitsForAnyLimit } from './may-wait.js';
 import { severityOf } from './refusal.js';
 import { NO_TICKETS, type Holder, type Ticket } from './ticket.js';
 
@@ -108,7 +108,7 @@ export class Stage {
         // In shadow nobody waits, so the bucket itself holds the turns of those who would.
         maxDelayMs: !mode.mayWait ? 0 : demand.shadow ? MAX_WAIT : horizonMs,
         // To a store, a call that goes on to wait looks like one that is rejected.
-        mayBlock: !(mode.mayWait && queue) && !ticket.isTopUp,
+        mayBlock: !(mode.mayWait && queue) && !ticket.owesTopUp,
         place: queue && ranking.placeOf(this, ticket),
       });
     });
@@ -164,7 +164,7 @@ export class Stage {
 
   /** A leaky bucket that would only make the call wait is not what rejects it. */
   private severityOf(ticket: Ticket): number {
-    const isOnlyTurn = this.mode.mayWait && !waitsForAnyLimit(ticket) && mayWait(ticket);
+    const isOnlyTurn = this.mode.mayWait && !waitsForAnyLimit(ticket) && queueWaitsOut(ticket);
     return isOnlyTurn ? -1 : severityOf(ticket.refusal!);
   }
 }

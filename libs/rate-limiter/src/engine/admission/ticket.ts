@@ -60,7 +60,7 @@ const NO_READINGS: readonly Reading[] = [];
 export class Ticket {
   readonly policy: Policy;
   /** Of the charge from windows and buckets. */
-  state: TicketState = 'new';
+  chargeState: TicketState = 'new';
   charge: Charge | undefined = undefined;
   private permitState: TicketState = 'new';
   private permits: Charge | undefined = undefined;
@@ -80,7 +80,7 @@ export class Ticket {
   /** Set while the middleware's ticket is there for a handler under the same policy to take over. */
   isPrepaid = false;
   /** Ends when all the work that `lease.hold` was given has ended. */
-  private heldFor: Promise<unknown> | undefined = undefined;
+  private heldWork: Promise<unknown> | undefined = undefined;
   private ownSettlement: Settlement | undefined = undefined;
 
   constructor(
@@ -94,7 +94,7 @@ export class Ticket {
   /** False from the start if the policy has only concurrency limits. */
   get lacksCharge(): boolean {
     const { isTimed, holdsPermits } = this.demand.limits;
-    return this.state === 'new' && (isTimed || !holdsPermits);
+    return this.chargeState === 'new' && (isTimed || !holdsPermits);
   }
 
   get lacksPermits(): boolean {
@@ -106,13 +106,13 @@ export class Ticket {
   }
 
   /** Whether the ticket still owes the rest of a route's cost. See `TopUpTicket`. */
-  get isTopUp(): boolean {
+  get owesTopUp(): boolean {
     return false;
   }
 
   /** Whether the policy has a leaky bucket, where the call has yet to be granted its turn. */
   get needsTurn(): boolean {
-    return this.demand.limits.isPaced && this.state !== 'granted' && !this.demand.shadow;
+    return this.demand.limits.isPaced && this.chargeState !== 'granted' && !this.demand.shadow;
   }
 
   get isKeptEvent(): boolean {
@@ -136,7 +136,7 @@ export class Ticket {
   /** Whether the charge is pending until the call has ended and `refundIf` has judged it. */
   get awaitsOutcome(): boolean {
     const { applied, policy } = this.demand;
-    return (policy.refundIf !== undefined || applied.isProvisional) && this.holder.hasOutcome;
+    return (policy.refundIf !== undefined || applied.mayBeWithdrawn) && this.holder.hasOutcome;
   }
 
   get settlement(): Settlement {
@@ -161,14 +161,14 @@ export class Ticket {
   amountsOwed(withPermits: boolean): Amounts {
     const { limits, amounts } = this.demand;
     const asksPermits = withPermits && this.lacksPermits;
-    const owesAllRates = !limits.isTimed || (this.state === 'new' && !this.charge);
+    const owesAllRates = !limits.isTimed || (this.chargeState === 'new' && !this.charge);
     if (owesAllRates && (asksPermits || !limits.holdsPermits)) return amounts;
     return limits.all.map((limit, at) => {
       const amount = amounts[at]!;
       // An amount that can never pass is refused at the first chance.
       if (amount > limit.maxCharge) return amount;
       if (limit.held) return asksPermits ? amount : null;
-      return this.state === 'new' ? this.owedTo(limit, at) : null;
+      return this.chargeState === 'new' ? this.owedTo(limit, at) : null;
     });
   }
 
@@ -210,21 +210,21 @@ export class Ticket {
       this.permits = charge;
     }
     if (this.lacksCharge) {
-      this.state = 'charged';
+      this.chargeState = 'charged';
       this.charge = charge;
     }
   }
 
   /** Lets the call pass uncounted: the policy is in shadow, or allows calls in an outage. */
   skip(): void {
-    if (this.state === 'new') this.state = 'skipped';
+    if (this.chargeState === 'new') this.chargeState = 'skipped';
     if (this.permitState === 'new') this.permitState = 'skipped';
   }
 
   /** The ticket's stage has passed, so what it has taken stays. True when the call first has it all. */
   grant(): boolean {
-    const mustCheck = this.state === 'charged' && this.demand.limits.hasAlerts;
-    this.state = 'granted';
+    const mustCheck = this.chargeState === 'charged' && this.demand.limits.hasAlerts;
+    this.chargeState = 'granted';
     if (mustCheck && this.charge!.claim.pending !== 'own' && mayAlert(this)) checkAlerts(this);
     if (this.permitState === 'charged') {
       this.heldSince = this.issuer.store.clock.now();
@@ -237,14 +237,14 @@ export class Ticket {
 
   /** The ticket's stage has failed or must wait, so what that stage has taken goes back. */
   undo(): void {
-    if (this.state === 'charged') {
+    if (this.chargeState === 'charged') {
       const charge = this.charge!;
       this.charge = charge.earlier;
       this.subtractRefund(charge, 'rates');
       void charge.refund();
       void charge.confirm();
     }
-    if (this.state !== 'granted') this.state = 'new';
+    if (this.chargeState !== 'granted') this.chargeState = 'new';
     if (this.permitState === 'charged') this.subtractRefund(this.permits!, 'permits');
     if (this.permitState !== 'granted') this.freePermits();
   }
@@ -254,7 +254,7 @@ export class Ticket {
     const { nextDemand: next, demand } = this;
     this.nextDemand = undefined;
     if (next?.limits.hasShapesOf(demand.limits)) this.demand = { ...next, amounts: demand.amounts };
-    else if (next && !this.charge && !this.permits) [this.demand, this.state] = [next, 'new'];
+    else if (next && !this.charge && !this.permits) [this.demand, this.chargeState] = [next, 'new'];
     this.demand = this.presentDemand;
   }
 
@@ -274,7 +274,7 @@ export class Ticket {
   /** For another attempt at the same call: a ticket that shares this one's charge, but not its permits. */
   copyFor(holder: Holder): Ticket {
     const copy = new Ticket(this.issuer, holder, this.demand);
-    copy.state = 'granted';
+    copy.chargeState = 'granted';
     copy.charge = this.charge;
     copy.ownSettlement = this.settlement;
     return copy;
@@ -291,21 +291,21 @@ export class Ticket {
 
   /** Puts off `endReservation` and `release` until the work has ended. */
   hold(work: Promise<unknown>): void {
-    const all = (this.heldFor = Promise.allSettled([this.heldFor, work]));
-    void all.then(() => this.heldFor === all && (this.heldFor = undefined));
+    const all = (this.heldWork = Promise.allSettled([this.heldWork, work]));
+    void all.then(() => this.heldWork === all && (this.heldWork = undefined));
   }
 
   /** An estimate that has not been settled stands if the work has run, and else goes back. */
   endReservation(hasRun: boolean): void {
     if (!this.reserves) return;
-    if (this.heldFor) void this.heldFor.then(() => this.endReservation(hasRun));
+    if (this.heldWork) void this.heldWork.then(() => this.endReservation(hasRun));
     else this.settlement.endWork(hasRun);
   }
 
   /** Frees the ticket's permits, if it holds any. */
   release(): void {
     if (!this.holdsPermits) return;
-    if (this.heldFor) return void this.heldFor.then(() => this.release());
+    if (this.heldWork) return void this.heldWork.then(() => this.release());
     this.issuer.onRelease(this);
     // First, as a listener to the `released` event may release again.
     this.permitState = 'new';
@@ -315,11 +315,11 @@ export class Ticket {
 
   /** Moves all that another ticket has been given to this one, with the answer that gave it. */
   protected takeOver(other: Ticket): void {
-    const { state, charge, permitState, permits, heldSince, isReported } = other;
-    Object.assign(this, { state, charge, permitState, permits, heldSince, isReported });
+    const { chargeState, charge, permitState, permits, heldSince, isReported } = other;
+    Object.assign(this, { chargeState, charge, permitState, permits, heldSince, isReported });
     const { readings, blockedMs, refusal, isDegraded } = other;
     Object.assign(this, { readings, blockedMs, refusal, isDegraded });
-    other.state = other.permitState = 'new';
+    other.chargeState = other.permitState = 'new';
     other.charge = other.permits = undefined;
   }
 

@@ -24,10 +24,10 @@ export class TopUpTicket extends Ticket {
       paid.release();
     }
     this.takeOver(paid);
-    if (isDearer && this.charge) this.state = 'new';
+    if (isDearer && this.charge) this.chargeState = 'new';
   }
 
-  override get isTopUp(): boolean {
+  override get owesTopUp(): boolean {
     return this.lacksCharge;
   }
 
@@ -41,7 +41,7 @@ export class TopUpTicket extends Ticket {
   }
 
   override grant(): boolean {
-    const isCharged = this.state === 'charged';
+    const isCharged = this.chargeState === 'charged';
     const isFirst = super.grant();
     if (!isCharged) return isFirst;
     // The call has had its turn, so what it still owes a leaky bucket delays the calls after it.

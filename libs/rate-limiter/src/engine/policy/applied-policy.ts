@@ -80,7 +80,7 @@ export interface Application {
   readonly limits?: Policy['limits'] | undefined;
   readonly blockMs?: Policy['blockMs'] | undefined;
   /** For the middleware: whether a handler with limits of its own may yet take the charge back. */
-  readonly isProvisional?: boolean;
+  readonly mayBeWithdrawn?: boolean;
   /** Set if rules apply the policy to just some of the handler's requests. */
   readonly only?: readonly RouteMatcher[] | undefined;
 }
@@ -114,7 +114,7 @@ export class AppliedPolicy {
   readonly costs: CostReader;
   /** Whether the cost is an estimate, which is pending until it is settled. */
   readonly reserves: boolean;
-  readonly isProvisional: boolean;
+  readonly mayBeWithdrawn: boolean;
   /** Whether a decorator has given a `cost` or `reserve`, which the middleware's charge may fall short of. */
   readonly statesCost: boolean;
   readonly only: readonly RouteMatcher[] | undefined;
@@ -132,7 +132,7 @@ export class AppliedPolicy {
       beforeAuth,
       price,
       only,
-      isProvisional = false,
+      mayBeWithdrawn = false,
       limits = home.policy.limits,
       blockMs = home.policy.blockMs,
     }: Application,
@@ -151,8 +151,8 @@ export class AppliedPolicy {
     this.statesCost = price !== undefined;
     const { cost, isEstimate } = price ?? policy.price;
     this.reserves = isEstimate || policy.price.isEstimate;
-    this.isProvisional = isProvisional;
-    policy.hasPendingCharges ||= this.reserves || isProvisional;
+    this.mayBeWithdrawn = mayBeWithdrawn;
+    policy.hasPendingCharges ||= this.reserves || mayBeWithdrawn;
     this.costs = new CostReader(
       `${policy.place}: ${isEstimate ? 'reserve' : 'cost'}`,
       home.reporter,

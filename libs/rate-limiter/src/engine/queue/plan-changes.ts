@@ -25,7 +25,7 @@ export class PlanChanges {
     const isDue = isScaled
       ? now - entry.lookedUpAt >= SAMPLE_MS
       : latest && !ticket.baseLimits.isLike(latest) && !comparedWith?.isLike(latest);
-    if (!isDue || now < entry.heldUntil) return;
+    if (!isDue || now < entry.lookUpDeadline) return;
     entry.comparedWith = latest ?? ticket.baseLimits;
     entry.lookedUpAt = now;
     // A `limits` function that throws now leaves the waiter the limits that it has.
@@ -34,14 +34,14 @@ export class PlanChanges {
       () => undefined,
     );
     // Only its first look-up holds a waiter, or plans that keep changing could do so for ever.
-    if (isPromise(lookedUp) && !comparedWith) entry.heldUntil = now + LOOK_UP_MS;
+    if (isPromise(lookedUp) && !comparedWith) entry.lookUpDeadline = now + LOOK_UP_MS;
     void andThen(lookedUp, (demand) => {
       const limits = demand && (demand.base ?? demand).limits;
       // A slow look-up may give a plan that a still later call has outdated.
       const isNew = isScaled ? !limits?.isLike(ticket.baseLimits) : limits?.isLike(this.latest!);
       if (isNew) ticket.nextDemand = demand;
-      if (!isNew && entry.heldUntil === 0) return;
-      entry.heldUntil = 0;
+      if (!isNew && entry.lookUpDeadline === 0) return;
+      entry.lookUpDeadline = 0;
       this.onNews(entry);
     });
   }

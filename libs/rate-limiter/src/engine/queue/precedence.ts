@@ -4,7 +4,7 @@
 // `refuseIfBehind` catches a waiter that has joined meanwhile. The waiters of other processes are the
 // store's business: `placeOf` gives it what it needs to rank the claim.
 
-import { mayWait } from '../admission/may-wait.js';
+import { queueWaitsOut } from '../admission/may-wait.js';
 import { untimed } from '../admission/refusal.js';
 import type { Ranking, Stage } from '../admission/stage.js';
 import type { Ticket } from '../admission/ticket.js';
@@ -42,13 +42,13 @@ export class Precedence implements Ranking {
     return { process: this.process, priority, waitedMs: this.clock.now() - since };
   }
 
-  /** Whether a waiter has to go first. Reserved room can be judged only by fresh readings: `hasPeeked`. */
+  /** Whether a waiter has to go first. Room that is kept can be judged only by fresh readings: `hasPeeked`. */
   holdsBack(stage: Stage, hasPeeked: boolean): boolean {
     if (this.queues.size === 0) return false;
     return stage.tickets.some((ticket) => {
       const queue = this.mustKeepOrder(stage, ticket) && this.queueOf(ticket);
       if (!queue) return false;
-      if (queue.reserved.size > 0 && (!hasPeeked || needsReserved(queue, ticket))) return true;
+      if (queue.keepingRoom.size > 0 && (!hasPeeked || needsKeptRoom(queue, ticket))) return true;
       return (
         !this.isAskedByQueue(stage, ticket) &&
         queue.holdsBack(this.positionIn(stage, ticket), ticket)
@@ -64,22 +64,22 @@ export class Precedence implements Ranking {
       const queue = this.queueOf(ticket);
       if (!queue || ticket.blockedMs > 0 || ticket.demand.shadow) return;
       const isBehind = isCharged
-        ? claims[at]!.place !== undefined && this.hasPassed(queue, stage, ticket)
+        ? claims[at]!.place !== undefined && this.hasOvertaken(queue, stage, ticket)
         : this.isBehind(queue, stage, ticket, isRefused);
       if (isBehind) {
         const refusal = ticket.refusal ?? untimed('limit', limitThatRefuses(queue));
         ticket.refusal = { ...refusal, isBehind };
       }
-      if (ticket.refusal && hasOtherWaiters(queue, stage) && mayWait(ticket)) {
+      if (ticket.refusal && hasOtherWaiters(queue, stage) && queueWaitsOut(ticket)) {
         ticket.refusal = { ...ticket.refusal, isContested: true };
       }
     });
   }
 
-  private hasPassed(queue: WaitQueue, stage: Stage, ticket: Ticket): boolean {
+  private hasOvertaken(queue: WaitQueue, stage: Stage, ticket: Ticket): boolean {
     // A round keeps the order in which it was asked, whoever has joined since.
     if (this.isAskedByQueue(stage, ticket) && !queue.hasRefusal) return false;
-    return queue.isPassedBy(this.positionIn(stage, ticket), stage);
+    return queue.isOvertakenBy(this.positionIn(stage, ticket), stage);
   }
 
   private isBehind(queue: WaitQueue, stage: Stage, ticket: Ticket, isRefused: boolean): boolean {
@@ -87,17 +87,17 @@ export class Precedence implements Ranking {
     const isElsewhere = this.waiters.has(stage) && !this.isAskedByQueue(stage, ticket);
     // A leaky bucket's last turn went unused, so its callers wait for the next before they give up.
     if (isRefused && !isElsewhere && this.clock.now() < queue.nextTurnAt) return true;
-    return needsReserved(queue, ticket) || queue.order.isAheadOf(this.positionIn(stage, ticket));
+    return needsKeptRoom(queue, ticket) || queue.order.isAheadOf(this.positionIn(stage, ticket));
   }
 
   /**
-   * Whether the ticket has to mind its queue's order. It has had its turn there if room is reserved
+   * Whether the ticket has to mind its queue's order. It has had its turn there if room is kept
    * for it, or if it only tops up what the middleware has charged.
    */
   private mustKeepOrder(stage: Stage, ticket: Ticket): boolean {
     if (!ticket.queue || ticket.demand.shadow || !stage.needs(ticket)) return false;
     const entry = this.waiters.get(stage)?.entryOf(ticket);
-    return entry ? entry.state !== 'reserved' : !ticket.isTopUp;
+    return entry ? entry.state !== 'keepingRoom' : !ticket.owesTopUp;
   }
 
   private isAskedByQueue(stage: Stage, ticket: Ticket): boolean {
@@ -117,18 +117,18 @@ export function hasOtherWaiters({ order }: WaitQueue, stage: Stage): boolean {
 }
 
 /**
- * Whether the ticket fits only in room that is reserved. A call of a higher priority than all of those
+ * Whether the ticket fits only in room that is kept for others. A call of a higher priority than all of those
  * may have that room too, up to once more the limit, so it needn't wait for them to be served.
  */
-function needsReserved(
-  { reserved, reservedTotals }: WaitQueue,
+function needsKeptRoom(
+  { keepingRoom, keptTotals }: WaitQueue,
   { demand, readings }: Ticket,
 ): boolean {
-  if (!reserved.first) return false;
-  const isHigher = demand.priority > reserved.first.priority;
+  if (!keepingRoom.first) return false;
+  const isHigher = demand.priority > keepingRoom.first.priority;
   return demand.limits.all.some((limit, at) => {
-    if (limit.paced) return reserved.size > (isHigher ? 1 : 0);
-    const kept = Math.max(0, reservedTotals.of(limit) - (isHigher ? limit.capacity : 0));
+    if (limit.paced) return keepingRoom.size > (isHigher ? 1 : 0);
+    const kept = Math.max(0, keptTotals.of(limit) - (isHigher ? limit.capacity : 0));
     return (readings[at]?.used ?? 0) + kept + demand.amounts[at]! > limit.capacity;
   });
 }

@@ -41,8 +41,8 @@ export class WaitQueue {
   /** What the waiters in that order ask for. */
   readonly waiting = new Totals();
   /** The entries that wait in another queue, and what they ask for. */
-  readonly reserved = new WaitOrder<QueueEntry>(false);
-  readonly reservedTotals = new Totals();
+  readonly keepingRoom = new WaitOrder<QueueEntry>(false);
+  readonly keptTotals = new Totals();
   readonly plans = new PlanChanges((entry) => entry === this.order.first && this.wake(SLICE));
   /** `LEAD_MS` and the latest round trip. */
   leadMs = LEAD_MS;
@@ -119,7 +119,7 @@ export class WaitQueue {
   }
 
   /** Whether a call that the store has answered would pass a waiter. */
-  isPassedBy(position: Position, stage: Stage): boolean {
+  isOvertakenBy(position: Position, stage: Stage): boolean {
     if (!this.order.isAheadOf(position)) return false;
     // A Cluster's answers may come in another order than they were given.
     const { state, waiter } = this.order.first!;
@@ -129,7 +129,7 @@ export class WaitQueue {
   /** Puts an entry in another state. `isServed` if it leaves the order with its permits. */
   move(entry: QueueEntry, state: EntryState, isServed = false): void {
     const { first } = this.order;
-    const wasReserved = entry.state === 'reserved';
+    const keptRoom = entry.state === 'keepingRoom';
     if (isServed) this.servedAt = this.now();
     this.count(entry, -1, isServed);
     entry.state = state;
@@ -139,14 +139,14 @@ export class WaitQueue {
       this.refused = undefined;
       this.order.first?.waiter.noteFront(this.now());
     }
-    if (this.length + this.reserved.size === 0) {
+    if (this.length + this.keepingRoom.size === 0) {
       this.cancelTimer?.();
       this.fleetPosition?.giveUp();
       return this.onEmpty();
     }
     // Whoever adds a waiter serves the queue, and so does the answer to an ask that is on its way.
     if (state === 'waiting' || this.order.first?.state === 'asking') return;
-    if (this.order.first !== first || wasReserved || !first) this.serveSoon();
+    if (this.order.first !== first || keptRoom || !first) this.serveSoon();
   }
 
   /** A permit due at the very deadline still counts, so the queue is served before anyone times out. */
@@ -193,9 +193,9 @@ export class WaitQueue {
     if (state === 'booked') this.booked += sign;
     if (state === 'asking') this.asking += sign;
     if (state === 'out' || state === 'booked') return;
-    const isReserved = state === 'reserved';
-    const order = isReserved ? this.reserved : this.order;
-    (isReserved ? this.reservedTotals : this.waiting).change(counted!, sign);
+    const keepsRoom = state === 'keepingRoom';
+    const order = keepsRoom ? this.keepingRoom : this.order;
+    (keepsRoom ? this.keptTotals : this.waiting).change(counted!, sign);
     this.overdue.delete(entry);
     this.lastArrival = Math.max(this.lastArrival, entry.arrival);
     if (sign > 0) order.add(entry);
@@ -224,7 +224,7 @@ export class WaitQueue {
   private askRound(first: QueueEntry): MaybePromise<unknown> {
     const now = this.now();
     this.plans.lookUpIfDue(first, now);
-    if (now < first.heldUntil) return undefined;
+    if (now < first.lookUpDeadline) return undefined;
     if (!this.fleetAge || this.hasRefusal || first.arrival > this.fleetAge.lastArrival) {
       this.fleetAge = { since: first.since, lastArrival: this.lastArrival };
     }
@@ -239,7 +239,7 @@ export class WaitQueue {
     if (isSharedOut) round.length = Math.ceil(round.length / (this.processesAhead + 1));
     // Look-ups begin for all of the round, so that its waiters needn't do them one by one.
     for (const entry of round) this.plans.lookUpIfDue(entry, now);
-    const unready = round.findIndex(({ heldUntil }) => now < heldUntil);
+    const unready = round.findIndex(({ lookUpDeadline }) => now < lookUpDeadline);
     const followers = round.slice(1, unready < 0 ? undefined : unready);
     return Promise.all([asked, ...followers.map(async (entry) => this.ask(entry))]);
   }
@@ -268,7 +268,7 @@ export class WaitQueue {
     const now = this.now();
     this.cancelTimer?.();
     this.fleetAge = undefined;
-    if (this.order.size + this.reserved.size === 0) return this.fleetPosition?.giveUp();
+    if (this.order.size + this.keepingRoom.size === 0) return this.fleetPosition?.giveUp();
     const waitMs = refused?.askAt ? Math.max(1, refused.askAt - now) : 0;
     const pollMs = this.order.first ? polling.nextMs(waitMs, now) : polling.baseMs;
     // A turn that could be booked already was refused for another cause, which may end with it.
@@ -283,8 +283,8 @@ export class WaitQueue {
   }
 
   private keepPosition(waitMs: number, pollMs: number): void {
-    const [reserved, first] = [this.reserved.first, this.order.first];
-    const entry = !reserved || (first && first.priority > reserved.priority) ? first! : reserved;
+    const [keeper, first] = [this.keepingRoom.first, this.order.first];
+    const entry = !keeper || (first && first.priority > keeper.priority) ? first! : keeper;
     const nextAskMs = Math.max(pollMs, this.polling.baseMs);
     this.fleetPosition?.keep(entry, this.sinceFor(entry), waitMs, nextAskMs);
   }

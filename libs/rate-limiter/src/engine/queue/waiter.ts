@@ -10,10 +10,10 @@ import type { Position } from './wait-order.js';
  * - `waiting`: in the queue's order.
  * - `asking`: likewise, and the store's answer for it is on its way.
  * - `booked`: charged, and starts at a leaky bucket's turn in a few milliseconds.
- * - `reserved`: waits in another queue, while this one keeps room for it.
+ * - `keepingRoom`: waits in another queue, while this one keeps room for it.
  * - `out`: not in the queue, but it keeps its position in case it comes back.
  */
-export type EntryState = 'waiting' | 'asking' | 'booked' | 'reserved' | 'out';
+export type EntryState = 'waiting' | 'asking' | 'booked' | 'keepingRoom' | 'out';
 
 /** A waiter as the queue of one of its tickets knows it. */
 export interface QueueEntry extends Position {
@@ -32,7 +32,7 @@ export interface QueueEntry extends Position {
   /** When its limits were last looked up. */
   lookedUpAt: number;
   /** The queue doesn't ask the store for this entry before this time, as its limits are being looked up. */
-  heldUntil: number;
+  lookUpDeadline: number;
 }
 
 /** A stage from its first wait to its answer. It waits in one queue at a time. */
@@ -82,7 +82,7 @@ export class Waiter {
       state: 'out',
       visits: 0,
       lookedUpAt: now,
-      heldUntil: 0,
+      lookUpDeadline: 0,
     };
     this.entries.push(entry);
     return entry;

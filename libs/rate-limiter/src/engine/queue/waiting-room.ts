@@ -161,7 +161,7 @@ export class WaitingRoom implements QueueOwner {
     if (step.kind === 'failed') return resume(step);
     if (step.kind === 'granted') return this.book(waiter, ticket, startsAt);
     if (step.kind === 'wait' && step.ticket === ticket) {
-      if (this.isInTime(waiter, ticket)) return this.updateReserved(waiter);
+      if (this.isInTime(waiter, ticket)) return this.updateKeptRoom(waiter);
       return resume({ kind: 'rejected', turnedAway: { ticket, reason: 'queueTimeout' } });
     }
     // The turn goes unused. Else one moment with no free permit would empty a leaky bucket's queue.
@@ -207,7 +207,7 @@ export class WaitingRoom implements QueueOwner {
     const queue = this.precedence.queueOf(entry.ticket)!;
     entry.visits++;
     this.setTimer(waiter, waiter.deadline, () => queue.expire(entry));
-    this.updateReserved(waiter);
+    this.updateKeptRoom(waiter);
     for (let full; entry.state === 'waiting' && (full = this.overflowOf(queue, entry.ticket));) {
       const victim = queue.order.victim!;
       // A costly call that has pushed others out stays, or they would have gone for nothing.
@@ -218,12 +218,12 @@ export class WaitingRoom implements QueueOwner {
     if (queue.order.first === entry) queue.serveSoon();
   }
 
-  private updateReserved(waiter: Waiter): void {
+  private updateKeptRoom(waiter: Waiter): void {
     for (const ticket of waiter.stage.tickets) {
       if (ticket === waiter.current?.ticket) continue;
-      const isReserved = waiter.current !== undefined && waiter.keepsRoomFor(ticket);
-      const entry = isReserved ? waiter.entryFor(ticket, this.now()) : waiter.entryOf(ticket);
-      if (entry) this.move(entry, isReserved ? 'reserved' : 'out');
+      const keepsRoom = waiter.current !== undefined && waiter.keepsRoomFor(ticket);
+      const entry = keepsRoom ? waiter.entryFor(ticket, this.now()) : waiter.entryOf(ticket);
+      if (entry) this.move(entry, keepsRoom ? 'keepingRoom' : 'out');
     }
   }
 
@@ -248,7 +248,7 @@ export class WaitingRoom implements QueueOwner {
    * always about to give up, and a bucket takes back only its last turn, so most would go unused.
    */
   private handOver({ ticket, waiter, queueId }: QueueEntry, startsAt: number): void {
-    const queue = ticket.needsTurn && ticket.state === 'charged' && this.queues.get(queueId);
+    const queue = ticket.needsTurn && ticket.chargeState === 'charged' && this.queues.get(queueId);
     for (const heir of queue ? queue.order : []) {
       const { stage, caller } = heir.waiter;
       if (heir.state === 'asking' || heir.waiter === waiter) continue;

@@ -36,7 +36,7 @@ export function limitEntities(
     const own = [root, args, context, Object.create(info) as object];
     const call = new MessageCall(app, transportFor('graphql')!, own);
     call.plan = plan;
-    call.isWatchedForStart = true;
+    call.refundsIfNeverStarted = true;
     call.executionContext = executionContextFor(
       own,
       plan.handler.component.type,

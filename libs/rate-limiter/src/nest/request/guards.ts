@@ -16,13 +16,13 @@ export class BeforeAuthGuard implements CanActivate {
     if (!plan) {
       const call =
         this.app.reservesBeforeRouting && context.getType() === 'http' && findCall(context);
-      if (call) call.isWatchedForStart = true;
+      if (call) call.refundsIfNeverStarted = true;
       return true;
     }
     const call = enter(this.app, plan.transport, context.getArgs());
     if (call.executionContext === context) return true;
     call.plan = plan;
-    call.isWatchedForStart = true;
+    call.refundsIfNeverStarted = true;
     call.executionContext = context;
     return call.beforeAuth(plan.beforeAuth) as boolean | Promise<boolean>;
   }

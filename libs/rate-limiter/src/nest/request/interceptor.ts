@@ -33,7 +33,7 @@ export const workInterceptor: NestInterceptor = {
     return new Observable((subscriber) => {
       const work: Work = (attempt, onEnd) => {
         const run = () => runHandler(call, attempt.tickets, context, next, subscriber, onEnd);
-        if (!attempt.watchesStart) return run();
+        if (!attempt.needsStartHook) return run();
         watchStart(context.getHandler(), () => attempt.onHandlerStart(), run);
       };
       void orElse(

@@ -1,5 +1,9 @@
 import { catchError, defer, finalize, throwError, type Observable } from 'rxjs';
-import { attendants, type Attempt, type Attendant } from '../../engine/admission/attendant.js';
+import {
+  eventKeepAlives,
+  type Attempt,
+  type EventKeepAlive,
+} from '../../engine/admission/event-keep-alive.js';
 import type { Caller } from '../../engine/admission/caller.js';
 import type { MaybePromise } from '../../engine/maybe-promise.js';
 import { RateLimitExceededException } from '../../transports/http/rate-limit-exceeded.exception.js';
@@ -8,7 +12,7 @@ import type { KeptEvent } from '../../transports/rpc/delivery.js';
 /** What a `KeptEventHandler` needs of its call. */
 export interface EventCall {
   readonly caller: Caller;
-  attended<T>(step: MaybePromise<T>): MaybePromise<T>;
+  keptAlive<T>(step: MaybePromise<T>): MaybePromise<T>;
   /** Gives the error that ends the handling, or nothing if the broker no longer keeps the event. */
   putBack(retryAfterMs: number | undefined): Error | undefined;
   onRerun(policy: string): void;
@@ -19,7 +23,7 @@ export interface EventCall {
  * rejects as it does anywhere, since the handler may catch that. If the rejection escapes, the handler runs
  * again, and now its limiters wait. Else a handler that makes 10 calls under a limit of 5 would never end.
  */
-export class KeptEventHandler implements Attendant {
+export class KeptEventHandler implements EventKeepAlive {
   isHandling = true;
   /** These follow the event only while it is handled, as a call that was not awaited outlives it. */
   private readonly controller = new AbortController();
@@ -45,12 +49,12 @@ export class KeptEventHandler implements Attendant {
     );
   }
 
-  async attend<T>(attempt: Attempt<T>, own: AbortSignal | undefined): Promise<T> {
+  async keepAliveDuring<T>(attempt: Attempt<T>, own: AbortSignal | undefined): Promise<T> {
     const { call, event, isRerun } = this;
     const signal = own ? AbortSignal.any([own, this.controller.signal]) : this.controller.signal;
     try {
       const step = attempt(signal, isRerun ? event.longestWaitMs : undefined);
-      await call.attended(Promise.race([step, this.ended]));
+      await call.keptAlive(Promise.race([step, this.ended]));
       return await step;
     } catch (error) {
       // A handler that catches the end of a wait must not get its event committed.
@@ -75,7 +79,7 @@ export class KeptEventHandler implements Attendant {
       if (reason !== 'shutdown' && (runsNow || putBack)) this.call.onRerun(policy);
       return runsNow ? this.runUntilAdmitted() : throwError(() => putBack ?? error);
     };
-    return defer(() => attendants.run(this, this.handler)).pipe(catchError(again));
+    return defer(() => eventKeepAlives.run(this, this.handler)).pipe(catchError(again));
   }
 }
 

@@ -22,14 +22,14 @@ export class MessageCall extends Call {
   private nextAttempt: (() => MessageCall) | undefined = undefined;
   private knownCaller: Caller | undefined = undefined;
   private cancelGiveUp: (() => void) | undefined;
-  private endLoan: (() => void) | undefined;
+  private releaseRequest: (() => void) | undefined;
 
   get caller(): Caller {
     return (this.knownCaller ??= this.transport.caller(this.args));
   }
 
   /** The HTTP request of a GraphQL field, if a ticket of its middleware covers the field. */
-  private get lender(): RequestCall | undefined {
+  private get httpRequest(): RequestCall | undefined {
     return this.tickets.map(({ holder }) => holder).find((it) => it instanceof RequestCall);
   }
 
@@ -46,7 +46,7 @@ export class MessageCall extends Call {
       work(this, (status) => this.onHandled(status, (last) => this.end(last)));
     };
     return this.endOnError(() => {
-      this.endLoan = this.lender?.startWork();
+      this.releaseRequest = this.httpRequest?.startWork();
       return andThen(this.admit(tickets, WAITING), start);
     });
   }
@@ -79,7 +79,7 @@ export class MessageCall extends Call {
   protected afterStage(stage: readonly Ticket[], rejected: Rejected | undefined): void {
     if (!rejected) {
       this.tickets = this.with(stage);
-      return this.lender?.endIfOver(stage.filter(({ holder }) => holder !== this));
+      return this.httpRequest?.endIfOver(stage.filter(({ holder }) => holder !== this));
     }
     const { stage: when } = rejected.ticket.policy;
     // A permit that had to wait for the interceptor is still part of the first stage.
@@ -102,7 +102,11 @@ export class MessageCall extends Call {
   /** Each attempt asks for what the first asked for in the interceptor, as the first may still be running. */
   private attemptWith(asked: readonly Ticket[], unpaid: readonly Ticket[]): MessageCall {
     const { plan, executionContext } = this;
-    const attempt = Object.assign(this.copy(), { plan, executionContext, isWatchedForStart: true });
+    const attempt = Object.assign(this.copy(), {
+      plan,
+      executionContext,
+      refundsIfNeverStarted: true,
+    });
     attempt.tickets = this.tickets.map((ticket) => {
       if (ticket.holder !== this || !asked.includes(ticket)) return ticket;
       const { issuer, demand } = ticket;
@@ -140,7 +144,7 @@ export class MessageCall extends Call {
   private end(status: number | undefined): void {
     for (const ticket of this.ownTickets) this.finish(ticket, status);
     this.endWork();
-    this.endLoan?.();
-    this.endLoan = undefined;
+    this.releaseRequest?.();
+    this.releaseRequest = undefined;
   }
 }

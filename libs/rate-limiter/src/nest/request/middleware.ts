@@ -26,10 +26,10 @@ export function useBeforeRouting(limiter: Limiter, plans: readonly RoutePlan[]):
         "address, a shared one, or one with stage: 'beforeAuth'.",
     );
   }
-  const isProvisional = plans.some(({ uses }) =>
+  const mayBeWithdrawn = plans.some(({ uses }) =>
     uses.some((use) => use.policy === policy && use.hasOwnLimits),
   );
-  return limiter.applyTo(undefined, { beforeAuth: true, isProvisional });
+  return limiter.applyTo(undefined, { beforeAuth: true, mayBeWithdrawn });
 }
 
 export function createMiddleware(

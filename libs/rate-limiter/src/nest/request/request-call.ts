@@ -14,7 +14,7 @@ import { Call, type Work } from './call.js';
  */
 export class RequestCall extends Call {
   private exchange: Caller | undefined = undefined;
-  private isWatched = false;
+  private listensForClose = false;
   private isOver = false;
   private workers = 0;
 
@@ -66,17 +66,17 @@ export class RequestCall extends Call {
     if (rejected) return;
     this.tickets = this.with(stage);
     this.endIfOver(stage);
-    if (!this.isWatched && stage.some(needsEnd)) {
-      this.isWatched = true;
+    if (!this.listensForClose && stage.some(needsEnd)) {
+      this.listensForClose = true;
       this.watchable.onLeave((status) => {
         this.isOver = true;
         // A 404 or an unreadable body reached no handler, so its estimate goes back.
-        if (status && status >= 400 && status < 500) this.isWatchedForStart = true;
+        if (status && status >= 400 && status < 500) this.refundsIfNeverStarted = true;
         // A file that fails halfway has its connection cut, which is not the client's doing.
         this.endTickets(this.tickets, status ?? (this.hasFailed ? 500 : undefined));
       });
     }
-    if (this.isWatched) this.stopIfLeft();
+    if (this.listensForClose) this.stopIfLeft();
   }
 
   protected showQuotas(

@@ -41,8 +41,8 @@ export class RpcCall extends MessageCall implements EventCall {
     return this.delivery.event;
   }
 
-  override get watchesStart(): boolean {
-    return super.watchesStart || this.delivery.onHandlerStart !== undefined;
+  override get needsStartHook(): boolean {
+    return super.needsStartHook || this.delivery.onHandlerStart !== undefined;
   }
 
   override get isStream(): boolean {
@@ -52,11 +52,11 @@ export class RpcCall extends MessageCall implements EventCall {
   override beforeAuth(policies: readonly AppliedPolicy[]): MaybePromise<true> {
     this.delivery = this.app.rpcAdapter!(this.args, this.app.store.clock, this.isEvent);
     const hasRun = this.delivery.event?.history.finished.has(this.label);
-    return hasRun ? rejectWith(new EventTurnedDown()) : this.attended(super.beforeAuth(policies));
+    return hasRun ? rejectWith(new EventTurnedDown()) : this.keptAlive(super.beforeAuth(policies));
   }
 
   override afterAuth(policies: readonly AppliedPolicy[]): MaybePromise<true> {
-    return this.attended(super.afterAuth(policies));
+    return this.keptAlive(super.afterAuth(policies));
   }
 
   override run(work: Work, isAwaited: () => boolean): MaybePromise<void> {
@@ -114,7 +114,7 @@ export class RpcCall extends MessageCall implements EventCall {
   }
 
   /** Keeps the message ours while a step waits, as by Kafka's heartbeats. */
-  attended<T>(step: MaybePromise<T>): MaybePromise<T> {
+  keptAlive<T>(step: MaybePromise<T>): MaybePromise<T> {
     return isPromise(step) && this.delivery.during ? this.delivery.during(step) : step;
   }
 
@@ -125,7 +125,7 @@ export class RpcCall extends MessageCall implements EventCall {
   protected override admit(tickets: readonly Ticket[], mode: Mode): MaybePromise<true> {
     const admitted = super.admit(tickets, mode);
     // The interceptor's stage is outside the guards.
-    return mode.withPermits ? this.attended(admitted) : admitted;
+    return mode.withPermits ? this.keptAlive(admitted) : admitted;
   }
 
   protected override conclude(
@@ -152,7 +152,7 @@ export class RpcCall extends MessageCall implements EventCall {
       return (await this.statusFor(lease)) ?? rpcExceptionFor(lease);
     }
     try {
-      await this.attended(Promise.resolve().then(hook));
+      await this.keptAlive(Promise.resolve().then(hook));
     } catch (error) {
       reporter.problem(`${this.label}: onRejected threw for an event${because}`, error);
     }

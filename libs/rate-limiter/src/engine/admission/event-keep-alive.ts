@@ -7,10 +7,10 @@ export type Attempt<T> = (signal: AbortSignal, maxWaitMs: number | undefined) =>
  * The broker's event that the present handler is running for. While a limiter waits inside that handler,
  * the broker still needs its heartbeats, and a rebalance has to end the wait.
  */
-export interface Attendant {
+export interface EventKeepAlive {
   /** False once the handler has ended, though timers that it set may still call. */
   readonly isHandling: boolean;
-  attend<T>(attempt: Attempt<T>, signal: AbortSignal | undefined): Promise<T>;
+  keepAliveDuring<T>(attempt: Attempt<T>, signal: AbortSignal | undefined): Promise<T>;
 }
 
-export const attendants = new AsyncLocalStorage<Attendant>();
+export const eventKeepAlives = new AsyncLocalStorage<EventKeepAlive>();
