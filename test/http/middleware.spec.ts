@@ -148,7 +148,7 @@ describe.each(ADAPTERS)('the middleware on %s', (adapter) => {
 });
 
 describeOnBothStores("a route's own cost behind the middleware", (createStore) => {
-  async function start(api, cost) {
+  async function start(api, cost, others = []) {
     @Controller()
     @EnableRateLimiting('api', { cost })
     class Routes {
@@ -160,7 +160,7 @@ describeOnBothStores("a route's own cost behind the middleware", (createStore) =
     const configure = (app) => app.use(app.get(RateLimiterService).middleware('api'));
     const app = await startApp(
       { policies: { api } },
-      { controllers: [Routes], configure, createStore },
+      { controllers: [Routes, ...others], configure, createStore },
     );
     const limiter = app.service.policy('api');
     const left = async () =>
@@ -229,6 +229,19 @@ describeOnBothStores("a route's own cost behind the middleware", (createStore) =
     );
     expect(await statuses(1, '/')).toEqual([200]);
     expect((await limiter.tryAcquire('127.0.0.1')).retryAfterMs).toBe(3000);
+  });
+
+  it('becomes final, though another route could have taken it back', async () => {
+    const { send, statuses } = await start({ limits: '2/hour', blockFor: '2h' }, 1, [
+      limitedRoute('api', { limits: '9/hour' }),
+    ]);
+    expect(await statuses(2, '/')).toEqual([200, 200]);
+    expect((await send('/')).headers['retry-after']).toBe('7200');
+  });
+
+  it('counts a rejection in shadow once', async () => {
+    const { statuses, limiter } = await start({ limits: '0/hour', shadow: true }, 5);
+    expect([await statuses(1, '/'), limiter.statistics().rejected]).toEqual([[200], 1]);
   });
 
   it('is what a settlement corrects', async () => {

@@ -8,7 +8,7 @@ import {
   fixedWindow,
   shared,
 } from 'nestjs-sluice';
-import { of, retry, Subject, takeUntil } from 'rxjs';
+import { catchError, merge, of, retry, Subject, takeUntil } from 'rxjs';
 import { gate, until } from '../support/until.js';
 import { outcomeOf } from './clients.js';
 import { authGuard, GATEWAYS, GRAPHQL, MICROSERVICES } from './transports.js';
@@ -173,6 +173,22 @@ describe.each([...GATEWAYS, ...GRAPHQL, ...MICROSERVICES])('on $name', (transpor
       await until(() => client.replies.length === 2);
       expect(statistics()).toMatchObject({ acquired: 2, held: 0 });
     });
+  });
+
+  test('a second attempt that is rejected leaves the charge of the first', async () => {
+    const twice = (_, next) => merge(next.handle(), next.handle().pipe(catchError(() => of())));
+    const policy = { limits: ['999/hour', concurrency(1)], stage: 'beforeAuth', reserve: 100 };
+    const { client, slow, leases, service, statistics } = await start(policy, {
+      interceptors: [{ intercept: twice }],
+    });
+    const used = async () => (await service.policy('test').peek()).quotas[0].used;
+    client.send({ slow: true, tag: 'first' });
+    await until(() => slow.entered === 1 && statistics().rejected === 1);
+    expect(await used()).toBe(100);
+    await leases.first.settle(70);
+    slow.open();
+    await until(() => statistics().held === 0);
+    expect(await used()).toBe(70);
   });
 
   test('a window and a permit of one policy both hold before auth', async () => {

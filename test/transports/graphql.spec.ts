@@ -18,6 +18,7 @@ import { createClient } from 'graphql-ws';
 import {
   byUser,
   concurrency,
+  CurrentLease,
   DisableRateLimiting,
   EnableRateLimiting,
   fixedWindow,
@@ -255,6 +256,18 @@ describe.each(GRAPHQL)('$name', ({ name, driver, adapter }) => {
       const { errors } = await start(options, { configure });
       expect(await errors('mutation { vote }')).toEqual({});
       expect(await errors(`mutation { ${aliases(5, 'vote')} }`)).toEqual({ RATE_LIMITED: 3 });
+    });
+
+    test("a field's lease shows the request's charge", async () => {
+      @Resolver()
+      class Leased {
+        @Query('ping')
+        ping(@CurrentLease() lease) {
+          return `${lease.remaining} left`;
+        }
+      }
+      const { post } = await start(options, { providers: [Leased], configure });
+      expect((await post('{ ping }')).body.data.ping).toBe('2 left');
     });
 
     test("a field takes its cost in permits, and gives up the request's while it waits", async () => {

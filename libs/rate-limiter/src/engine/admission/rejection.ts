@@ -48,7 +48,8 @@ function recheckAsRejected(
   store: SafeStore,
 ): MaybePromise<void> {
   if (turnedAway?.reason === 'shutdown') return;
-  // Under a block too, so that the store starts no new one before the time that the call is told.
+  // With 10 s of a block left and 60 s of a window, the call is told 60 s. Its peek with a `blockMs`
+  // has the store start no new block before then.
   const outlastsBlock = ({ blockedMs, refusal }: Ticket) =>
     blockedMs > 0 && refusal!.waitMs > blockedMs;
   const queueHasGivenUp = (ticket: Ticket) =>

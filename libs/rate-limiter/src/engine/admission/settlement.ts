@@ -1,5 +1,6 @@
-// What becomes of a ticket's charge once it has been granted. A charge is pending for up to two reasons:
-// `refundIf` has yet to judge the call's outcome, or the cost is an estimate that has yet to be settled.
+// What becomes of a ticket's charge once it has been granted. A charge is pending for up to two reasons.
+// It awaits the call's outcome if `refundIf` has yet to judge that, or if it is the middleware's and a
+// handler with limits of its own may withdraw it. And it awaits its amounts if the cost is an estimate.
 // When neither holds any more, the charge is confirmed and the store is asked which alerts are due.
 //
 // A call that reserved 4,000 tokens and settles at 500 gets 3,500 refunded from its charge. One that

@@ -23,6 +23,8 @@ export const WAITING: Mode = { mayWait: true, withPermits: true };
 export const WAITING_WITHOUT_PERMITS: Mode = { mayWait: true, withPermits: false };
 
 export type Step =
+  /** The stage is new, or its wait has ended. It asks the store for whatever it still lacks. */
+  | { readonly kind: 'ask' }
   /** Nothing refuses the stage. It may start after `delayMs`, at the turn that a leaky bucket has booked. */
   | { readonly kind: 'granted'; readonly delayMs: number }
   /** The stage is refused, and may wait in this ticket's queue. */
@@ -32,7 +34,11 @@ export type Step =
   /** The call ends with an error, as when its caller has left. */
   | { readonly kind: 'failed'; readonly error: unknown };
 
-export const GRANTED: Step = { kind: 'granted', delayMs: 0 };
+export const ASK = { kind: 'ask' } as const;
+const GRANTED: Answered = { kind: 'granted', delayMs: 0 };
+
+/** The steps that an answer of the store can come to. */
+export type Answered = Exclude<Step, typeof ASK>;
 
 /** Why a queue has rejected a call: the queue is full, the deadline has come, or the app shuts down. */
 export interface TurnAway {
@@ -107,7 +113,7 @@ export class Stage {
         amounts: ticket.amountsOwed(mode.withPermits),
         // In shadow nobody waits, so the bucket itself holds the turns of those who would.
         maxDelayMs: !mode.mayWait ? 0 : demand.shadow ? MAX_WAIT : horizonMs,
-        // To a store, a call that goes on to wait looks like one that is rejected.
+        // No block while the call may still queue, or its first refusal would block the key.
         mayBlock: !(mode.mayWait && queue) && !ticket.owesTopUp,
         place: queue && ranking.placeOf(this, ticket),
       });
@@ -125,7 +131,7 @@ export class Stage {
   }
 
   /** What those answers come to. `current` is the ticket in whose queue the call has been waiting. */
-  stepAfter(answers: readonly Decision[], current?: Ticket): Step {
+  stepAfter(answers: readonly Decision[], current?: Ticket): Answered {
     let delayMs = 0;
     for (let at = 0; at < answers.length; at++) {
       const answer = answers[at]!;

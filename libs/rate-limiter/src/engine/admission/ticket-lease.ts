@@ -112,7 +112,7 @@ export class TicketLease implements Lease {
         `${place} named no unit that a limit counts, and so settled nothing.`,
       );
     }
-    await Promise.all(tickets.map(({ settlement }, at) => settlement.settle(amounts[at]!)));
+    await Promise.all(tickets.map(({ payer }, at) => payer.settlement.settle(amounts[at]!)));
   }
 }
 

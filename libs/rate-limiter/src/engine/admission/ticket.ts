@@ -59,7 +59,7 @@ const NO_READINGS: readonly Reading[] = [];
 
 export class Ticket {
   readonly policy: Policy;
-  /** Of the charge from windows and buckets. */
+  /** How far the charge from windows and buckets has come. */
   chargeState: TicketState = 'new';
   charge: Charge | undefined = undefined;
   private permitState: TicketState = 'new';
@@ -81,6 +81,8 @@ export class Ticket {
   isPrepaid = false;
   /** Ends when all the work that `lease.hold` was given has ended. */
   private heldWork: Promise<unknown> | undefined = undefined;
+  /** Set on a retry's ticket, if an earlier attempt's has paid for the call. */
+  private firstAttempt: Ticket | undefined;
   private ownSettlement: Settlement | undefined = undefined;
 
   constructor(
@@ -141,6 +143,11 @@ export class Ticket {
 
   get settlement(): Settlement {
     return (this.ownSettlement ??= new Settlement(this));
+  }
+
+  /** The ticket whose charge covers the call. A retry may settle that charge, but can't end or refund it. */
+  get payer(): Ticket {
+    return this.firstAttempt ?? this;
   }
 
   get label(): string | undefined {
@@ -221,7 +228,10 @@ export class Ticket {
     if (this.permitState === 'new') this.permitState = 'skipped';
   }
 
-  /** The ticket's stage has passed, so what it has taken stays. True when the call first has it all. */
+  /**
+   * The ticket's stage has passed, so what it has taken stays. Returns true just once, when the ticket
+   * first has both its charge and its permits, so that statistics count the call once.
+   */
   grant(): boolean {
     const mustCheck = this.chargeState === 'charged' && this.demand.limits.hasAlerts;
     this.chargeState = 'granted';
@@ -254,7 +264,10 @@ export class Ticket {
     const { nextDemand: next, demand } = this;
     this.nextDemand = undefined;
     if (next?.limits.hasShapesOf(demand.limits)) this.demand = { ...next, amounts: demand.amounts };
-    else if (next && !this.charge && !this.permits) [this.demand, this.chargeState] = [next, 'new'];
+    else if (next && !this.payer.charge && !this.permits) {
+      this.demand = next;
+      this.chargeState = 'new';
+    }
     this.demand = this.presentDemand;
   }
 
@@ -271,12 +284,11 @@ export class Ticket {
     return true;
   }
 
-  /** For another attempt at the same call: a ticket that shares this one's charge, but not its permits. */
+  /** For a retry of the same call: a ticket that is paid for by this one, and takes permits of its own. */
   copyFor(holder: Holder): Ticket {
     const copy = new Ticket(this.issuer, holder, this.demand);
     copy.chargeState = 'granted';
-    copy.charge = this.charge;
-    copy.ownSettlement = this.settlement;
+    copy.firstAttempt = this;
     return copy;
   }
 

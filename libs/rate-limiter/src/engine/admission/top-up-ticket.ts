@@ -11,12 +11,14 @@ import { Ticket } from './ticket.js';
 export class TopUpTicket extends Ticket {
   /** What the middleware has taken from each limit. */
   private readonly prepaid: readonly number[];
+  private readonly wasPending: boolean;
 
   constructor(paid: Ticket, demand: Demand) {
     // A call that shadow has let through stays so, whatever has become of its override.
     const shadow = paid.refusal ? paid.demand.shadow : demand.shadow;
     super(paid.issuer, paid.holder, { ...demand, shadow });
     this.prepaid = paid.demand.amounts;
+    this.wasPending = paid.awaitsOutcome;
     const isDearer = demand.amounts.some((amount, at) => amount > this.prepaid[at]!);
     const isRepriced = isDearer || demand.amounts.some((amount, at) => amount < this.prepaid[at]!);
     // Permits can't be added to, so weighted ones are taken anew.
@@ -29,6 +31,11 @@ export class TopUpTicket extends Ticket {
 
   override get owesTopUp(): boolean {
     return this.lacksCharge;
+  }
+
+  /** The middleware's charge may be pending for a reason that the route lacks, and has to be confirmed. */
+  override get awaitsOutcome(): boolean {
+    return this.wasPending || super.awaitsOutcome;
   }
 
   override get needsTurn(): boolean {

@@ -1,4 +1,4 @@
-import type { Stage, Step } from '../admission/stage.js';
+import type { Answered, Stage, Step } from '../admission/stage.js';
 import type { Ticket } from '../admission/ticket.js';
 import { andThen, type MaybePromise } from '../maybe-promise.js';
 import type { SafeStore } from '../safe-store.js';
@@ -27,7 +27,7 @@ export function askInOrder<T>(
   precedence: Precedence,
   stage: Stage,
   ask: Ask,
-  next: Next<T>,
+  next: (stage: Stage, step: Answered) => MaybePromise<T>,
 ): MaybePromise<T> {
   stage.updateLimits();
   // A call behind a waiter is only read, as another of its policies may reject it at once.

@@ -55,7 +55,11 @@ export class WaitQueue {
   private readonly fleetPosition: FleetPosition | undefined;
   /** The first waiter's latest refusal, when it came, and when to ask again if that is known. */
   private refused: { refusal: Refusal; at: number; askAt: number } | undefined;
-  /** In a plain queue a process keeps one age, for as long as it serves those who were waiting. */
+  /**
+   * A plain queue ranks its process by the first waiter's age. While it serves round after round, it keeps
+   * the age at which that began, so that processes don't swap after each waiter. That ends with a refusal,
+   * or once all who were waiting then, up to `lastArrival`, have been served.
+   */
   private fleetAge: { since: number; lastArrival: number } | undefined;
   private lastArrival = 0;
   /** When a waiter last got its permits. Ranked queues serve the process that was served longest ago. */
@@ -271,7 +275,7 @@ export class WaitQueue {
     if (this.order.size + this.keepingRoom.size === 0) return this.fleetPosition?.giveUp();
     const waitMs = refused?.askAt ? Math.max(1, refused.askAt - now) : 0;
     const pollMs = this.order.first ? polling.nextMs(waitMs, now) : polling.baseMs;
-    // A turn that could be booked already was refused for another cause, which may end with it.
+    // If the turn was near but something else refused the call, ask again when that turn comes.
     const turnInMs = this.leftOf(refused?.refusal.turnInMs);
     const dueMs = waitMs || turnInMs || Math.max(0, this.nextTurnAt - now);
     const isDue = dueMs > 0 && dueMs <= pollMs;

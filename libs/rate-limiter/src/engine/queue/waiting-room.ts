@@ -9,7 +9,7 @@
 import type { Limit } from '../../limits/limit.js';
 import type { RejectionReason } from '../admission/lease.js';
 import { findsPermitsTaken } from '../admission/may-wait.js';
-import { GRANTED, type Stage, type Step, type TurnAway } from '../admission/stage.js';
+import { ASK, type Answered, type Stage, type Step, type TurnAway } from '../admission/stage.js';
 import type { Ticket } from '../admission/ticket.js';
 import type { MaybePromise } from '../maybe-promise.js';
 import { MAX_WAITERS } from '../policy/policy.js';
@@ -71,23 +71,26 @@ export class WaitingRoom implements QueueOwner {
     return askInOrder(this.store, this.precedence, stage, FIRST_ASK, next);
   }
 
-  /** Lets a refused stage wait in the queue of this ticket, until it passes or is turned away. */
-  wait<T>(stage: Stage, ticket: Ticket, next: Next<T>): MaybePromise<T> {
-    const waiter = this.enter(stage, ticket);
-    if (!(waiter instanceof Waiter)) return next(stage, waiter);
-    stage.giveUpEarlierPermits();
-    const turnedAway = this.join(waiter, ticket);
-    if (turnedAway) return next(stage, { kind: 'rejected', turnedAway });
-    return this.suspend(waiter, ticket, next, () => this.beginWait(waiter));
-  }
-
-  /** Lets a stage that has been charged wait for the turn that this ticket's leaky bucket has booked. */
-  waitForTurn<T>(stage: Stage, ticket: Ticket, delayMs: number, next: Next<T>): MaybePromise<T> {
-    const waiter = this.enter(stage, ticket);
-    if (!(waiter instanceof Waiter)) return next(stage, waiter);
-    return this.suspend(waiter, ticket, next, () =>
-      this.book(waiter, ticket, this.now() + delayMs),
-    );
+  /**
+   * Lets a refused stage wait in this ticket's queue, until it passes or is turned away. With a `delayMs`,
+   * the stage has been charged, and only waits for the turn that the ticket's leaky bucket has booked.
+   */
+  wait<T>(stage: Stage, ticket: Ticket, delayMs: number, next: Next<T>): MaybePromise<T> {
+    const waiter = this.waiters.get(stage) ?? new Waiter(stage);
+    if (waiter.caller.hasLeft) return next(stage, { kind: 'failed', error: waiter.caller.reason });
+    if (this.isClosed) return next(stage, rejected({ ticket, reason: 'shutdown' }));
+    this.waiters.set(stage, waiter);
+    if (delayMs === 0) {
+      stage.giveUpEarlierPermits();
+      const turnedAway = this.join(waiter, ticket);
+      if (turnedAway) return next(stage, rejected(turnedAway));
+    }
+    const result = this.suspend(waiter, ticket, next);
+    // A listener to the `queued` event may have aborted the call.
+    if (!waiter.resume) return result;
+    if (delayMs === 0) this.beginWait(waiter);
+    else this.book(waiter, ticket, this.now() + delayMs);
+    return result;
   }
 
   /** The stage has its answer. */
@@ -139,17 +142,8 @@ export class WaitingRoom implements QueueOwner {
     if (state === 'waiting' || state === 'asking') this.turnAway(waiter, 'queueTimeout');
   }
 
-  /** The stage's waiter, or the step that ends its wait before it has begun. */
-  private enter(stage: Stage, ticket: Ticket): Waiter | Step {
-    const waiter = this.waiters.get(stage) ?? new Waiter(stage);
-    if (waiter.caller.hasLeft) return { kind: 'failed', error: waiter.caller.reason };
-    if (this.isClosed) return { kind: 'rejected', turnedAway: { ticket, reason: 'shutdown' } };
-    this.waiters.set(stage, waiter);
-    return waiter;
-  }
-
   /** Acts on the store's answer for a waiter, which may have timed out or left meanwhile. */
-  private takeStep(entry: QueueEntry, queue: WaitQueue, step: Step): void {
+  private takeStep(entry: QueueEntry, queue: WaitQueue, step: Answered): void {
     const { waiter, ticket } = entry;
     const { stage, resume } = waiter;
     const startsAt = this.now() + (step.kind === 'granted' ? step.delayMs : 0);
@@ -162,13 +156,14 @@ export class WaitingRoom implements QueueOwner {
     if (step.kind === 'granted') return this.book(waiter, ticket, startsAt);
     if (step.kind === 'wait' && step.ticket === ticket) {
       if (this.isInTime(waiter, ticket)) return this.updateKeptRoom(waiter);
-      return resume({ kind: 'rejected', turnedAway: { ticket, reason: 'queueTimeout' } });
+      return resume(rejected({ ticket, reason: 'queueTimeout' }));
     }
-    // The turn goes unused. Else one moment with no free permit would empty a leaky bucket's queue.
+    // No permit was free at this turn. The next waiter is held until its own turn, or all of a leaky
+    // bucket's waiters would be rejected in this one moment.
     if (stage.tickets.some(findsPermitsTaken)) queue.nextTurnAt = this.now() + turnLengthOf(ticket);
     if (step.kind === 'rejected') return resume(step);
     const turnedAway = this.join(waiter, step.ticket);
-    if (turnedAway) resume({ kind: 'rejected', turnedAway });
+    if (turnedAway) resume(rejected(turnedAway));
     else this.beginWait(waiter);
   }
 
@@ -235,8 +230,8 @@ export class WaitingRoom implements QueueOwner {
     waiter.startsAt = startsAt;
     this.setCurrent(waiter, entry);
     this.move(entry, isDue ? 'out' : 'booked', true);
-    if (isDue) return waiter.resume?.(GRANTED);
-    const start = () => void (this.endIfLeft(waiter) || waiter.resume?.(GRANTED));
+    if (isDue) return waiter.resume?.(ASK);
+    const start = () => void (this.endIfLeft(waiter) || waiter.resume?.(ASK));
     this.setTimer(waiter, startsAt, () => this.slices.run(start));
     for (const other of waiter.entries) {
       if (other !== entry && !stage.needs(other.ticket)) this.move(other, 'out');
@@ -260,7 +255,7 @@ export class WaitingRoom implements QueueOwner {
   }
 
   /** Gives a promise that `waiter.resume` settles. The wait also ends if the caller leaves. */
-  private suspend<T>(waiter: Waiter, ticket: Ticket, next: Next<T>, begin: () => void): Promise<T> {
+  private suspend<T>(waiter: Waiter, ticket: Ticket, next: Next<T>): Promise<T> {
     const { stage, caller } = waiter;
     const policy = ticket.policy.name;
     const since = this.now();
@@ -285,8 +280,6 @@ export class WaitingRoom implements QueueOwner {
       };
     });
     this.reporter.events.emit({ type: 'queued', policy });
-    // A listener to that event may have aborted the call.
-    if (waiter.resume) begin();
     return result;
   }
 
@@ -298,7 +291,7 @@ export class WaitingRoom implements QueueOwner {
     if (ticket.refusal && queue && hasOtherWaiters(queue, waiter.stage)) {
       ticket.refusal = { ...ticket.refusal, isContested: true, waitMs: 0 };
     }
-    waiter.resume({ kind: 'rejected', turnedAway: { ticket, reason, roomInMs } });
+    waiter.resume(rejected({ ticket, reason, roomInMs }));
   }
 
   /** Ends the wait if the caller has left, of which its event may not have told yet. */
@@ -337,6 +330,10 @@ export class WaitingRoom implements QueueOwner {
   private now(): number {
     return this.store.clock.now();
   }
+}
+
+function rejected(turnedAway: TurnAway): Step {
+  return { kind: 'rejected', turnedAway };
 }
 
 /** How a wait has ended, for metrics. */

@@ -99,7 +99,10 @@ export class MessageCall extends Call {
     return this.writeHeaders(shared.counts, shared.rejection, response);
   }
 
-  /** Each attempt asks for what the first asked for in the interceptor, as the first may still be running. */
+  /**
+   * A retry needs permits of its own, as the first attempt may still be running. It pays again only for
+   * the tickets that were `unpaid` until the interceptor.
+   */
   private attemptWith(asked: readonly Ticket[], unpaid: readonly Ticket[]): MessageCall {
     const { plan, executionContext } = this;
     const attempt = Object.assign(this.copy(), {
