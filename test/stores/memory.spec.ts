@@ -94,6 +94,23 @@ it('sweeps expired keys with no traffic, and keeps the rest intact', async () =>
   expect(store.size).toBe(0);
 });
 
+it("keeps a window's alerts, in no count of their own, when the key's other limits change", async () => {
+  const daily = fixedWindow('10/day', { name: 'daily', alertAt: 0.2 });
+  let limits = [slidingLog('100/hour'), daily];
+  const alerts = [];
+  const { api, store } = await start({
+    api: { limits: () => limits, onAlert: (alert) => alerts.push(alert) },
+  });
+  await passes(api, 3);
+  expect([alerts.length, store.size]).toEqual([1, 2]);
+  limits = [daily, slidingLog('100/minute')];
+  await passes(api, 3);
+  expect([alerts.length, store.size]).toEqual([1, 3]);
+  await api.reset('client');
+  await passes(api, 3);
+  expect(alerts).toHaveLength(2);
+});
+
 it('forgets everything on clear', async () => {
   const { api, store } = await start({ api: '1/hour' });
   await api.acquire('client');

@@ -1,6 +1,6 @@
 import { andThen, type MaybePromise } from '../../engine/maybe-promise.js';
 import { scopesOf } from '../../engine/policy/identity.js';
-import type { Answer, Claim, RateLimitStore } from '../../engine/store.js';
+import type { Claim, RateLimitStore } from '../../engine/store.js';
 import { compileLimits } from '../../limits/compile-limits.js';
 import { isObject } from '../../options/setting.js';
 import { claimOn } from './snapshot.js';
@@ -18,19 +18,14 @@ export function checkAnswers(answers: unknown, claims: readonly Claim[], isPeek:
   if (!Array.isArray(answers) || answers.length !== claims.length) {
     throw fault('one answer for each claim');
   }
-  let isRefused = false;
-  let isCharged = false;
-  let isLeft = false;
-  for (let at = 0; at < claims.length; at++) {
-    const { status } = checkAnswer(answers[at], claims[at]!);
-    if (status === 'charged') isCharged = true;
-    else if (status === 'fits') isLeft = true;
-    else if (!claims[at]!.shadow) isRefused = true;
-  }
-  if (isPeek || isRefused ? isCharged : isLeft) throw fault('all claims charged, or none');
+  const statuses = claims.map((claim, at) => statusOf(answers[at], claim));
+  const isRefused = statuses.some((status, at) => status === 'refused' && !claims[at]!.shadow);
+  const wrong = isPeek || isRefused ? 'charged' : 'fits';
+  if (statuses.includes(wrong)) throw fault('all claims charged, or none');
 }
 
-function checkAnswer(answer: unknown, { limits }: Claim): Answer {
+/** Checks one answer, and gives its status. */
+function statusOf(answer: unknown, { limits }: Claim): unknown {
   if (!isObject(answer) || !['charged', 'fits', 'refused'].includes(answer.status as string)) {
     throw fault("a status of 'charged', 'fits' or 'refused'");
   }
@@ -41,7 +36,7 @@ function checkAnswer(answer: unknown, { limits }: Claim): Answer {
   if (status !== 'fits' && !isAmount(status === 'charged' ? delayMs : blockedMs)) {
     throw fault(status === 'charged' ? 'a delayMs' : 'a blockedMs');
   }
-  return answer as unknown as Answer;
+  return status;
 }
 
 function isReading(reading: unknown): boolean {
