@@ -131,7 +131,7 @@ local function answer(claim, delayMs)
   })}
   for n = 1, #claim do
     local limit = claim[n]
-    local target = min(limit.used, limit.capacity) - 1
+    local target = (limit.used < limit.capacity and limit.used or limit.capacity) - 1
     local resetMs = target >= 0 and not limit.held and timeUntil(limit, target) or 0
     ${append(READING, {
       isPending: 'limit.isPending and 1 or 0',
@@ -153,7 +153,7 @@ local function decide(claim, isAdmitted)
       if limit.amount > 0 then
         if limit.algorithm.paced and limit.used > 0 then delayMs = max(delayMs, timeUntil(limit, 0)) end
         charge(limit, limit.amount * claim.grants, (limit.held or claim.isPending) and claim.detail)
-        if not limit.held then claim.record.quiet = nil end
+        if claim.record.quiet and not limit.held then claim.record.quiet = nil end
       end
     end
   elseif claim.blockMs > 0 then startBlock(claim) end

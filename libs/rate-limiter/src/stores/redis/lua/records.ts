@@ -35,7 +35,9 @@ local function packRecords()
   for index, record in next, records do
     if changed[record] then
       local latest = 0
-      for _, usage in next, record do latest = max(latest, usage[EXPIRES_AT]) end
+      for _, usage in next, record do
+        if usage[EXPIRES_AT] > latest then latest = usage[EXPIRES_AT] end
+      end
       if record.reset then record.reset[EXPIRES_AT] = latest end
       stored[index] = latest > now and cmsgpack.pack(record)
       expiries[index] = latest > now and latest == storedExpiry[index] and SAME_EXPIRY or latest
