@@ -56,6 +56,25 @@ describeWithRedis('the scripts', () => {
     expect(left.join('')).toBe('12011--0--0---');
   });
 
+  it.each([[[4, 3]], [[4, 1, 1, 1]], [[1, 1, 1, 1, 1, 1, 1]], [[4, 3, 2]], [[4, 4, 4, 4]]])(
+    'decide a batch of the longest records, with %j limits in its policies',
+    async (sizes) => {
+      const limitsOf = (size, at) =>
+        ['minute', 'hour', 'day', 'week']
+          .slice(0, size)
+          .map((window) => slidingWindow(`9/${window}`, { segments: 11 - at }));
+      const policies = Object.fromEntries(sizes.map((size, at) => [`p${at}`, limitsOf(size, at)]));
+      const app = await startOn(patientStore({ url: (await startRedis()).url }), policies);
+      const leases = await Promise.all(
+        Object.keys(policies).map((name) => app.limiter(name).tryAcquire('a')),
+      );
+      expect([leases.map((lease) => lease.remaining), app.events]).toEqual([
+        sizes.map(() => 8),
+        [],
+      ]);
+    },
+  );
+
   describe.each(['first', 'second', 'third'])("charge none of a call's policies", (tight) => {
     const names = ['first', 'second', 'third'];
     async function start() {

@@ -55,7 +55,10 @@ function addPlainInput({ operations, keyIndexes }: Batch, args: Argument[]): Scr
   const visitsAt = args.push('') - 1;
   const written: { claim: Claim; shape: number; from: number }[] = [];
   const visits: number[] = [];
-  /** `repeats` is 0 unless the visit is a call's first. A check only finds out whether its claim fits. */
+  /**
+   * A call's first visit says in `repeats` how many may be granted. Its later visits pass 0 and inherit what
+   * is left of that, so one refusal stops every charge. A check only finds out whether its claim fits.
+   */
   const visit = ({ key, claim }: Operand, repeats: number, isCheck: boolean) => {
     const { limits, amounts } = claim!;
     let same = written.find((it) => it.claim.limits === limits && it.claim.amounts === amounts);

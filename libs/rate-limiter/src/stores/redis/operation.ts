@@ -46,7 +46,7 @@ export class Operation {
   }
 
   /** Whether a call with only this claim, on the operation's key, can be one more repeat. */
-  takes(other: Claim): boolean {
+  canMerge(other: Claim): boolean {
     const claim = this.operands[0]!.claim!;
     return (
       this.name === 'acquire' &&
@@ -95,7 +95,10 @@ export class Operation {
     for (const resolve of this.resolvers) resolve(Promise.reject(error));
   }
 
-  /** Fails the calls now. Each fault's `late` result then waits for `resolve`, `reject` or `assumeRan`. */
+  /**
+   * Fails the calls now. Each fault's `late` result then waits for `resolve` or `assumeRan`, or for `reject`,
+   * which means that Redis never ran the operation.
+   */
   abandon(cause: string): void {
     for (const resolve of this.resolvers.splice(0)) {
       resolve(Promise.reject(new StoreFault(cause, { late: this.join() })));

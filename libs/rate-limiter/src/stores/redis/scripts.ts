@@ -6,8 +6,11 @@ import { opening } from './lua/replies.js';
 
 /** Redis keeps every script that it is sent, so a process makes only so many. */
 const MAX_PLAIN_SCRIPTS = 32;
-/** Each limit of a plain script keeps 8 of the 200 locals that Lua allows. */
-const MAX_SHAPES_IN_SCRIPT = 4;
+/**
+ * A Lua function has 250 registers. Each limit of a plain script keeps 8, and writing a record takes up to 31
+ * more for each limit of its shape. So the largest script has 7 limits, of which 4 are in one shape.
+ */
+const MAX_LIMITS_IN_SCRIPT = 7;
 const MAX_LIMITS_IN_SHAPE = 4;
 
 export interface Script {
@@ -32,25 +35,22 @@ export function shapeOf(limits: readonly Limit[]): string {
   let shape = knownShapes.get(limits);
   if (shape === undefined) {
     const isPlain = limits.length <= MAX_LIMITS_IN_SHAPE && limits.every(hasFastPath);
-    shape =
-      isPlain && limits.length > 0
-        ? limits.flatMap((it) => Object.values(constantsOf(it))).join(' ')
-        : '';
+    shape = isPlain ? limits.flatMap((it) => Object.values(constantsOf(it))).join(' ') : '';
     knownShapes.set(limits, shape);
   }
   return shape;
 }
 
-/** The script for a batch with these lists of limits, unless that would make too many scripts or shapes. */
+/** The script for a batch with these lists of limits, unless that would make too many scripts, or too large a one. */
 export function plainScriptFor(lists: readonly (readonly Limit[])[]): PlainScript | undefined {
   const all = lists.map(shapeOf);
   // Sorted, so that the same shapes always come to the same script.
   const shapes = all.length === 1 ? all : [...new Set(all)].sort();
-  const name = shapes.length === 1 ? shapes[0]! : shapes.join();
-  const hasRoom = plainScripts.size < MAX_PLAIN_SCRIPTS && shapes.length <= MAX_SHAPES_IN_SCRIPT;
-  if (hasRoom && !plainScripts.has(name)) {
-    const lua = plainScript(shapes.map((shape) => lists[all.indexOf(shape)]!));
-    plainScripts.set(name, { ...scriptOf(lua), shapes });
+  const name = shapes.join();
+  if (!plainScripts.has(name) && plainScripts.size < MAX_PLAIN_SCRIPTS) {
+    const examples = shapes.map((shape) => lists[all.indexOf(shape)]!);
+    if (examples.flat().length > MAX_LIMITS_IN_SCRIPT) return undefined;
+    plainScripts.set(name, { ...scriptOf(plainScript(examples)), shapes });
   }
   return plainScripts.get(name);
 }

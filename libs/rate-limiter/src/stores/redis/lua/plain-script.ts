@@ -70,7 +70,10 @@ function fieldsOf(limit: Limit): number {
 
 /** What `check`, `decide` and `answer` in decisions.ts come to, for a plain claim of one shape. */
 function codeFor(limits: readonly Limit[], shape: number) {
-  /** Writes some Lua for each limit. `limit.window` there becomes a local of that limit's, or a constant. */
+  /**
+   * Writes some Lua for each limit. `limit.x` there is no field of a table, but is replaced as text: for the
+   * second limit of shape 0, `limit.window` becomes the local `window0_1`, and `limit.zeros` becomes `0,0`.
+   */
   const each = (write: (steps: Steps, limit: Limit) => string, separator = '') =>
     limits
       .map((limit, n) => {

@@ -61,7 +61,7 @@ local keyCount = #KEYS - 1
 local replyKey, serial, kept = KEYS[keyCount + 1], ARGV[1], stored[keyCount + 1]
 if kept then
   local last = kept:sub(1, ${SERIAL_DIGITS})
-  -- The 0 takes the place of hasRecords.
+  -- A kept reply has no records, so its first byte, hasRecords, is cleared.
   if last == serial and #kept > ${SERIAL_DIGITS} then return '\\0' .. kept:sub(${SERIAL_DIGITS + 2}) end
   if last >= serial then return 0 end
 end
