@@ -8,7 +8,7 @@ import {
   fixedWindow,
   shared,
 } from 'nestjs-sluice';
-import { catchError, merge, of, retry, Subject, takeUntil } from 'rxjs';
+import { catchError, defaultIfEmpty, merge, of, retry, Subject, takeUntil } from 'rxjs';
 import { gate, until } from '../support/until.js';
 import { outcomeOf } from './clients.js';
 import { authGuard, GATEWAYS, GRAPHQL, MICROSERVICES } from './transports.js';
@@ -173,6 +173,30 @@ describe.each([...GATEWAYS, ...GRAPHQL, ...MICROSERVICES])('on $name', (transpor
       await until(() => client.replies.length === 2);
       expect(statistics()).toMatchObject({ acquired: 2, held: 0 });
     });
+  });
+
+  test('a third attempt settles the charge of the first', async () => {
+    const policy = { limits: ['999/hour', concurrency(1)], stage: 'beforeAuth', cost: 10 };
+    const { client, leases, service } = await start(policy, {
+      interceptors: [{ intercept: (_, next) => next.handle().pipe(retry(2)) }],
+    });
+    await client.ask({ fail: true, tag: 'last' });
+    await leases.last.settle(4);
+    expect((await service.policy('test').peek()).quotas[0].used).toBe(4);
+  });
+
+  test('a waiter that a timeout has answered is charged nothing', async () => {
+    const timedOut = new Subject();
+    const intercept = (_, next) => next.handle().pipe(takeUntil(timedOut), defaultIfEmpty('late'));
+    const policy = { limits: ['999/hour', concurrency(1)], cost: 10, queue: { limit: 1 } };
+    const { client, service, statistics } = await start(policy, { interceptors: [{ intercept }] });
+    const holder = await service.policy('test').acquire();
+    client.send({});
+    await until(() => statistics().queued === 1);
+    timedOut.next(0);
+    holder.release();
+    await until(() => statistics().queued + statistics().held === 0);
+    expect((await service.policy('test').peek()).quotas[0].used).toBe(10);
   });
 
   test('a second attempt that is rejected leaves the charge of the first', async () => {

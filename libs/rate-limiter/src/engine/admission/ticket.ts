@@ -288,7 +288,7 @@ export class Ticket {
   copyFor(holder: Holder): Ticket {
     const copy = new Ticket(this.issuer, holder, this.demand);
     copy.chargeState = 'granted';
-    copy.firstAttempt = this;
+    copy.firstAttempt = this.payer;
     return copy;
   }
 

@@ -41,7 +41,11 @@ export class MessageCall extends Call {
     this.nextAttempt = () => this.attemptWith(tickets, unpaid);
     const start = () => {
       // A sender may close its socket right behind a message, and still mean it.
-      if (!isAwaited() && !this.caller.hasLeft) throw new ClientLeftException();
+      if (!isAwaited() && !this.caller.hasLeft) {
+        // A timeout of the app's has answered the message while it waited, so it costs nothing.
+        for (const ticket of unpaid) ticket.settlement.finish(true);
+        throw new ClientLeftException();
+      }
       if (this.isOverOnLeaving && this.caller.hasLeft) throw this.caller.reason;
       work(this, (status) => this.onHandled(status, (last) => this.end(last)));
     };
