@@ -5,6 +5,7 @@ import { RedisStore } from 'nestjs-sluice/redis';
 import { AuthModule } from './auth/auth.module.js';
 import { CatalogueController } from './catalogue/catalogue.controller.js';
 import { GenerationModule } from './generation/generation.module.js';
+import { logRejections } from './operations/log-rejections.js';
 import { OperationsModule } from './operations/operations.module.js';
 import { PaymentsController } from './payments/payments.controller.js';
 import { ReportsModule } from './reports/reports.module.js';
@@ -21,6 +22,7 @@ import { ReportsModule } from './reports/reports.module.js';
           trustedProxies: config.get<string>('TRUSTED_PROXIES'),
           store: url ? new RedisStore({ url }) : undefined,
           globalPolicy: config.get<string>('GLOBAL_RATE', '300/minute'),
+          onDecision: logRejections,
           policies: {
             catalogue: config.get<string>('CATALOGUE_RATE', '5/minute'),
             payment: {

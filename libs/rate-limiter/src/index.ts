@@ -40,6 +40,7 @@ export {
   type LimitDefinition,
   type Limits,
 } from './limits/factories.js';
+export { validateLimits } from './limits/validate-limits.js';
 export type { Limit } from './limits/limit.js';
 export {
   CurrentLease,

@@ -1,32 +1,23 @@
 import { Module } from '@nestjs/common';
 import { APP_GUARD } from '@nestjs/core';
-import { fixedWindow, RateLimiterModule, type Outcome, type RateLimitContext } from 'nestjs-sluice';
+import { byUser, fixedWindow, RateLimiterModule } from 'nestjs-sluice';
 import { Accounts } from './accounts.js';
 import { AuthGuard } from './auth.guard.js';
 import { LoginController } from './login.controller.js';
-
-const failuresOnly = { refundIf: ({ ok }: Outcome) => ok, headers: false } as const;
-
-/** The body has not been validated yet, so it may hold anything. */
-function accountAndAddress({
-  data,
-  ip,
-}: RateLimitContext<unknown, { account?: unknown } | undefined>) {
-  return [typeof data?.account === 'string' ? data.account.trim().toLowerCase() : '', ip];
-}
+import { LoginPolicy } from './login.policy.js';
 
 @Module({
   imports: [
     RateLimiterModule.forFeature({
       policies: {
-        'login-address': { ...failuresOnly, limits: fixedWindow('20/hour') },
-        'login-account': {
-          ...failuresOnly,
-          key: accountAndAddress,
-          stage: 'beforeAuth',
-          limits: fixedWindow('5/15m'),
-          blockFor: '15m',
+        'login-address': {
+          limits: fixedWindow('20/hour'),
+          refundIf: ({ ok }) => ok,
+          headers: false,
         },
+        'login-account': LoginPolicy,
+        // It limits nothing, and only counts each key's bans for a week.
+        'login-strikes': { key: byUser(), limits: fixedWindow('10/week', { soft: true }) },
       },
     }),
   ],

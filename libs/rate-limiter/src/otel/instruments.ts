@@ -1,12 +1,15 @@
-import type { Meter, ObservableResult } from '@opentelemetry/api';
+import type { Meter, Observable, ObservableCallback } from '@opentelemetry/api';
 import type { Measurement, RateLimiterEvent } from '../engine/report/events.js';
+import type { RejectionReason } from '../engine/admission/lease.js';
 import type { Policy } from '../engine/policy/policy.js';
+import type { AppState } from '../nest/module/app-state.js';
 
 const WAIT_BUCKETS = [0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300];
 const STORE_BUCKETS = [0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25];
 
 /** Creates the instruments. `record` feeds them; `remove` stops the gauges. */
-export function createInstruments(meter: Meter, policies: () => Policy[]) {
+export function createInstruments(meter: Meter, state: AppState) {
+  const { policies } = state.registry;
   const counter = (name: string, unit: string, description: string) =>
     meter.createCounter(`sluice.${name}`, { unit, description });
   const seconds = (name: string, explicitBucketBoundaries: number[], description: string) =>
@@ -15,20 +18,19 @@ export function createInstruments(meter: Meter, policies: () => Policy[]) {
       description,
       advice: { explicitBucketBoundaries },
     });
-  // Read from the statistics, a level is right even if metrics start after the first request.
-  const level = (name: string, statistic: 'held' | 'queued', description: string) => {
-    const instrument = meter.createObservableUpDownCounter(`sluice.${name}`, {
-      unit: '{request}',
-      description,
-    });
-    const observe = (result: ObservableResult) => {
-      for (const { name: policy, statistics } of policies()) {
-        result.observe(statistics[statistic], { policy });
-      }
-    };
-    instrument.addCallback(observe);
-    return () => instrument.removeCallback(observe);
+  const stops: (() => void)[] = [];
+  const observe = (instrument: Observable, callback: ObservableCallback) => {
+    instrument.addCallback(callback);
+    stops.push(() => instrument.removeCallback(callback));
   };
+  const byPolicy = (instrument: Observable, read: (policy: Policy) => number) =>
+    observe(instrument, (result) => {
+      for (const policy of policies) result.observe(read(policy), { policy: policy.name });
+    });
+  const level = (name: string, description: string) =>
+    meter.createObservableUpDownCounter(`sluice.${name}`, { unit: '{request}', description });
+  const gauge = (name: string, description: string) =>
+    meter.createObservableGauge(`sluice.${name}`, { description });
 
   const requests = counter('requests', '{request}', 'Requests that asked for a lease.');
   const leaseDuration = seconds(
@@ -52,10 +54,29 @@ export function createInstruments(meter: Meter, policies: () => Policy[]) {
     '{key}',
     'Live counts that a full memory store forgot.',
   );
-  const levels = [
-    level('active_request_leases', 'held', 'Leases that hold concurrency permits.'),
-    level('queued_requests', 'queued', 'Requests that are waiting.'),
-  ];
+
+  // Read from the statistics, a level is right even if metrics start after the first request.
+  byPolicy(
+    level('active_request_leases', 'Leases that hold concurrency permits.'),
+    ({ statistics }) => statistics.held,
+  );
+  byPolicy(
+    level('queued_requests', 'Requests that are waiting.'),
+    ({ statistics }) => statistics.queued,
+  );
+  byPolicy(gauge('overrides', 'Overrides that are in force.'), ({ name }) =>
+    state.overrides.countOf(name),
+  );
+  observe(gauge('store.up', '1 while the store works, and 0 in an outage.'), async (result) =>
+    result.observe(Number(await state.isStoreUp())),
+  );
+
+  // Prometheus's `increase` needs a sample from before the first rejection, or an alert misses that one.
+  for (const policy of policies) {
+    for (const result of resultsOf(policy)) requests.add(0, { policy: policy.name, result });
+  }
+  storeErrors.add(0);
+  evictions.add(0);
 
   function record(event: RateLimiterEvent | Measurement): void {
     switch (event.type) {
@@ -82,5 +103,15 @@ export function createInstruments(meter: Meter, policies: () => Policy[]) {
     }
   }
 
-  return { record, remove: () => levels.forEach((stop) => stop()) };
+  return { record, remove: () => stops.forEach((stop) => stop()) };
+}
+
+/** The results that a policy's options allow. All 15 for each policy would soon pass the SDK's 2,000 series. */
+function resultsOf({ queue, limits, onStoreFailure, shadow }: Policy): string[] {
+  const reasons: RejectionReason[] = ['limit', 'blocked', 'tooCostly'];
+  if (queue || typeof limits === 'function' || limits.isPaced) reasons.push('queueFull');
+  if (queue) reasons.push('queueTimeout');
+  if (onStoreFailure === 'reject') reasons.push('storeDown');
+  const inShadow = shadow === false ? [] : reasons.map((reason) => `shadow.${reason}`);
+  return ['acquired', ...reasons, ...inShadow];
 }

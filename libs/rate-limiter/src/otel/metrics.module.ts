@@ -9,6 +9,7 @@ import {
 import { metrics, type MeterProvider } from '@opentelemetry/api';
 import { AppState } from '../nest/module/app-state.js';
 import { createInstruments } from './instruments.js';
+import { traceRejection, traceWait } from './span-events.js';
 
 const OPTIONS = Symbol.for('nestjs-sluice:metrics-options');
 
@@ -18,7 +19,7 @@ export interface RateLimiterMetricsOptions {
   meterProvider?: MeterProvider;
 }
 
-/** Reports the limiter's work as OpenTelemetry metrics. Import it beside `RateLimiterModule`. */
+/** Reports the limiter's work as OpenTelemetry metrics and span events. Import it beside `RateLimiterModule`. */
 @Module({})
 export class RateLimiterMetricsModule implements OnModuleInit, OnApplicationShutdown {
   private stops: (() => void)[] = [];
@@ -38,10 +39,16 @@ export class RateLimiterMetricsModule implements OnModuleInit, OnApplicationShut
 
   // A meter taken before the SDK has started stays a no-op, so it is taken as late as can be.
   onModuleInit(): void {
-    const { reporter, registry } = this.state;
+    const { reporter, admission } = this.state;
     const meter = (this.options?.meterProvider ?? metrics).getMeter('nestjs-sluice');
-    const { record, remove } = createInstruments(meter, () => registry.policies);
-    this.stops = [reporter.events.listen(record), reporter.measurements.listen(record), remove];
+    const { record, remove } = createInstruments(meter, this.state);
+    this.stops = [
+      reporter.events.listen(record),
+      reporter.measurements.listen(record),
+      reporter.measurements.listen(traceWait),
+      admission.decisions.listen(traceRejection),
+      remove,
+    ];
   }
 
   onApplicationShutdown(): void {

@@ -14,6 +14,7 @@ export const RETRY_AFTER = 'Seconds until a retry can pass. Absent when no time 
 const DETAILS = {
   policy: { ...text, description: 'The policy that rejected the request.' },
   reason: { ...text, enum: [...REJECTION_REASONS] },
+  rejectedBy: { ...text, description: 'The limit that had too little left.', required: false },
   retryAfter: { ...integer, description: RETRY_AFTER, required: false },
 };
 

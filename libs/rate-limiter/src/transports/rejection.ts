@@ -28,6 +28,7 @@ export function payloadOf(lease: Lease) {
     code: 'RATE_LIMITED',
     policy: lease.policy,
     reason: lease.reason,
+    rejectedBy: lease.rejectedBy,
     retryAfter: retryAfterOf(lease),
   };
 }

@@ -65,6 +65,12 @@ export interface Lease {
   readonly retryAfterMs?: number;
   /** In shadow: why the call would have been rejected, if it would. */
   readonly wouldReject?: RejectionReason;
+  /** True for the one rejection that began a `blockFor`, so that an app can count strikes. */
+  readonly startedBlock: boolean;
+  /** Whether the store was down, so that the answer was this process's own. */
+  readonly degraded: boolean;
+  /** Whether an override applied to the call. */
+  readonly overridden: boolean;
   /** The smallest among the quotas that are not soft; `Infinity` if there is none. */
   readonly remaining: number;
   readonly quotas: Quota[];

@@ -19,6 +19,8 @@ export interface Refusal {
   readonly isTimed: boolean;
   /** Whether waiters may take that room first, so that a retry can't count on it. */
   readonly isContested: boolean;
+  /** Whether this refusal has begun the key's block. */
+  readonly startedBlock: boolean;
   /** Whether the key is blocked by a pause, which a queue waits out. */
   readonly isPaused: boolean;
   /** How many other processes have a waiter ahead of the call. */
@@ -38,6 +40,7 @@ export function untimed(reason: RejectionReason, rejectedBy?: string): Refusal {
     certainMs: 0,
     isTimed: false,
     isContested: false,
+    startedBlock: false,
     isPaused: false,
     ahead: 0,
     isBehind: false,
@@ -80,6 +83,7 @@ export function refusalOf(claim: PolicyClaim, answer: Decision, turnInMs = 0): R
     isTimed: isTimed && waitMs > 0,
     // A block turns all waiters away.
     isContested: isBehind && blockedMs === 0,
+    startedBlock,
     isPaused,
     ahead,
     isBehind,

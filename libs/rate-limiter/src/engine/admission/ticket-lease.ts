@@ -1,5 +1,6 @@
 import { MAX_COUNT } from '../../options/setting.js';
 import { CostReader, isPriced, type Cost } from '../policy/cost.js';
+import { keyText } from '../policy/identity.js';
 import { placeOf } from '../policy/policy.js';
 import type { Lease, Quota, Rejection, RejectionReason } from './lease.js';
 import { leastRemaining, quotasOf } from './quotas.js';
@@ -39,8 +40,26 @@ export class TicketLease implements Lease {
     (lease as TicketLease).#release(true);
   }
 
+  /** The `ctx.key` of the call that a lease is for. */
+  static keyOf(lease: Lease): string {
+    const ticket = #ticket in lease ? lease.#ticket : undefined;
+    return ticket ? keyText(ticket.demand.identity) : '';
+  }
+
   get wouldReject(): RejectionReason | undefined {
     return this.#ticket?.demand.shadow ? this.#ticket.refusal?.reason : undefined;
+  }
+
+  get startedBlock(): boolean {
+    return !this.acquired && this.#ticket?.refusal?.startedBlock === true;
+  }
+
+  get degraded(): boolean {
+    return this.#ticket?.isDegraded === true;
+  }
+
+  get overridden(): boolean {
+    return this.#ticket?.demand.base !== undefined;
   }
 
   get quotas(): Quota[] {
@@ -80,9 +99,10 @@ export class TicketLease implements Lease {
   }
 
   toJSON() {
-    const { acquired, policy, reason, rejectedBy, retryAfterMs, wouldReject, remaining, quotas } =
-      this;
-    return { acquired, policy, reason, rejectedBy, retryAfterMs, wouldReject, remaining, quotas };
+    const { acquired, policy, reason, rejectedBy, retryAfterMs, wouldReject } = this;
+    const { startedBlock, degraded, overridden, remaining, quotas } = this;
+    const answer = { acquired, policy, reason, rejectedBy, retryAfterMs, wouldReject };
+    return { ...answer, startedBlock, degraded, overridden, remaining, quotas };
   }
 
   /** All that cover the call, with the lease's own last. */

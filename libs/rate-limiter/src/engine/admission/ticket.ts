@@ -66,7 +66,7 @@ export class Ticket {
   private permits: Charge | undefined = undefined;
   private heldSince = 0;
   /** Whether statistics and events have counted the call. Permits that it takes again don't count. */
-  private isReported = false;
+  isReported = false;
 
   // The store's latest answer.
   readings = NO_READINGS;

@@ -76,6 +76,11 @@ export class Overrides {
     return this.listed(idOf(policy, keyId));
   }
 
+  /** How many of a policy's overrides are in force: those of keys, and the one for all. */
+  countOf(policy: string): number {
+    return this.of(policy).keyCount + Number(this.inForce.has(idOf(policy, undefined)));
+  }
+
   get size(): number {
     return this.inForce.size;
   }

@@ -31,7 +31,7 @@ export interface Context<User = unknown, Data = unknown> {
   readonly request: RateLimitRequest | undefined;
   /** The body, arguments or message, before any pipe has validated it. On a manual call, its `data`. */
   readonly data: Data;
-  /** For `limits`, `cost`, `reserve`, `label` and `onAlert`: the key as text, with the parts of a list joined by `:`. */
+  /** The key as text, with the parts of a list joined by `:`. Empty in `skip`, `key`, `getUser` and `headers`. */
   readonly key: string;
   /** A header of the request or handshake, by its name in any case. */
   header(name: string): string | undefined;

@@ -1,3 +1,4 @@
+import type { AsyncResource } from 'node:async_hooks';
 import type { LimitSet } from '../../limits/limit-set.js';
 import type { Caller } from '../admission/caller.js';
 import { nextArrival, type Stage, type Step } from '../admission/stage.js';
@@ -53,6 +54,9 @@ export class Waiter {
   cancelTimer: (() => void) | undefined = undefined;
   /** Ends the wait with a step. Undefined while the stage isn't waiting. */
   resume: ((step: Step) => void) | undefined = undefined;
+
+  /** The call's async context, if anybody has to be told of the wait in it. */
+  context: AsyncResource | undefined = undefined;
 
   constructor(readonly stage: Stage) {
     this.caller = stage.holder.caller;

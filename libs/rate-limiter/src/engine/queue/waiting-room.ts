@@ -6,6 +6,7 @@
 // policy's queue. A grant may be for a leaky bucket's turn a few milliseconds ahead, and the waiter
 // is then `booked` until that moment.
 
+import { AsyncResource } from 'node:async_hooks';
 import type { Limit } from '../../limits/limit.js';
 import type { RejectionReason } from '../admission/lease.js';
 import { findsPermitsTaken } from '../admission/may-wait.js';
@@ -259,6 +260,9 @@ export class WaitingRoom implements QueueOwner {
     const { stage, caller } = waiter;
     const policy = ticket.policy.name;
     const since = this.now();
+    const { measurements } = this.reporter;
+    const waitedFor = ticket.refusal?.rejectedBy;
+    if (measurements.observed) waiter.context ??= new AsyncResource('nestjs-sluice');
     const stopListening = caller.onLeave(() => this.slices.run(() => this.endIfLeft(waiter)));
     const result = new Promise<T>((resolve, reject) => {
       waiter.resume = (step) => {
@@ -269,7 +273,9 @@ export class WaitingRoom implements QueueOwner {
         stopListening();
         const result = resultOf(stage, step);
         const waitedMs = this.now() - since;
-        this.reporter.measurements.emit({ type: 'dequeued', policy, waitedMs, result });
+        waiter.context?.runInAsyncScope(() =>
+          measurements.emit({ type: 'dequeued', policy, waitedFor, waitedMs, result }),
+        );
         this.move(entry, 'out');
         try {
           resolve(next(stage, step));

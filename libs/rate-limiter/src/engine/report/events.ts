@@ -21,9 +21,15 @@ export type RateLimiterEvent =
   | { type: 'storeUp'; policy?: undefined; downMs: number }
   | { type: 'storeReset'; policy?: undefined };
 
-/** Finer events, which only metrics have a use for. */
+/** Finer events, which only metrics and traces have a use for. `waitedFor` is a limit's name. */
 export type Measurement =
-  | { type: 'dequeued'; policy: string; waitedMs: number; result: string }
+  | {
+      type: 'dequeued';
+      policy: string;
+      waitedFor: string | undefined;
+      waitedMs: number;
+      result: string;
+    }
   | { type: 'storeAnswered'; durationMs: number }
   | { type: 'storeFailed' }
   | { type: 'evicted'; keys: number };

@@ -19,6 +19,7 @@ import { ClientAddresses } from '../../transports/http/client-addresses.js';
 import type { Adapter as RpcAdapter } from '../../transports/rpc/delivery.js';
 import { Adapter } from '../adapter.js';
 import { hasMessageHandlers } from '../planning/handlers.js';
+import { runOnDecision } from './on-decision.js';
 import type { RateLimiterOptions, RateLimiterOverrides } from './options.js';
 import { PolicyRegistry } from './policy-registry.js';
 import { readSettings, type Settings } from './settings.js';
@@ -78,6 +79,8 @@ export class AppState implements OnModuleInit, OnApplicationShutdown {
     this.admission = new Admission(this.store, reporter, randomBytes(6).toString('base64url'));
     this.overrides = new Overrides(this.replicatedMap(OVERRIDES_MAP), store.clock);
     this.overrides.changes.listen(() => this.admission.room.followOverrides());
+    const { onDecision } = settings;
+    if (onDecision) this.admission.decisions.listen((it) => runOnDecision(onDecision, it));
     this.registry = new PolicyRegistry(this.admission, settings, this.overrides);
     this.adapter = new Adapter(adapterHost);
     this.addresses = new ClientAddresses(settings, reporter, this.adapter);

@@ -161,6 +161,11 @@ export interface RateLimiterOptions extends RejectionOptions {
   exempt?: readonly string[] | string;
   /** Finds the signed-in user, once for each call. Default: `user` on the request, or on the socket or its `data`. */
   getUser?(context: RateLimitContext): unknown;
+  /**
+   * Runs once for each policy that admits or rejects a call, in that call's async context: also in shadow,
+   * in the middleware and for a limiter's calls. It can't change the answer, and an error in it is only logged.
+   */
+  onDecision?(lease: Lease, context: RateLimitContext): unknown;
   rules?: readonly RateLimitRule[];
 }
 

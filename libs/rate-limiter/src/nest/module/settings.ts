@@ -22,6 +22,7 @@ import {
 } from '../../options/setting.js';
 import { readRanges, readTrust } from '../../transports/http/address-ranges.js';
 import { readHeaderName } from '../../transports/http/forwarding-headers.js';
+import type { OnDecision } from './on-decision.js';
 import type { RateLimiterOptions, RateLimiterOverrides, RateLimitPolicy } from './options.js';
 import { readRules } from '../planning/rules.js';
 
@@ -39,6 +40,7 @@ const READERS = {
   ipv6Prefix: (value: unknown) => readCount(value, 1, 128),
   exempt: readRanges,
   getUser: readFunction<ContextFunction>,
+  onDecision: readFunction<OnDecision>,
   rules: readRules,
   ...DEFAULT_READERS,
 } satisfies Readers<RateLimiterOptions>;
@@ -91,6 +93,7 @@ export function readSettings(
       ipv6Prefix: options.ipv6Prefix ?? 56,
       isExempt: options.exempt,
       getUser: options.getUser,
+      onDecision: options.onDecision,
       defaults: withDefaults({
         ...options,
         bodyType: isObject(options.swagger) ? options.swagger.type : undefined,

@@ -12,6 +12,7 @@ import type { Rejected } from '../../engine/admission/rejection.js';
 import type { Caller } from '../../engine/admission/caller.js';
 import type { Lease } from '../../engine/admission/lease.js';
 import type { Mode } from '../../engine/admission/stage.js';
+import { TicketLease } from '../../engine/admission/ticket-lease.js';
 import type { Ticket } from '../../engine/admission/ticket.js';
 import { isPromise, orElse, rejectWith, type MaybePromise } from '../../engine/maybe-promise.js';
 import { MissingKeyError, type AppliedPolicy } from '../../engine/policy/applied-policy.js';
@@ -74,7 +75,9 @@ export class RpcCall extends MessageCall implements EventCall {
       if (!(error instanceof RateLimitExceededException)) return throwError(() => error);
       const { lease } = error;
       const policy = this.app.registry.policies.find(({ name }) => name === lease.policy);
-      const hook = () => policy?.onRejected?.(lease, new PolicyContext(this, lease.policy, false));
+      const context = new PolicyContext(this, lease.policy, false);
+      context.key = TicketLease.keyOf(lease);
+      const hook = () => policy?.onRejected?.(lease, context);
       const replaced = this.isUnanswered ? this.errorFor(lease, hook) : this.statusFor(lease);
       return from(Promise.resolve(replaced)).pipe(
         switchMap((it) => throwError(() => this.answered(it ?? error))),

@@ -36,19 +36,17 @@ export function exceptionFor(lease: Lease, options: ExceptionOptions): RateLimit
 }
 
 export function bodyOf(lease: Rejection, status: number, problemDetails: boolean): object {
-  const { policy, reason } = lease;
-  const retryAfter = retryAfterOf(lease);
+  const { policy, reason, rejectedBy } = lease;
+  const details = { policy, reason, rejectedBy, retryAfter: retryAfterOf(lease) };
   const message = messageOf(lease);
   const error = STATUS_CODES[status] ?? 'Too Many Requests';
-  if (!problemDetails) return { statusCode: status, error, message, policy, reason, retryAfter };
+  if (!problemDetails) return { statusCode: status, error, message, ...details };
   return {
     type: PROBLEM_TYPES + (status === 503 ? 'temporary-reduced-capacity' : 'quota-exceeded'),
     title: error,
     status,
     detail: message,
-    'violated-policies': [lease.rejectedBy ?? policy],
-    policy,
-    reason,
-    retryAfter,
+    'violated-policies': [rejectedBy ?? policy],
+    ...details,
   };
 }
