@@ -1,24 +1,25 @@
-import { useEffect, useRef, useState } from 'preact/hooks';
-import { CHANGES_LINK, OVERVIEW_LINK, usePlace, type Place } from './location.js';
+import { useLayoutEffect, useRef, useState } from 'preact/hooks';
+import { CHANGES_LINK, linkTo, OVERVIEW_LINK, usePlace, type Place } from './location.js';
 import { ChangesPage } from './pages/changes.js';
 import { KeyPage } from './pages/key.js';
 import { OverviewPage } from './pages/overview.js';
 import { PolicyPage } from './pages/policy.js';
 import { Propose, type Proposal } from './parts/action-button.js';
 import { ChangeDialog } from './parts/change-dialog.js';
+import { OutcomeBanner, type Outcome } from './parts/outcome.js';
 import { StoreBanner, StoreState } from './parts/store-state.js';
-import { useLive, type StatusView } from './server.js';
+import { Status, useLive, type StatusView } from './server.js';
 
 export function App() {
   const place = usePlace();
   const { data: status, error } = useLive<StatusView>('status');
   const [proposal, setProposal] = useState<Proposal>();
-  const [outcome, setOutcome] = useState('');
+  const [outcome, setOutcome] = useState<Outcome>();
   const main = useRef<HTMLElement>(null);
   const isFirst = useRef(true);
 
-  useEffect(() => {
-    setOutcome('');
+  useLayoutEffect(() => {
+    setOutcome(undefined);
     setProposal(undefined);
     // The link that was followed is gone, and the keyboard would start again from the top.
     if (!isFirst.current) main.current!.focus({ preventScroll: true });
@@ -28,45 +29,57 @@ export function App() {
 
   const mayChange = status && !status.readOnly && status.store !== 'off';
   return (
-    <Propose.Provider value={mayChange ? setProposal : undefined}>
-      <header>
-        <strong>Rate limits</strong>
-        <nav aria-label="Pages">
-          <a href={OVERVIEW_LINK} aria-current={!place.isChanges && 'page'}>
-            Policies
-          </a>
-          <a href={CHANGES_LINK} aria-current={place.isChanges && 'page'}>
-            Overrides and log
-          </a>
-        </nav>
-        {status && <StoreState status={status} isStale={error !== undefined} />}
-      </header>
-      <main ref={main} tabIndex={-1}>
-        {status && !error && <StoreBanner status={status} />}
-        <div role="status">{outcome && <p class="banner done">{outcome}</p>}</div>
-        <Page key={place.hash} {...place} />
-      </main>
-      {proposal && (
-        <ChangeDialog
-          key={proposal}
-          proposal={proposal}
-          onClose={(said) => {
+    <Status.Provider value={status}>
+      <Propose.Provider value={mayChange ? setProposal : undefined}>
+        <header>
+          <strong>Rate limits</strong>
+          <nav aria-label="Pages">
+            <a href={OVERVIEW_LINK} aria-current={!place.isChanges && 'page'}>
+              Policies
+            </a>
+            <a href={CHANGES_LINK} aria-current={place.isChanges && 'page'}>
+              Overrides and log
+            </a>
+          </nav>
+          {status && <StoreState status={status} isStale={error !== undefined} />}
+        </header>
+        <main ref={main} tabIndex={-1}>
+          {status && !error && <StoreBanner status={status} />}
+          <div role="status">
+            {outcome && (
+              <OutcomeBanner key={outcome} outcome={outcome} onEnd={() => setOutcome(undefined)} />
+            )}
+          </div>
+          <Page key={place.hash} {...place} />
+        </main>
+        {proposal && (
+          <ChangeDialog
+            key={proposal}
+            proposal={proposal}
+            onOutcome={(answer) => {
+              setOutcome(answer);
+              // The banner is at the top, and the button of such an action is about to go.
+              if (['unblock', 'clear-override'].includes(proposal.action)) main.current!.focus();
+            }}
             // The event comes late, and another dialog may have been opened since.
-            setProposal((open) => (open === proposal ? undefined : open));
-            setOutcome(said ?? '');
-            // The button of such an action is about to go.
-            if (said && ['unblock', 'clear-override'].includes(proposal.action)) {
-              main.current!.focus();
-            }
-          }}
-        />
-      )}
-    </Propose.Provider>
+            onClose={() => setProposal((open) => (open === proposal ? undefined : open))}
+          />
+        )}
+      </Propose.Provider>
+    </Status.Provider>
   );
 }
 
 function Page({ isChanges, policy, choice }: Place) {
   if (isChanges) return <ChangesPage />;
   if (policy === undefined) return <OverviewPage />;
+  if (choice === null) {
+    return (
+      <p class="banner">
+        This link is for a key that was typed in another tab, and doesn't hold the key. Look it up
+        again under <a href={linkTo(policy)}>{policy}</a>.
+      </p>
+    );
+  }
   return choice ? <KeyPage policy={policy} choice={choice} /> : <PolicyPage name={policy} />;
 }

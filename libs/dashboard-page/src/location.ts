@@ -5,11 +5,9 @@ import type { KeyChoice } from './server.js';
 export interface Place {
   isChanges?: boolean;
   policy?: string;
-  choice?: KeyChoice;
+  /** `null` for a key that was typed in another tab. */
+  choice?: KeyChoice | null;
 }
-
-/** A typed key may be a secret, so the address bar gets only a random name for it. */
-const typed = new Map<string, KeyChoice>();
 
 export const OVERVIEW_LINK = '#';
 export const CHANGES_LINK = '#changes';
@@ -18,19 +16,26 @@ export function linkTo(policy: string, id?: string): string {
   return `#${new URLSearchParams(id ? { policy, id } : { policy })}`;
 }
 
+/** A typed key may be a secret, so the address bar gets only a random name. The tab keeps the key. */
 export function showTyped(policy: string, choice: KeyChoice): void {
-  const name = Math.random().toString(36).slice(2, 10);
-  typed.set(name, choice);
+  const name = randomName();
+  sessionStorage.setItem(`sluice:typed:${name}`, JSON.stringify(choice));
   location.hash = String(new URLSearchParams({ policy, typed: name }));
+}
+
+export function randomName(): string {
+  return Math.random().toString(36).slice(2, 10);
 }
 
 function placeOf(hash: string): Place {
   const parameters = new URLSearchParams(hash.slice(1));
-  const id = parameters.get('id');
+  const [id, typed] = [parameters.get('id'), parameters.get('typed')];
+  const kept = () =>
+    JSON.parse(sessionStorage.getItem(`sluice:typed:${typed}`)!) as KeyChoice | null;
   return {
     isChanges: parameters.has('changes'),
     policy: parameters.get('policy') ?? undefined,
-    choice: id ? { id } : typed.get(parameters.get('typed') ?? ''),
+    choice: id ? { id } : typed ? kept() : undefined,
   };
 }
 

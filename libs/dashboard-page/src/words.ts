@@ -1,31 +1,9 @@
-import type { OverrideView } from './server.js';
+import { useContext } from 'preact/hooks';
+import { Status } from './server.js';
 
-const UNITS = [
-  ['d', 86_400],
-  ['h', 3600],
-  ['min', 60],
-  ['s', 1],
-] as const;
+export * from '../../rate-limiter/src/dashboard/api/words.js';
 
-export function number(value: number): string {
-  return value.toLocaleString('en');
-}
-
-export function plural(count: number, one: string, many = `${one}s`): string {
-  return `${number(count)} ${count === 1 ? one : many}`;
-}
-
-/** In its two largest units, such as "1 h 5 min". */
-export function duration(ms: number): string {
-  let seconds = Math.max(1, Math.ceil(ms / 1000));
-  const first = UNITS.findIndex(([, size]) => seconds >= size);
-  const parts = UNITS.slice(first, first + 2).map(([unit, size]) => {
-    const amount = Math.floor(seconds / size);
-    seconds -= amount * size;
-    return amount > 0 ? `${amount} ${unit}` : '';
-  });
-  return parts.join(' ').trim();
-}
+const HOUR = 3_600_000;
 
 export function timeOfDay(ms: number): string {
   return new Date(ms).toLocaleTimeString([], {
@@ -35,14 +13,9 @@ export function timeOfDay(ms: number): string {
   });
 }
 
-/** What an override does, such as "search: 500, other limits × 2". */
-export function effectOf({
-  counts = {},
-  scale,
-  shadow,
-}: Pick<OverrideView, 'counts' | 'scale' | 'shadow'>): string {
-  const parts = Object.entries(counts).map(([name, count]) => `${name}: ${number(count)}`);
-  if (scale !== undefined) parts.push(`${parts.length > 0 ? 'other' : 'all'} limits × ${scale}`);
-  if (shadow !== undefined) parts.push(shadow ? 'in shadow' : 'enforced');
-  return parts.join(', ');
+/** The time that the traffic figures cover. A store that doesn't keep them has none from before a restart. */
+export function useSpan(): string {
+  const since = useContext(Status)?.countsSince;
+  const isShort = since !== undefined && Date.now() - since < HOUR;
+  return isShort ? `since this process started at ${timeOfDay(since)}` : 'in the last hour';
 }

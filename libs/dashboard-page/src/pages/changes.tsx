@@ -1,22 +1,16 @@
+import type { ComponentChildren } from 'preact';
+import { useContext } from 'preact/hooks';
 import { linkTo } from '../location.js';
 import { Loaded } from '../parts/loaded.js';
 import { EndButton } from '../parts/override-note.js';
 import {
+  Status,
   useLive,
-  type Action,
   type ChangesView,
   type LoggedChange,
   type OverrideView,
 } from '../server.js';
 import { duration, effectOf, number } from '../words.js';
-
-const DEEDS: Record<Action, string> = {
-  reset: 'Reset',
-  block: 'Blocked',
-  unblock: 'Unblocked',
-  override: 'Overridden',
-  'clear-override': 'Override ended',
-};
 
 export function ChangesPage() {
   return (
@@ -50,7 +44,7 @@ function Overrides({ overrides, overrideCount }: ChangesView) {
           <li class="row" key={`${override.policy} ${override.id}`}>
             <Entry
               entry={override}
-              what={effectOf(override)}
+              what={<b>{effectOf(override)}</b>}
               when={`Ends in ${duration(override.endsInMs)}`}
             />
             <EndButton override={override} />
@@ -62,22 +56,20 @@ function Overrides({ overrides, overrideCount }: ChangesView) {
 }
 
 function Log({ log }: { log: LoggedChange[] }) {
-  const whatOf = (change: LoggedChange) =>
-    DEEDS[change.action] +
-    (change.forMs ? ` for ${duration(change.forMs)}` : '') +
-    (change.action === 'override' ? ` (${effectOf(change)})` : '');
+  const since = useContext(Status)?.countsSince;
+  const span = since
+    ? `It starts again with this process, as it did on ${new Date(since).toLocaleString()}.`
+    : 'Redis keeps it for 30 days.';
   return (
     <section class="card" aria-label="Log">
       <h2>Log</h2>
-      {log.length === 0 && (
-        <p class="empty">Nobody has changed anything here in the last 30 days.</p>
-      )}
+      {log.length === 0 && <p class="empty">The log is empty. {span}</p>}
       <ul class="entries">
         {log.map((change, at) => (
           <li key={log.length - at}>
             <Entry
               entry={change}
-              what={whatOf(change)}
+              what={change.message}
               when={new Date(change.at).toLocaleString()}
             />
           </li>
@@ -93,14 +85,14 @@ function Entry({
   when,
 }: {
   entry: Omit<OverrideView, 'endsInMs'>;
-  what: string;
+  what: ComponentChildren;
   when: string;
 }) {
   const { policy, id, label, by = 'the app', note } = entry;
   return (
     <div>
       {id ? <a href={linkTo(policy, id)}>{label}</a> : 'All keys'} under{' '}
-      <a href={linkTo(policy)}>{policy}</a>: <b>{what}</b>
+      <a href={linkTo(policy)}>{policy}</a>: {what}
       <div class="muted">
         {when} · by <bdi>{by}</bdi>
         {note && (

@@ -115,6 +115,13 @@ function Count({ count: { handler, limits, remark } }: { count: CountView }) {
 }
 
 function Bar({ usage: { name, limit, size, usualSize, used, resetMs } }: { usage: UsageView }) {
+  if (size === undefined) {
+    return (
+      <p>
+        <b>{name}</b> <span class="muted">{limit}</span>: {number(used)} used
+      </p>
+    );
+  }
   const amount = `${number(used)} of ${number(size)} used`;
   return (
     <div class="usage">
@@ -124,7 +131,7 @@ function Bar({ usage: { name, limit, size, usualSize, used, resetMs } }: { usage
         </span>
         <span>
           {amount}
-          {size !== usualSize && <span class="muted"> (usually {number(usualSize)})</span>}
+          {size !== usualSize && <span class="muted"> (usually {number(usualSize!)})</span>}
         </span>
       </div>
       <progress

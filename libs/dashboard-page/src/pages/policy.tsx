@@ -3,8 +3,15 @@ import { ActionButton } from '../parts/action-button.js';
 import { Loaded } from '../parts/loaded.js';
 import { OverrideNote } from '../parts/override-note.js';
 import { Badges, Limits, Traffic } from '../parts/policy-facts.js';
-import { policyPath, useLive, type KeyChoice, type ListedKey, type PolicyView } from '../server.js';
-import { number } from '../words.js';
+import {
+  policyPath,
+  useLive,
+  type Calls,
+  type KeyChoice,
+  type ListedKey,
+  type PolicyView,
+} from '../server.js';
+import { number, useSpan } from '../words.js';
 
 export function PolicyPage({ name }: { name: string }) {
   return (
@@ -21,7 +28,6 @@ export function PolicyPage({ name }: { name: string }) {
 
 function Policy({ policy }: { policy: PolicyView }) {
   const { name, override, counts, calls, shadow } = policy;
-  const isAllShadow = calls.rejected > 0 ? calls.shadowed === calls.rejected : shadow === 'always';
   return (
     <>
       <div class="row">
@@ -38,12 +44,13 @@ function Policy({ policy }: { policy: PolicyView }) {
         <Traffic policy={policy} height={180} />
       </section>
       <div class="cards">
-        <Keys
-          title={isAllShadow ? 'Would have been rejected most' : 'Rejected most'}
-          policy={name}
-          keys={policy.mostRejected}
-        />
-        <Keys title="Admitted most" policy={name} keys={policy.mostAdmitted} />
+        {(calls.rejected > 0 || shadow !== 'always') && (
+          <Keys policy={name} by="rejected" keys={policy.mostRejected} />
+        )}
+        {(calls.shadowed > 0 || shadow !== 'never') && (
+          <Keys policy={name} by="shadowed" keys={policy.mostShadowed} />
+        )}
+        <Keys policy={name} by="admitted" keys={policy.mostAdmitted} />
       </div>
       <div class="cards">
         <LookUp policy={policy} />
@@ -53,21 +60,27 @@ function Policy({ policy }: { policy: PolicyView }) {
   );
 }
 
-function Keys({ title, policy, keys }: { title: string; policy: string; keys: ListedKey[] }) {
-  const isShadowed = keys.some(({ shadowed }) => shadowed > 0);
+const TITLES = {
+  rejected: 'Rejected most',
+  shadowed: 'Would have been rejected most',
+  admitted: 'Admitted most',
+};
+
+function Keys({ policy, by, keys }: { policy: string; by: keyof Calls; keys: ListedKey[] }) {
+  const span = useSpan();
+  const isOfShadow = by === 'shadowed';
   return (
-    <section class="card" aria-label={title}>
-      <h2>{title}</h2>
+    <section class="card" aria-label={TITLES[by]}>
+      <h2>{TITLES[by]}</h2>
       {keys.length === 0 ? (
-        <p class="empty">Nobody in the last hour.</p>
+        <p class="empty">Nobody {span}.</p>
       ) : (
         <table>
           <thead>
             <tr>
               <th>Key</th>
               <th class="count">Admitted</th>
-              <th class="count">Rejected</th>
-              {isShadowed && <th class="count">Would be</th>}
+              <th class="count">{isOfShadow ? 'Would be' : 'Rejected'}</th>
             </tr>
           </thead>
           <tbody>
@@ -77,8 +90,7 @@ function Keys({ title, policy, keys }: { title: string; policy: string; keys: Li
                   <a href={linkTo(policy, id)}>{label}</a>
                 </td>
                 <td class="count">{number(admitted)}</td>
-                <td class="count">{number(rejected - shadowed)}</td>
-                {isShadowed && <td class="count">{number(shadowed)}</td>}
+                <td class="count">{number(isOfShadow ? shadowed : rejected)}</td>
               </tr>
             ))}
           </tbody>

@@ -9,8 +9,9 @@ export interface Proposal {
   /** Both are absent for all keys. */
   choice?: KeyChoice;
   label?: string;
-  /** For an override: the limits, and the one that it would replace. */
+  /** For an override: the limits that are known. */
   counts?: NamedCount[];
+  /** The override that the change would replace or end. */
   current?: OverrideView;
 }
 

@@ -2,69 +2,57 @@ import { useLayoutEffect, useRef, useState } from 'preact/hooks';
 import { change, policyPath, type Action, type ChangeRequest } from '../server.js';
 import { number } from '../words.js';
 import type { Proposal } from './action-button.js';
+import type { Outcome } from './outcome.js';
 
-const WORDS: Record<Action, { verb: string; effect: string; done: string }> = {
+/** What an action is meant to do. What it has done is for the server to say. */
+const WORDS: Record<Action, { verb: string; effect: string }> = {
   reset: {
     verb: 'Reset',
     effect: 'All that it has used is forgotten, and any block is lifted. This cannot be undone.',
-    done: 'The key was reset.',
   },
   block: {
     verb: 'Block',
-    effect: 'Unless it is in shadow, all its calls are rejected until then.',
-    done: 'The key was blocked.',
+    effect: 'Unless it is in shadow, all its calls are rejected until then. A longer block stays.',
   },
-  unblock: {
-    verb: 'Unblock',
-    effect: 'Its block is lifted. What it has used still counts.',
-    done: 'The block was lifted.',
-  },
-  override: {
-    verb: 'Override',
-    effect: 'It ends by itself. What has been used still counts.',
-    done: 'The override was made.',
-  },
-  'clear-override': {
-    verb: 'End the override for',
-    effect: 'The usual limits apply again.',
-    done: 'The override was ended.',
-  },
+  unblock: { verb: 'Unblock', effect: 'Its block is lifted. What it has used still counts.' },
+  override: { verb: 'Override', effect: 'It ends by itself. What has been used still counts.' },
+  'clear-override': { verb: 'End the override for', effect: 'What has been used still counts.' },
 };
-
-const UNSTORED = ' The store does not have the change yet, so it is not in force everywhere.';
 
 interface Props {
   proposal: Proposal;
-  /** With what to tell the operator, if the change was made. */
-  onClose: (outcome?: string) => void;
+  /** Called when the change has its answer, even if the dialog has been closed meanwhile. */
+  onOutcome: (outcome: Outcome) => void;
+  onClose: () => void;
 }
 
-export function ChangeDialog({ proposal, onClose }: Props) {
+export function ChangeDialog({ proposal, onOutcome, onClose }: Props) {
   const { action, policy, choice, label } = proposal;
-  const { verb, effect, done } = WORDS[action];
+  const { verb, effect } = WORDS[action];
   const dialog = useRef<HTMLDialogElement>(null);
-  const outcome = useRef<string | undefined>(undefined);
   const [error, setError] = useState('');
   const [isBusy, setBusy] = useState(false);
   useLayoutEffect(() => dialog.current!.showModal(), []);
 
   const confirm = async (form: FormData) => {
+    const element = dialog.current!;
     setBusy(true);
+    setError('');
     try {
-      const { stored } = await change(policyPath(policy, action), {
-        ...choice,
-        ...requestOf(form, proposal),
-      });
-      outcome.current = stored ? done : done + UNSTORED;
-      dialog.current?.close();
+      const request = { ...choice, ...requestOf(form, proposal) };
+      const answer = await change(policyPath(policy, action), request);
+      element.close();
+      onOutcome(answer);
     } catch (failure) {
-      setError((failure as Error).message);
+      const { message } = failure as Error;
+      if (!element.open) return onOutcome({ message });
+      setError(message);
       setBusy(false);
     }
   };
 
   return (
-    <dialog ref={dialog} aria-labelledby="change-title" onClose={() => onClose(outcome.current)}>
+    <dialog ref={dialog} aria-labelledby="change-title" onClose={onClose}>
       <form
         onSubmit={(event) => {
           event.preventDefault();
@@ -76,7 +64,7 @@ export function ChangeDialog({ proposal, onClose }: Props) {
         </h2>
         <p class="muted">
           Under the policy <bdi>{policy}</bdi>. {effect}
-          {proposal.current && ' It replaces the present override.'}
+          {action === 'override' && proposal.current && ' It replaces the present override.'}
         </p>
         {action === 'override' && <OverrideFields {...proposal} />}
         {(action === 'override' || action === 'block') && (
@@ -90,9 +78,10 @@ export function ChangeDialog({ proposal, onClose }: Props) {
           <input name="note" maxLength={500} autocomplete="off" />
         </label>
         <div role="alert">{error && <p class="banner bad">{error}</p>}</div>
+        {isBusy && <p class="muted">Saving. The change has been sent, and can't be called back.</p>}
         <div class="buttons">
           <button type="button" onClick={() => dialog.current!.close()}>
-            Cancel
+            {isBusy ? 'Close' : 'Cancel'}
           </button>
           <button class="primary" aria-disabled={isBusy}>
             Confirm
@@ -123,7 +112,11 @@ function OverrideFields({ counts = [], current }: Proposal) {
       ))}
       <div class="pair">
         <label>
-          Scale <small>{counts.length > 0 ? 'other counts' : 'all counts'}, such as 2</small>
+          Scale{' '}
+          <small>
+            multiplies {counts.length > 0 ? 'the other counts' : 'all its usual counts'}, such as by
+            2
+          </small>
           <input
             name="scale"
             inputMode="decimal"
@@ -149,7 +142,7 @@ function OverrideFields({ counts = [], current }: Proposal) {
 }
 
 /** The server checks it, and says what is wrong. */
-function requestOf(form: FormData, { counts = [] }: Proposal): ChangeRequest {
+function requestOf(form: FormData, { action, counts = [], current }: Proposal): ChangeRequest {
   const field = (name: string) => (form.get(name) as string | null)?.trim() || undefined;
   const given = counts.flatMap(({ name }, at) =>
     field(`count${at}`) ? [[name, field(`count${at}`)!] as const] : [],
@@ -161,5 +154,6 @@ function requestOf(form: FormData, { counts = [] }: Proposal): ChangeRequest {
     counts: given.length > 0 ? Object.fromEntries(given) : undefined,
     scale: field('scale'),
     shadow: shadow === undefined ? undefined : shadow === 'true',
+    seen: action === 'override' || action === 'clear-override' ? (current ?? null) : undefined,
   };
 }

@@ -37,7 +37,7 @@ export function Chart({ policy, height }: { policy: PolicySummary; height: numbe
     plot.current!.setData([
       minutes.map((_, at) => start + at * MINUTE),
       minutes.map(({ admitted, rejected, shadowed }) =>
-        rejected > shadowed ? admitted + rejected : null,
+        rejected > 0 ? admitted + shadowed + rejected : null,
       ),
       minutes.map(({ admitted, shadowed }) => (shadowed > 0 ? admitted + shadowed : null)),
       minutes.map(({ admitted }) => admitted),
@@ -49,6 +49,8 @@ export function Chart({ policy, height }: { policy: PolicySummary; height: numbe
     <figure>
       <div
         ref={box}
+        // The chart is drawn a moment later, and must not move what is below it then.
+        style={{ height: `${height}px` }}
         role="img"
         aria-label={`Calls per minute in the last hour, at most ${number(peakOf(minutes))}`}
       />
@@ -68,9 +70,9 @@ export function Totals({ calls: { admitted, rejected, shadowed } }: { calls: Cal
       <span class="series admitted">
         <b>{number(admitted)}</b> admitted
       </span>
-      {(shadowed === 0 || rejected > shadowed) && (
+      {(shadowed === 0 || rejected > 0) && (
         <span class="series rejected">
-          <b>{number(rejected - shadowed)}</b> rejected
+          <b>{number(rejected)}</b> rejected
         </span>
       )}
       {shadowed > 0 && (
@@ -83,7 +85,9 @@ export function Totals({ calls: { admitted, rejected, shadowed } }: { calls: Cal
 }
 
 function peakOf(minutes: Calls[]): number {
-  return Math.max(...minutes.map(({ admitted, rejected }) => admitted + rejected));
+  return Math.max(
+    ...minutes.map(({ admitted, rejected, shadowed }) => admitted + rejected + shadowed),
+  );
 }
 
 function optionsFor(

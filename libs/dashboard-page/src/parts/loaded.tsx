@@ -1,7 +1,9 @@
 import type { ComponentChildren } from 'preact';
+import { useLayoutEffect } from 'preact/hooks';
+import { restore } from '../bookmark.js';
 import type { Live } from '../server.js';
 
-/** Shows the latest answer, and above it why there is no newer one. */
+/** Shows a page's latest answer, and above it why there is no newer one. */
 export function Loaded<T>({
   live,
   children,
@@ -10,6 +12,13 @@ export function Loaded<T>({
   children: (data: T) => ComponentChildren;
 }) {
   const { data, error } = live;
+  const hasData = data !== undefined;
+  useLayoutEffect(() => void (hasData && restore()), [hasData]);
+  // A refresh that reorders a list moves its elements, and the browser blurs an element that is moved.
+  const focused = document.activeElement as HTMLElement | null;
+  useLayoutEffect(() => {
+    if (document.activeElement === document.body) focused?.focus({ preventScroll: true });
+  });
   return (
     <>
       {error && (

@@ -32,13 +32,15 @@ export function OverrideNote({
   );
 }
 
-export function EndButton({ override: { policy, id, label } }: { override: OverrideView }) {
+export function EndButton({ override }: { override: OverrideView }) {
+  const { policy, id, label } = override;
   return (
     <ActionButton
       action="clear-override"
       policy={policy}
       choice={id ? { id } : undefined}
       label={label}
+      current={override}
     >
       End now
     </ActionButton>

@@ -1,6 +1,10 @@
 import type { PolicySummary } from '../server.js';
-import { number, plural } from '../words.js';
+import { effectOf, number, plural, useSpan } from '../words.js';
 import { Chart } from './chart.js';
+
+export function isBusy({ calls }: PolicySummary): boolean {
+  return calls.admitted + calls.rejected + calls.shadowed > 0;
+}
 
 export function Badges({ policy: { shadow, override, keyOverrides } }: { policy: PolicySummary }) {
   return (
@@ -14,7 +18,8 @@ export function Badges({ policy: { shadow, override, keyOverrides } }: { policy:
   );
 }
 
-export function Limits({ policy: { limits, description } }: { policy: PolicySummary }) {
+export function Limits({ policy }: { policy: PolicySummary }) {
+  const { limits, usualLimits, rules, description, override } = policy;
   return (
     <ul class="limits">
       {description && <li>{description}</li>}
@@ -22,27 +27,33 @@ export function Limits({ policy: { limits, description } }: { policy: PolicySumm
         <li key={limit}>{limit}</li>
       ))}
       {limits.length === 0 && <li>No limits</li>}
+      {usualLimits && <li class="muted">Without the override: {usualLimits.join('; ')}</li>}
+      {override && !usualLimits && <li class="muted">Overridden: {effectOf(override)}</li>}
+      {rules.length > 0 && <li class="muted">{rules.join(' ')}</li>}
     </ul>
   );
 }
 
 export function Traffic({ policy, height }: { policy: PolicySummary; height: number }) {
-  const { calls, held, queued } = policy;
+  const { held, queued } = policy;
+  const span = useSpan();
   return (
     <>
-      {calls.admitted + calls.rejected > 0 ? (
+      {isBusy(policy) ? (
         <Chart policy={policy} height={height} />
       ) : (
-        <p class="empty">No traffic in the last hour.</p>
+        <p class="empty">No traffic {span}.</p>
       )}
-      <p class="load">
-        <span>
-          <b>{number(held)}</b> holding permits
-        </span>
-        <span>
-          <b>{number(queued)}</b> waiting
-        </span>
-      </p>
+      {held + queued > 0 && (
+        <p class="load">
+          <span>
+            <b>{number(held)}</b> running
+          </span>
+          <span>
+            <b>{number(queued)}</b> waiting
+          </span>
+        </p>
+      )}
     </>
   );
 }

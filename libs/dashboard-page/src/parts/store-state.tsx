@@ -32,9 +32,9 @@ export function StoreBanner({ status }: { status: StatusView }) {
   if (!isStoreUp) {
     return (
       <p class="banner bad" role="alert">
-        <strong>The store is down.</strong> Each policy follows its onStoreFailure, and overrides
-        hold. You see this process's traffic, and the others' as it last heard of it. A change
-        reaches them when the store is back.
+        <strong>The store is down.</strong> Each process limits calls on its own, unless a policy is
+        set to allow or reject them all. You see this process's traffic, and the others' as it was
+        before the outage. A change reaches them when the store is back.
       </p>
     );
   }

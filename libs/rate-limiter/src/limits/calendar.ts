@@ -40,6 +40,11 @@ export class Calendar {
   }
 
   /** @internal */
+  get zoneName(): string | undefined {
+    return this.zone.name;
+  }
+
+  /** @internal */
   isOf({ window, months }: Limit, zone: TimeZone, anchor: Anchor | undefined): boolean {
     const isAlike = this.window === window && this.months === months && this.zone === zone;
     return (

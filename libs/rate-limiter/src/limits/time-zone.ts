@@ -16,9 +16,13 @@ let zonesMade = 0;
 export class TimeZone {
   /** Tells it from the other zones. */
   readonly serial = zonesMade++;
+  /** Such as `Europe/Berlin`. Undefined for UTC. */
+  readonly name: string | undefined;
   private readonly days = new Map<number, Day>();
 
-  constructor(private readonly format?: Intl.DateTimeFormat) {}
+  constructor(private readonly format?: Intl.DateTimeFormat) {
+    this.name = format?.resolvedOptions().timeZone;
+  }
 
   wallTimeOf(time: number): number {
     return time + this.offsetAt(time);

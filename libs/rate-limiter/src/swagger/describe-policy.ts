@@ -1,6 +1,9 @@
+// Policies in words, for Swagger and for the dashboard alike.
+
 import type { AppliedPolicy } from '../engine/policy/applied-policy.js';
 import type { Policy } from '../engine/policy/policy.js';
 import { spellDuration } from '../options/duration.js';
+import type { Calendar } from '../limits/calendar.js';
 import type { Limit } from '../limits/limit.js';
 
 const WHO = { address: 'per IP address', user: 'per user', shared: 'shared by all callers' };
@@ -13,7 +16,8 @@ export function describeUse(use: AppliedPolicy): string[] {
 }
 
 /** One line for each limit, such as "100 per minute, per user". */
-export function describeLimits({ policy, limits, cost, only }: AppliedPolicy): string[] {
+export function describeLimits(use: AppliedPolicy, limits = use.limits): string[] {
+  const { policy, cost, only } = use;
   const whose = whoseBy(policy.key);
   // Swagger shows the same text for every method and path of a handler, even if a rule limits just one.
   const who = only ? `${whose}, for some methods or paths only` : whose;
@@ -30,9 +34,25 @@ export function describeLimits({ policy, limits, cost, only }: AppliedPolicy): s
   );
 }
 
-/** Such as "100 per minute, evenly spaced". */
-export function describeLimit(limit: Limit): string {
-  return `${amountOf(limit)}${mannerOf(limit)}${limit.soft ? '; not enforced' : ''}`;
+/** Such as "100 per minute, evenly spaced". `calendar` is that of one key. */
+export function describeLimit(limit: Limit, calendar: Calendar | undefined): string {
+  const zone = calendar?.zoneName ? ` in ${calendar.zoneName}` : '';
+  return `${amountOf(limit)}${mannerOf(limit)}${zone}${limit.soft ? '; not enforced' : ''}`;
+}
+
+/** What a policy does beside counting. Only operators are told, as it would help a password guesser. */
+export function describeRules({ blockMs, refundIf, price, queue, perRoute }: Policy): string[] {
+  const blockTime =
+    typeof blockMs === 'function' ? 'a time that varies' : blockMs && spanOf(blockMs);
+  const room = queue?.limit === Infinity ? 'Calls' : `Up to ${queue && figure(queue.limit)} calls`;
+  const rules = [
+    perRoute && 'Each route counts apart.',
+    price.isEstimate && 'A call reserves an estimate, and is then charged what it has used.',
+    refundIf && 'Some calls are refunded, depending on how they end.',
+    queue && `${room} may wait in each process, for up to ${spanOf(queue.maxWaitMs)}.`,
+    blockTime && `A key that goes over a limit is blocked for ${blockTime}.`,
+  ];
+  return rules.filter((rule) => typeof rule === 'string');
 }
 
 export function periodOf({ held, window }: Limit): string {
@@ -55,12 +75,22 @@ function whoseBy(key: Policy['key']): string {
 function amountOf(limit: Limit): string {
   const { count, unit } = limit;
   const what = unit === undefined ? '' : /^[a-z][a-z\d ]*$/i.test(unit) ? ` ${unit}` : ' units';
-  return `${count}${what} ${periodOf(limit)}`;
+  return `${figure(count)}${what} ${periodOf(limit)}`;
 }
 
 function mannerOf(limit: Limit): string {
   if (limit.paced) return ', evenly spaced';
   if (limit.hasCalendar) return ', by the calendar';
   if (limit.calendar) return ', by the UTC calendar';
-  return limit.allowance === limit.count ? '' : `, in bursts of up to ${limit.allowance}`;
+  return limit.allowance === limit.count ? '' : `, in bursts of up to ${figure(limit.allowance)}`;
+}
+
+/** 5000, but 50,000. */
+function figure(count: number): string {
+  return count < 10_000 ? String(count) : count.toLocaleString('en-US');
+}
+
+/** Such as "1 hour" or "15 minutes". */
+function spanOf(ms: number): string {
+  return spellDuration(ms).replace(/^(?!\d)/, '1 ');
 }

@@ -1,20 +1,23 @@
 import type { Limiter } from '../../engine/admission/limiter.js';
-import type { Stored } from '../../engine/admission/rate-limiter.js';
+import { shortNameOf } from '../../engine/policy/key-id.js';
 import type { AppState } from '../../nest/module/app-state.js';
 import type { Installer } from '../../nest/module/installer.js';
 import { oneOf, within } from '../../options/setting.js';
 import { LastHour } from '../traffic/last-hour.js';
 import type { Recorder } from '../traffic/recorder.js';
+import { topBy } from '../traffic/reports.js';
 import { ChangeLog } from './change-log.js';
 import { makeChange } from './changes.js';
 import { chooseKey } from './chosen-key.js';
 import { keyViewOf } from './key-view.js';
-import { policyViewOf, summaryOf, topOf } from './policy-view.js';
+import { policyViewOf, summaryOf } from './policy-view.js';
 import { Scene } from './scene.js';
 import type {
   Action,
+  ChangeAnswer,
   ChangesView,
   KeyView,
+  LoggedChange,
   PolicySummary,
   PolicyView,
   StatusView,
@@ -46,7 +49,8 @@ export class Api {
     const [scene, isStoreUp] = await Promise.all([this.look(), isUp]);
     const processes = Math.max(1, scene.hour.processes.length);
     const { evictionPolicy } = (settings.store ?? {}) as { evictionPolicy?: string };
-    return { store: scene.store, isStoreUp, processes, evictionPolicy };
+    const countsSince = scene.store === 'redis' ? undefined : this.recorder.startedAt;
+    return { store: scene.store, isStoreUp, processes, countsSince, evictionPolicy };
   }
 
   async policies(): Promise<PolicySummary[]> {
@@ -60,38 +64,49 @@ export class Api {
   }
 
   async top(limiter: Limiter, by: unknown): Promise<TopKey[]> {
-    const order = within('by', () => oneOf('rejected', 'admitted')(by ?? 'rejected'));
-    const keys = topOf(limiter, await this.look(), order);
-    return keys.map(({ label, admitted, rejected }) => ({ label, admitted, rejected }));
+    const order = within('by', () => oneOf('rejected', 'shadowed', 'admitted')(by ?? 'rejected'));
+    const keys = (await this.look()).hour.keysOf(limiter.policy.name);
+    // A script may hand a label to a limiter, which takes an IPv6 network with no prefix.
+    return topBy([...keys.values()], order).map(({ id, label, admitted, rejected, shadowed }) => ({
+      label: label ?? shortNameOf(id),
+      admitted,
+      rejected,
+      shadowed: shadowed || undefined,
+    }));
   }
 
   async key(limiter: Limiter, choice: unknown): Promise<KeyView> {
-    const scene = await this.look();
+    const scene = await this.look(this.log.read());
     return keyViewOf(limiter, chooseKey(limiter, choice, scene), scene);
   }
 
   async changes(): Promise<ChangesView> {
-    const [scene, log] = await Promise.all([this.look(), this.log.read()]);
+    const scene = await this.look(this.log.read());
     const { overrides } = this.state;
     const newest = overrides
       .list(MAX_LISTED)
       .reverse()
       .map((listed) => scene.viewOf(listed));
-    return { overrides: newest, overrideCount: overrides.size, log };
+    return { overrides: newest, overrideCount: overrides.size, log: scene.log };
   }
 
-  async change(limiter: Limiter, action: Action, request: unknown, by: string): Promise<Stored> {
-    const { stored, change } = await makeChange(limiter, action, request, by, await this.look());
+  async change(
+    limiter: Limiter,
+    action: Action,
+    request: unknown,
+    by: string,
+  ): Promise<ChangeAnswer> {
+    const change = await makeChange(limiter, action, request, by, await this.look(this.log.read()));
     await this.log.add(change);
-    return { stored };
+    return { reach: change.reach, message: change.message };
   }
 
-  /** In an outage, it goes by what this process has. */
-  private async look(): Promise<Scene> {
+  /** In an outage, the scene is what this process has. With the log, it knows more keys by name. */
+  private async look(log?: Promise<LoggedChange[]>): Promise<Scene> {
     const { recorder, state } = this;
     recorder.report();
     await Promise.all([recorder.map.refresh(), state.overrides.refresh()]);
     const hour = new LastHour(recorder.map.values(), state.store.clock.wallTime());
-    return new Scene(state, recorder, hour);
+    return new Scene(state, recorder, hour, (await log) ?? []);
   }
 }

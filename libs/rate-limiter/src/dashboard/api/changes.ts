@@ -1,69 +1,137 @@
-import type { Limiter } from '../../engine/admission/limiter.js';
-import { readNote, readOverride, type OverrideOptions } from '../../engine/overrides/override.js';
-import { isKeyedBy } from '../../engine/policy/policy.js';
-import { parseDuration } from '../../options/duration.js';
-import { optional, readOptions, required, SettingError } from '../../options/setting.js';
-import { chooseKey, namesKey, NOT_FINDABLE } from './chosen-key.js';
-import type { Scene } from './scene.js';
-import type { Action, LoggedChange } from './views.js';
+// Makes an operator's change, and answers with what has really happened. The page and the log show that
+// answer as it is. So each action first looks at how things stand: a block of a minute changes nothing
+// under one of 7 days, and "End now" must not end an override that a colleague has made since.
 
-/** What each action takes beside a key and a note. */
-const FIELDS: Record<Action, string[]> = {
-  reset: [],
-  block: ['for'],
-  unblock: [],
-  override: ['for', 'counts', 'scale', 'shadow'],
-  'clear-override': [],
+import type { Limiter } from '../../engine/admission/limiter.js';
+import { isKeyedBy } from '../../engine/policy/policy.js';
+import { SettingError } from '../../options/setting.js';
+import { readChangeRequest, type ChangeOrder } from './change-request.js';
+import { chooseKey, namesKey, NOT_FINDABLE, type ChosenKey } from './chosen-key.js';
+import { answerOf, unchanged } from './reach.js';
+import type { Scene } from './scene.js';
+import type { Action, ChangeAnswer, LoggedChange, OverrideView } from './views.js';
+import { duration, effectOf } from './words.js';
+
+/** Two processes may differ by this much on when an override ends. One that ends later still is a new one. */
+const END_TOLERANCE_MS = 2000;
+
+interface Change extends ChangeOrder {
+  readonly limiter: Limiter;
+  readonly scene: Scene;
+  /** Undefined for all keys. */
+  readonly chosen: ChosenKey | undefined;
+  readonly by: string;
+}
+
+const ACTIONS: Record<Action, (change: Change) => Promise<ChangeAnswer>> = {
+  reset,
+  block,
+  unblock,
+  override,
+  'clear-override': clearOverride,
 };
 
 export function isAction(name: string): name is Action {
-  return Object.hasOwn(FIELDS, name);
+  return Object.hasOwn(ACTIONS, name);
 }
 
-/** Does what an operator asks, and says what is to be logged of it. */
 export async function makeChange(
   limiter: Limiter,
   action: Action,
   body: unknown,
   by: string,
   scene: Scene,
-): Promise<{ stored: boolean; change: Omit<LoggedChange, 'at'> }> {
-  const request = readOptions(body, ['id', 'key', 'ip', 'note', ...FIELDS[action]]);
+): Promise<Omit<LoggedChange, 'at'>> {
   if (scene.store === 'off') {
-    throw new SettingError('limiting is turned off, so nothing would change.');
+    throw new SettingError('Limiting is turned off, so nothing would change.');
   }
+  const order = readChangeRequest(action, body);
   const isOfOverride = action === 'override' || action === 'clear-override';
-  const isForAll = isOfOverride && (!namesKey(request) || isKeyedBy(limiter.policy, 'shared'));
-  const chosen = isForAll ? undefined : chooseKey(limiter, request, scene);
+  const isForAll = isOfOverride && (!namesKey(order.choice) || isKeyedBy(limiter.policy, 'shared'));
+  const chosen = isForAll ? undefined : chooseKey(limiter, order.choice, scene);
   if (!isOfOverride && !chosen!.isFindable) throw new SettingError(NOT_FINDABLE);
 
-  const key = chosen?.key;
-  const note = optional(request, 'note', readNote);
-  const logged = {
-    by,
-    action,
-    policy: limiter.policy.name,
-    id: chosen?.id,
-    label: chosen?.name,
-    note,
-  };
-  switch (action) {
-    case 'reset':
-      return { ...(await limiter.reset(key)), change: logged };
-    case 'unblock':
-      return { ...(await limiter.unblock(key)), change: logged };
-    case 'clear-override':
-      return { ...(await limiter.clearOverride(key)), change: logged };
-    case 'block': {
-      const forMs = required(request, 'for', parseDuration);
-      return { ...(await limiter.block(key, `${forMs}ms`)), change: { ...logged, forMs } };
-    }
-    case 'override': {
-      const { counts, scale, shadow } = request;
-      const options = { key, counts, scale, shadow, note, for: request.for } as OverrideOptions;
-      const { fields, forMs } = readOverride(options, undefined);
-      const { stored } = await limiter.override(options, { label: chosen?.label, by });
-      return { stored, change: { ...logged, ...fields, forMs } };
-    }
-  }
+  const answer = await ACTIONS[action]({ ...order, limiter, scene, chosen, by });
+  const { fields, forMs } = order;
+  const target = { policy: limiter.policy.name, id: chosen?.id, label: chosen?.name };
+  return { by, action, ...target, ...fields, forMs, ...answer };
+}
+
+async function reset(change: Change): Promise<ChangeAnswer> {
+  const { stored } = await change.limiter.reset(change.chosen!.key);
+  return answerOf(
+    'Reset: its usage is forgotten, and any block is lifted.',
+    stored,
+    change,
+    'count',
+  );
+}
+
+async function block(change: Change): Promise<ChangeAnswer> {
+  const { limiter, chosen } = change;
+  const forMs = change.forMs!;
+  const { blocks, isShadow } = await standingOf(change);
+  const { stored } = await limiter.block(chosen!.key, `${forMs}ms`);
+  const longer = blocks.filter((blockedMs) => blockedMs > forMs);
+  const stays = `of ${duration(Math.max(...blocks))} stays. To shorten it, unblock the key and then block it again.`;
+  if (stored && longer.length === blocks.length) return unchanged(`the longer block ${stays}`);
+  const effect = [
+    `Blocked for ${duration(forMs)}.`,
+    longer.length > 0 && `A longer block ${stays}`,
+    isShadow && 'The key is in shadow, so the block rejects none of its calls.',
+  ];
+  return answerOf(effect.filter(Boolean).join(' '), stored, change, 'count');
+}
+
+async function unblock(change: Change): Promise<ChangeAnswer> {
+  const { blocks } = await standingOf(change);
+  const { stored } = await change.limiter.unblock(change.chosen!.key);
+  // In an outage this process may not know of a block that the store has.
+  if (stored && !blocks.some(Boolean)) return unchanged('the key was not blocked any more.');
+  return answerOf('Unblocked. What it has used still counts.', stored, change, 'count');
+}
+
+async function override(change: Change): Promise<ChangeAnswer> {
+  const { limiter, chosen, fields, by } = change;
+  const conflict = conflictOf(change);
+  if (conflict) return conflict;
+  const options = { ...fields, key: chosen?.key, for: `${change.forMs}ms` };
+  const { stored } = await limiter.override(options, { label: chosen?.label, by });
+  const effect = `Overridden for ${duration(change.forMs!)} (${effectOf(fields)}).`;
+  return answerOf(effect, stored, change, 'override');
+}
+
+async function clearOverride(change: Change): Promise<ChangeAnswer> {
+  if (!presentOverride(change)) return unchanged('the override had ended already.');
+  const conflict = conflictOf(change);
+  if (conflict) return conflict;
+  const { stored } = await change.limiter.clearOverride(change.chosen?.key);
+  return answerOf('The override is ended.', stored, change, 'override');
+}
+
+/** What is left of the key's block in each of its counts, and whether it is in shadow. */
+async function standingOf({ limiter, chosen }: Change) {
+  // With no limits of its own, the call runs no `limits` function, and still reads the block.
+  const call = limiter.callFor(chosen!.key, { limits: [] });
+  const tickets = await Promise.all(limiter.counts.map((use) => limiter.read(call, use)));
+  return { blocks: tickets.map(({ blockedMs }) => blockedMs), isShadow: tickets[0]!.demand.shadow };
+}
+
+function presentOverride({ scene, limiter, chosen }: Change): OverrideView | undefined {
+  return scene.overrideOf(limiter.policy.name, chosen?.id);
+}
+
+/** The answer if the override in force is not the one that the operator had on their page. */
+function conflictOf(change: Change): ChangeAnswer | undefined {
+  const { seen } = change;
+  const present = presentOverride(change);
+  if (!present || seen === undefined || (seen && isSameOverride(present, seen))) return undefined;
+  const whose = present.by ?? 'the app';
+  return unchanged(`${whose} has made another override since (${effectOf(present)}), which stays.`);
+}
+
+function isSameOverride(present: OverrideView, seen: OverrideView): boolean {
+  const textOf = ({ counts, scale, shadow, note, by }: OverrideView) =>
+    JSON.stringify([counts, scale, shadow, note, by]);
+  return textOf(present) === textOf(seen) && present.endsInMs <= seen.endsInMs + END_TOLERANCE_MS;
 }

@@ -1,10 +1,11 @@
 import type { Limiter } from '../../engine/admission/limiter.js';
+import { normaliseAddress } from '../../engine/policy/address.js';
 import { DIGEST_LENGTH, storedKey } from '../../engine/policy/identity.js';
 import { isAlias, keyIdOf, keyWithId, shortNameOf } from '../../engine/policy/key-id.js';
 import type { Key } from '../../engine/policy/keys.js';
 import { plainUserId } from '../../engine/policy/label.js';
 import { isKeyedBy } from '../../engine/policy/policy.js';
-import { isObject, SettingError } from '../../options/setting.js';
+import { isObject, SettingError, show } from '../../options/setting.js';
 import type { Scene } from './scene.js';
 
 /** A key that an operator has picked or typed. */
@@ -45,7 +46,7 @@ export function chooseKey(limiter: Limiter, choice: unknown, scene: Scene): Chos
     key,
     id,
     label,
-    name: label ?? shortNameOf(id),
+    name: label ?? scene.nameOf(id),
     isDigest,
     isAlias: isAlias(stored),
     isFindable,
@@ -59,16 +60,29 @@ function readChoice(limiter: Limiter, choice: Record<string, unknown>, scene: Sc
   if ([id, key, ip].filter((given) => given !== undefined).length !== 1) {
     throw new SettingError('say which key is meant, by one of "id", "key" and "ip".');
   }
-  if (ip !== undefined) return { ip };
+  // An IPv6 key may be pasted as the page shows it.
+  const withoutPrefix = (text: string) => {
+    const bare = text.slice(0, -scene.prefix.length);
+    return text.endsWith(scene.prefix) && bare.includes(':') && normaliseAddress(bare)
+      ? bare
+      : text;
+  };
+  if (ip !== undefined) {
+    const address = typeof ip === 'string' && normaliseAddress(withoutPrefix(ip));
+    if (address) return { ip: address };
+    throw new SettingError(`${show(ip)} is not an IP address.`);
+  }
+  if (typeof key === 'string' && key.trim() === '') throw new SettingError('Type a key.');
   if (typeof key === 'string' && SHORT_DIGEST.test(key)) {
     const listed = scene.idsOf(policy.name).find((each) => shortNameOf(each) === key);
     if (listed) return readChoice(limiter, { id: listed }, scene);
     throw new SettingError(
-      'no key with that digest is on a list. Follow its link in the log, or type the key.',
+      'No key with that digest is on a list. Follow its link in the log, or type the key.',
     );
   }
+  if (typeof key === 'string' && isKeyedBy(policy, 'address')) return withoutPrefix(key);
   if (key !== undefined) return key;
   const known = typeof id === 'string' ? keyWithId(id) : undefined;
-  if (!known || known.kind === 'shared') throw new SettingError('id: no key has such an id.');
+  if (!known || known.kind === 'shared') throw new SettingError('This link names no key.');
   return scene.recognise(policy.name, id as string, known);
 }

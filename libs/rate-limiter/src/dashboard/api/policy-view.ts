@@ -1,29 +1,34 @@
 import type { Limiter } from '../../engine/admission/limiter.js';
-import { shortNameOf } from '../../engine/policy/key-id.js';
+import type { AppliedPolicy } from '../../engine/policy/applied-policy.js';
 import type { Limit } from '../../limits/limit.js';
 import type { RoutePlan } from '../../nest/planning/route-plan.js';
-import { describeLimits, periodOf } from '../../swagger/describe-policy.js';
+import { describeLimits, describeRules, periodOf } from '../../swagger/describe-policy.js';
 import { addCalls, noCalls, topBy } from '../traffic/reports.js';
 import type { Scene } from './scene.js';
-import type { ListedKey, NamedCount, PolicySummary, PolicyView } from './views.js';
+import type { Calls, ListedKey, NamedCount, PolicySummary, PolicyView } from './views.js';
 
-export function summaryOf({ policy, counts }: Limiter, scene: Scene): PolicySummary {
+export function summaryOf(limiter: Limiter, scene: Scene): PolicySummary {
+  const { policy, counts } = limiter;
   const { name, description, shadow } = policy;
   const minutes = scene.hour.minutesOf(name);
   const calls = minutes.reduce(addCalls, noCalls());
   const override = scene.overrideOf(name);
   const inShadow = override?.shadow ?? shadow;
+  const [limits, usual] = [presentLimitsOf(counts[0]!), describeLimits(counts[0]!)];
   return {
     name,
-    limits: describeLimits(counts[0]!),
+    limits,
+    usualLimits: limits.join() === usual.join() ? undefined : usual,
+    rules: describeRules(policy),
     description,
     shadow: typeof inShadow === 'function' ? 'sometimes' : inShadow ? 'always' : 'never',
     start: scene.hour.start,
-    minutes: calls.admitted + calls.rejected > 0 ? minutes : [],
+    minutes: Object.values(calls).some(Boolean) ? minutes : [],
     calls,
     ...scene.hour.loadOf(name),
     override,
     keyOverrides: scene.overriddenKeys(name),
+    topRejected: calls.rejected > 0 ? topOf(limiter, scene, 'rejected')[0] : undefined,
   };
 }
 
@@ -35,7 +40,7 @@ export function policyViewOf(
   const { policy, counts } = limiter;
   const routes = plans.flatMap(({ route, handler, uses }) => {
     const use = uses.find((each) => each.policy === policy);
-    const ownLimits = use?.hasOwnLimits ? describeLimits(use) : undefined;
+    const ownLimits = use?.hasOwnLimits ? presentLimitsOf(use) : undefined;
     return use ? [{ route, handler: handler.label, ownLimits }] : [];
   });
   return {
@@ -46,13 +51,23 @@ export function policyViewOf(
     ),
     routes,
     mostRejected: topOf(limiter, scene, 'rejected'),
+    mostShadowed: topOf(limiter, scene, 'shadowed'),
     mostAdmitted: topOf(limiter, scene, 'admitted'),
   };
 }
 
-export function topOf({ policy }: Limiter, scene: Scene, by: 'admitted' | 'rejected'): ListedKey[] {
+/** The limits in words, at the sizes that the override for all keys gives them. */
+function presentLimitsOf(use: AppliedPolicy): string[] {
+  const { limits, scopes, overrides } = use;
+  if (typeof limits === 'function') return describeLimits(use);
+  // No key's own override is filed under the shared key.
+  const anyCall = { scope: scopes.shared, key: '', limits, shadow: false, base: undefined };
+  return describeLimits(use, overrides.apply(anyCall).limits);
+}
+
+function topOf({ policy }: Limiter, scene: Scene, by: keyof Calls): ListedKey[] {
   return topBy([...scene.hour.keysOf(policy.name).values()], by).map(
-    ({ id, label = shortNameOf(id), admitted, rejected, shadowed }) => ({
+    ({ id, label = scene.nameOf(id), admitted, rejected, shadowed }) => ({
       id,
       label,
       admitted,

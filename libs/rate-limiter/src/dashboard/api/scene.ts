@@ -1,11 +1,11 @@
 import type { Listed } from '../../engine/overrides/overrides.js';
-import type { KnownKey } from '../../engine/policy/identity.js';
-import { isAlias, shortNameOf } from '../../engine/policy/key-id.js';
+import { KnownKey, storedKey } from '../../engine/policy/identity.js';
+import { isAlias, keyIdOf, shortNameOf } from '../../engine/policy/key-id.js';
 import type { AppState } from '../../nest/module/app-state.js';
 import { MemoryStore } from '../../stores/memory/memory-store.js';
 import type { LastHour } from '../traffic/last-hour.js';
 import type { Recorder } from '../traffic/recorder.js';
-import type { OverrideView, StatusView } from './views.js';
+import type { LoggedChange, OverrideView, StatusView } from './views.js';
 
 /** All that one answer to the page is made from. */
 export class Scene {
@@ -13,6 +13,7 @@ export class Scene {
     private readonly state: AppState,
     private readonly recorder: Recorder,
     readonly hour: LastHour,
+    readonly log: LoggedChange[],
   ) {}
 
   get store(): StatusView['store'] {
@@ -33,7 +34,7 @@ export class Scene {
   }
 
   viewOf({ policy, keyId: id, fields, endsInMs }: Listed): OverrideView {
-    const label = id && (this.labelOf(policy, id) ?? shortNameOf(id));
+    const label = id && (this.labelOf(policy, id) ?? this.nameOf(id));
     return { ...fields, policy, id, label, endsInMs };
   }
 
@@ -46,12 +47,30 @@ export class Scene {
   /** What any process has been given to show of a key. */
   labelOf(policy: string, id: string): string | undefined {
     const seen = this.hour.keysOf(policy).get(id);
-    return seen?.label ?? this.state.overrides.get(policy, id)?.fields.label;
+    const label = seen?.label ?? this.state.overrides.get(policy, id)?.fields.label;
+    const isNamed = (change: LoggedChange) =>
+      change.policy === policy && change.id === id && change.label !== this.nameOf(id);
+    return label ?? this.log.find(isNamed)?.label;
+  }
+
+  /** What is shown of a key with no label. An IPv6 key stands for its network, such as `2001:db8::/56`. */
+  nameOf(id: string): string {
+    const name = shortNameOf(id);
+    return id.startsWith('ip:') && name.includes(':') ? name + this.prefix : name;
+  }
+
+  /** Such as `/56`. Empty if each IPv6 address counts alone. */
+  get prefix(): string {
+    const { ipv6Prefix } = this.state.settings;
+    return ipv6Prefix < 128 ? `/${ipv6Prefix}` : '';
   }
 
   /** The key itself in place of its alias, if this process has it. */
   recognise(policy: string, id: string, key: KnownKey): KnownKey {
     if (!isAlias(key.key)) return key;
+    // A user's id is its own label.
+    const named = storedKey({ kind: key.kind, key: this.labelOf(policy, id) ?? '' });
+    if (keyIdOf(key.kind, named) === id) return new KnownKey(key.kind, named);
     return this.recorder.recognise(id) ?? this.state.overrides.of(policy).recognise(key);
   }
 }

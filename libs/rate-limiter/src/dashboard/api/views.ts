@@ -1,11 +1,10 @@
 // The JSON that the server gives the page. This file imports nothing, as both compile it.
 
-/** Calls in the last hour, or in one minute. */
+/** Calls in the last hour, or in one minute. Each call is in one of the three. */
 export interface Calls {
   admitted: number;
-  /** Also those that would have been, in shadow. */
   rejected: number;
-  /** The part of `rejected` that passed, in shadow. */
+  /** Those that passed only because they were in shadow. */
   shadowed: number;
 }
 
@@ -13,8 +12,9 @@ export interface Calls {
 export interface TopKey {
   label: string;
   admitted: number;
-  /** Also the calls that would have been rejected, in shadow. */
   rejected: number;
+  /** The calls that would have been rejected, but for shadow. Absent if there were none. */
+  shadowed?: number;
 }
 
 export interface StatusView {
@@ -24,6 +24,8 @@ export interface StatusView {
   store: 'memory' | 'redis' | 'custom' | 'off';
   isStoreUp: boolean;
   processes: number;
+  /** With a store that doesn't keep traffic and the log: when this process began to, in ms since 1970. */
+  countsSince: number | undefined;
   /** Redis's `maxmemory-policy`, if it says that it evicts keys. */
   evictionPolicy: string | undefined;
 }
@@ -43,8 +45,12 @@ export interface OverrideView {
 
 export interface PolicySummary {
   name: string;
-  /** In words. */
+  /** In Swagger's words, as they are under the override for all keys. */
   limits: string[];
+  /** Set if that override makes them differ. */
+  usualLimits?: string[];
+  /** What the policy does beside counting: blocks, refunds and queues. */
+  rules: string[];
   description?: string;
   shadow: 'always' | 'sometimes' | 'never';
   /** When the first of `minutes` began. There are none without calls. */
@@ -56,6 +62,8 @@ export interface PolicySummary {
   /** The one for all keys. */
   override?: OverrideView;
   keyOverrides: number;
+  /** The key that it has rejected most. */
+  topRejected?: ListedKey;
 }
 
 export interface ListedKey extends Calls {
@@ -76,6 +84,7 @@ export interface PolicyView extends PolicySummary {
   counts: NamedCount[];
   routes: { route: string; handler: string; ownLimits?: string[] }[];
   mostRejected: ListedKey[];
+  mostShadowed: ListedKey[];
   mostAdmitted: ListedKey[];
 }
 
@@ -90,9 +99,9 @@ export interface UsageView {
   name: string;
   /** In words. */
   limit: string;
-  /** The most that can be in use, now and but for overrides. */
-  size: number;
-  usualSize: number;
+  /** The most that can be in use, now and but for overrides. Absent if the key's limits aren't known. */
+  size?: number;
+  usualSize?: number;
   used: number;
   resetMs: number;
 }
@@ -128,9 +137,19 @@ export interface ChangeRequest extends KeyChoice {
   counts?: Record<string, number | string>;
   scale?: number | string;
   shadow?: boolean;
+  /** The override that the page showed, or `null`. If another is in force by now, nothing is changed. */
+  seen?: OverrideView | null;
 }
 
-export interface LoggedChange extends Omit<OverrideView, 'endsInMs'> {
+/** What has become of a change. */
+export interface ChangeAnswer {
+  /** `here` is the process that took it. `nowhereYet` takes effect when the store is back. */
+  reach: 'everywhere' | 'here' | 'nowhereYet' | 'unchanged';
+  /** What holds and where, for the operator. */
+  message: string;
+}
+
+export interface LoggedChange extends Omit<OverrideView, 'endsInMs'>, ChangeAnswer {
   at: number;
   by: string;
   action: Action;

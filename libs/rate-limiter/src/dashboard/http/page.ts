@@ -46,3 +46,12 @@ export const PAGE: Reply = {
 </html>
 `,
 };
+
+/** Tells a person in a browser why they don't get the page. As plain text, it can carry no markup. */
+export function notice(message: string, status: number, headers: Reply['headers']): Reply {
+  return {
+    status,
+    headers: { 'Content-Type': 'text/plain; charset=utf-8', ...headers },
+    body: `${message}\n`,
+  };
+}

@@ -42,8 +42,12 @@ export class SignIn {
       if (!lease.acquired) refuseFor(lease.retryAfterMs ?? 1000);
     }
     if (operator) return operator;
-    if (typeof auth === 'function') throw new Denial(403, 'You are not signed in as an operator.');
-    throw new Denial(401, 'Sign in to see the dashboard.', CHALLENGE);
+    if (typeof auth === 'function')
+      throw new Denial(403, 'You are not signed in as an operator. Sign in, and reload the page.');
+    const why = authorization
+      ? 'The user or the password is wrong.'
+      : 'The dashboard needs a password.';
+    throw new Denial(401, `${why} Reload the page to sign in.`, CHALLENGE);
   }
 
   private async ask(auth: (request: unknown) => unknown, request: unknown) {

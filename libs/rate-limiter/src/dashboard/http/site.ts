@@ -4,9 +4,11 @@ import type { Api } from '../api/api.js';
 import type { DashboardSettings } from '../options.js';
 import { Denial, json, type Reply, type Visit } from './exchange.js';
 import { isFromElsewhere, isNavigation } from './origin.js';
-import { PAGE, SAFE_HEADERS } from './page.js';
+import { notice, PAGE, SAFE_HEADERS } from './page.js';
 import { routeOf } from './routes.js';
 import { SignIn } from './sign-in.js';
+
+const PLACE = /^Rate limit policy "(?:[^"\\]|\\.)*": (?:(?:block|override): )?/;
 
 /** The dashboard's URLs, and who may do what with them. */
 export class Site {
@@ -29,7 +31,13 @@ export class Site {
   }
 
   async answer(visit: Visit): Promise<Reply> {
-    const reply = await this.route(visit).catch((error) => this.explain(error));
+    const reply = await this.route(visit).catch((error) => {
+      const { status, message, headers } = this.denialOf(error);
+      const isForPerson = visit.request.headers.accept?.includes('text/html');
+      return isForPerson
+        ? notice(message, status, headers)
+        : json({ statusCode: status, message }, status, headers);
+    });
     return { ...reply, headers: { ...SAFE_HEADERS, ...reply.headers } };
   }
 
@@ -69,16 +77,11 @@ export class Site {
     return json(await api.policy(limiter));
   }
 
-  private explain(error: unknown): Reply {
-    if (error instanceof SettingError) error = new Denial(400, error.message);
-    if (error instanceof Denial) {
-      return json(
-        { statusCode: error.status, message: error.message },
-        error.status,
-        error.headers,
-      );
-    }
+  private denialOf(error: unknown): Denial {
+    if (error instanceof Denial) return error;
+    // The operator is on that policy's page, and needn't be told which it is.
+    if (error instanceof SettingError) return new Denial(400, error.message.replace(PLACE, ''));
     this.state.reporter.problem('The dashboard failed', error);
-    return json({ statusCode: 500, message: "The dashboard failed. The app's log says why." }, 500);
+    return new Denial(500, "The dashboard failed. The app's log says why.");
   }
 }

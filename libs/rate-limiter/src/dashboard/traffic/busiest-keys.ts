@@ -1,9 +1,10 @@
 import type { Ticket } from '../../engine/admission/ticket.js';
 import { plainUserId } from '../../engine/policy/label.js';
 import type { Scope } from '../../engine/store.js';
-import type { LimitSet } from '../../limits/limit-set.js';
 import { ownCopy } from '../../options/recent.js';
 import type { Calls } from '../api/views.js';
+import type { GivenLimits } from './definitions.js';
+import { noCalls, SORTS } from './reports.js';
 
 const MAX_KEYS = 1024;
 /** The rank whose weight is taken from all keys to make room. */
@@ -20,13 +21,13 @@ export interface Sighting extends Calls {
   id: string | undefined;
   at: number;
   /** The latest limits that depended on a call, by the handler that has that count, or else by ''. */
-  limits: Map<string, LimitSet> | undefined;
-  admittedWeight: number;
-  rejectedWeight: number;
+  limits: Map<string, GivenLimits> | undefined;
+  /** The calls of each sort, less what making room has taken off. */
+  readonly weights: Calls;
 }
 
 /**
- * Finds the keys with most admitted and most rejected calls, in fixed memory, after Misra and Gries.
+ * Finds the keys with most calls of each sort, in fixed memory, after Misra and Gries.
  * No count is too high, and none lacks more than a 256th of all the calls of its sort.
  */
 export class BusiestKeys {
@@ -46,26 +47,23 @@ export class BusiestKeys {
     return [...address.values(), ...identity.values(), ...shared.values()];
   }
 
-  count(ticket: Ticket, isRejected: boolean, now: number): void {
-    const { scope, key, definitions, applied, shadow } = ticket.demand;
+  count(ticket: Ticket, sort: keyof Calls, now: number): void {
+    const { scope, key, definitions, applied, calendars } = ticket.demand;
     const sighting = this.byKind[scope.kind].get(key) ?? this.add(ticket);
     sighting.at = now;
     if (definitions !== undefined) {
-      const limits = (sighting.limits ??= new Map<string, LimitSet>());
-      limits.set(applied.handler ?? '', ticket.baseLimits);
+      const limits = (sighting.limits ??= new Map<string, GivenLimits>());
+      limits.set(applied.handler ?? '', { limits: ticket.baseLimits, calendars });
       if (limits.size > MAX_COUNTS) limits.delete(limits.keys().next().value!);
     }
-    countCall(sighting, isRejected, shadow);
-    if (isRejected) sighting.rejectedWeight++;
-    else sighting.admittedWeight++;
+    sighting[sort]++;
+    sighting.weights[sort]++;
   }
 
   /** The key may have been pushed out since, and let in again without that call. */
-  uncount({ demand: { scope, key, shadow } }: Ticket, isRejected: boolean): void {
+  uncount({ demand: { scope, key } }: Ticket, sort: keyof Calls): void {
     const sighting = this.byKind[scope.kind].get(key);
-    if (sighting?.[isRejected ? 'shadowed' : 'admitted']) {
-      countCall(sighting, isRejected, shadow, -1);
-    }
+    if (sighting?.[sort]) sighting[sort]--;
   }
 
   private add(ticket: Ticket): Sighting {
@@ -82,37 +80,27 @@ export class BusiestKeys {
       admitted: 0,
       rejected: 0,
       shadowed: 0,
-      admittedWeight: 0,
-      rejectedWeight: 0,
+      weights: noCalls(),
     };
     this.byKind[scope.kind].set(sighting.key, sighting);
     return sighting;
   }
 
-  /** Frees half of the room at least. A flood of one sort of call pushes out no key of the other. */
+  /** Frees a quarter of the room at least. A flood of one sort of call pushes out no key of another. */
   private makeRoom(): void {
     const { all } = this;
-    const admitted = new Float64Array(all.length);
-    const rejected = new Float64Array(all.length);
-    all.forEach((sighting, at) => {
-      admitted[at] = sighting.admittedWeight;
-      rejected[at] = sighting.rejectedWeight;
-    });
-    const admittedCut = admitted.sort().at(-CUT)!;
-    const rejectedCut = rejected.sort().at(-CUT)!;
+    for (const sort of SORTS) {
+      const weights = new Float64Array(all.length);
+      all.forEach((sighting, at) => (weights[at] = sighting.weights[sort]));
+      const cut = weights.sort().at(-CUT)!;
+      if (cut === 0) continue;
+      for (const { weights } of all) weights[sort] = Math.max(0, weights[sort] - cut);
+    }
     for (const keys of Object.values(this.byKind)) keys.clear();
     for (const sighting of all) {
-      sighting.admittedWeight = Math.max(0, sighting.admittedWeight - admittedCut);
-      sighting.rejectedWeight = Math.max(0, sighting.rejectedWeight - rejectedCut);
-      if (sighting.admittedWeight + sighting.rejectedWeight === 0) continue;
-      this.byKind[sighting.kind].set(sighting.key, sighting);
+      const { admitted, rejected, shadowed } = sighting.weights;
+      if (admitted + rejected + shadowed > 0)
+        this.byKind[sighting.kind].set(sighting.key, sighting);
     }
   }
-}
-
-/** A `step` of -1 takes the call back. */
-export function countCall(calls: Calls, isRejected: boolean, isShadow: boolean, step = 1): void {
-  if (!isRejected) calls.admitted += step;
-  else calls.rejected += step;
-  if (isRejected && isShadow) calls.shadowed += step;
 }

@@ -1,11 +1,21 @@
+import type { Calendars } from '../../limits/calendar.js';
 import type { LimitSet } from '../../limits/limit-set.js';
 import { roomOf, type Limit } from '../../limits/limit.js';
 import { DAY } from '../../options/duration.js';
 
+/** The limits that a key's last call was given. */
+export interface GivenLimits {
+  readonly limits: LimitSet;
+  readonly calendars: Calendars | undefined;
+}
+
 /** Limits as a user would write them, as far as it takes to read a key's usage in another process. */
-export function definitionsOf({ all, shown }: LimitSet): object[] {
+export function definitionsOf({ limits: { all, shown }, calendars }: GivenLimits): object[] {
   // What `adaptive` scales down is one process's own.
-  return shown.map(({ name }) => definitionOf(all.findLast((limit) => limit.name === name)!));
+  return shown.map(({ name, hasCalendar }, at) => ({
+    ...definitionOf(all.findLast((limit) => limit.name === name)!),
+    ...(hasCalendar && { timeZone: calendars?.[at]?.zoneName ?? 'UTC' }),
+  }));
 }
 
 function definitionOf(limit: Limit): object {

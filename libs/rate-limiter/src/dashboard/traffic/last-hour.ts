@@ -1,6 +1,7 @@
 import type { Calls } from '../api/views.js';
 import {
   addCalls,
+  fromStored,
   HOUR,
   MINUTE,
   noCalls,
@@ -45,7 +46,9 @@ export class LastHour {
     for (const { start, minutes } of this.periods.get(policy) ?? []) {
       const first = (start - this.start) / MINUTE;
       // Another process's clock may be ahead.
-      minutes.forEach((calls, at) => addCalls(sums[Math.min(first + at, length - 1)]!, calls));
+      minutes.forEach((calls, at) =>
+        addCalls(sums[Math.min(first + at, length - 1)]!, fromStored(calls)),
+      );
     }
     return sums;
   }
@@ -69,7 +72,7 @@ export class LastHour {
         const { id, label, at, limits = [] } = reported;
         const key: SeenKey = keys.get(id) ?? { id, label, limits: new Map(), ...noCalls() };
         keys.set(id, key);
-        addCalls(key, reported);
+        addCalls(key, fromStored(reported));
         key.label = label ?? key.label;
         for (const [handler, place] of limits) {
           if (at < (key.limits.get(handler)?.at ?? 0)) continue;

@@ -1,15 +1,16 @@
 import type { Ticket } from '../../engine/admission/ticket.js';
 import { KnownKey } from '../../engine/policy/identity.js';
 import { keyIdOf } from '../../engine/policy/key-id.js';
-import type { LimitSet } from '../../limits/limit-set.js';
 import type { Calls } from '../api/views.js';
-import { BusiestKeys, countCall } from './busiest-keys.js';
-import { definitionsOf } from './definitions.js';
+import { BusiestKeys } from './busiest-keys.js';
+import { definitionsOf, type GivenLimits } from './definitions.js';
 import {
   MINUTE,
   noCalls,
   PERIOD_MINUTES,
+  SORTS,
   topBy,
+  toStored,
   type PeriodReport,
   type ReportedKey,
 } from './reports.js';
@@ -25,16 +26,16 @@ export class Period {
     readonly start: number,
   ) {}
 
-  count(ticket: Ticket, isRejected: boolean, now: number): void {
-    countCall(this.minuteOf(now), isRejected, ticket.demand.shadow);
-    this.keys.count(ticket, isRejected, now);
+  count(ticket: Ticket, sort: keyof Calls, now: number): void {
+    this.minuteOf(now)[sort]++;
+    this.keys.count(ticket, sort, now);
     this.hasNews = true;
   }
 
-  /** Takes back a call that was counted at that time, and has passed: if it was rejected, then in shadow. */
-  uncount(ticket: Ticket, isRejected: boolean, at: number): void {
-    countCall(this.minuteOf(at), isRejected, ticket.demand.shadow, -1);
-    this.keys.uncount(ticket, isRejected);
+  /** Takes back a call that was counted at that time. */
+  uncount(ticket: Ticket, sort: keyof Calls, at: number): void {
+    this.minuteOf(at)[sort]--;
+    this.keys.uncount(ticket, sort);
     this.hasNews = true;
   }
 
@@ -42,22 +43,25 @@ export class Period {
   report(): { report: PeriodReport; known: Map<string, KnownKey> } {
     const { all } = this.keys;
     const known = new Map<string, KnownKey>();
-    const sets: LimitSet[] = [];
-    const placeOf = (set: LimitSet) =>
-      sets.includes(set) ? sets.indexOf(set) : sets.push(set) - 1;
-    const busiest = new Set([...topBy(all, 'rejected'), ...topBy(all, 'admitted')]);
+    // Customers of one plan and zone share one copy of its limits.
+    const texts: string[] = [];
+    const placeOf = (given: GivenLimits) => {
+      const text = JSON.stringify(definitionsOf(given));
+      return texts.includes(text) ? texts.indexOf(text) : texts.push(text) - 1;
+    };
+    const busiest = new Set(SORTS.flatMap((sort) => topBy(all, sort)));
     const keys = Array.from(busiest, (each): ReportedKey => {
-      const { kind, key, label, at, admitted, rejected, shadowed } = each;
+      const { kind, key, label, at } = each;
       const id = (each.id ??= keyIdOf(kind, key));
       const limits =
         each.limits &&
-        Array.from(each.limits, ([handler, set]) => [handler, placeOf(set)] as const);
+        Array.from(each.limits, ([handler, given]) => [handler, placeOf(given)] as const);
       known.set(id, new KnownKey(kind, key));
-      return { id, label, at, admitted, rejected, shadowed, limits };
+      return { id, label, at, ...toStored(each), limits };
     });
     const { policy, start } = this;
-    const minutes = this.minutes.map((calls) => ({ ...calls }));
-    const limits = sets.map(definitionsOf);
+    const minutes = this.minutes.map(toStored);
+    const limits = texts.map((text) => JSON.parse(text) as unknown);
     return { report: { kind: 'period', policy, start, minutes, keys, limits }, known };
   }
 

@@ -5,6 +5,7 @@ import type { KnownKey } from '../../engine/policy/identity.js';
 import type { Policy } from '../../engine/policy/policy.js';
 import { escapeName } from '../../limits/limit-names.js';
 import type { AppState } from '../../nest/module/app-state.js';
+import type { Calls } from '../api/views.js';
 import { Period } from './period.js';
 import { HOUR, PERIOD, TRAFFIC_MAP, type ProcessReport, type Report } from './reports.js';
 
@@ -18,6 +19,8 @@ const recorders = new WeakMap<AppState, Recorder>();
 /** Counts an app's calls in memory, and posts what is new once a second. */
 export class Recorder {
   readonly map: ReplicatedMap<Report>;
+  /** In milliseconds since 1970. */
+  readonly startedAt: number;
   private readonly clock: Clock;
   private readonly periods = new Map<Policy, Period>();
   /** The keys of this process's reports. They never leave it. */
@@ -25,7 +28,7 @@ export class Recorder {
   /** Where each call was counted that a handler may yet take over from the middleware. */
   private readonly provisional = new WeakMap<
     Ticket,
-    { period: Period; isRejected: boolean; at: number }
+    { period: Period; sort: keyof Calls; at: number }
   >();
   private lastBeat = { at: -Infinity, text: '' };
   private cancelTimer: (() => void) | undefined;
@@ -38,10 +41,13 @@ export class Recorder {
 
   private constructor(private readonly state: AppState) {
     this.clock = state.store.clock;
+    this.startedAt = this.clock.wallTime();
     this.map = state.replicatedMap(TRAFFIC_MAP);
     this.known = new ReplicatedMap(this.clock, TRAFFIC_MAP);
-    state.admission.acquisitions.listen((ticket) => this.count(ticket, false));
-    state.admission.rejections.listen((ticket) => this.count(ticket, true));
+    state.admission.acquisitions.listen((ticket) => this.count(ticket, 'admitted'));
+    state.admission.rejections.listen((ticket) =>
+      this.count(ticket, ticket.demand.shadow ? 'shadowed' : 'rejected'),
+    );
     state.admission.withdrawals.listen((ticket) => this.uncount(ticket));
   }
 
@@ -74,7 +80,7 @@ export class Recorder {
       ?.get(id);
   }
 
-  private count(ticket: Ticket, isRejected: boolean): void {
+  private count(ticket: Ticket, sort: keyof Calls): void {
     const { policy } = ticket;
     const now = this.clock.wallTime();
     let period = this.periods.get(policy);
@@ -83,17 +89,17 @@ export class Recorder {
       if (ended) queueMicrotask(() => this.post(ended));
       this.periods.set(policy, (period = new Period(policy.name, now - (now % PERIOD))));
     }
-    period.count(ticket, isRejected, now);
+    period.count(ticket, sort, now);
     if (ticket.demand.applied.mayBeWithdrawn) {
-      this.provisional.set(ticket, { period, isRejected, at: now });
+      this.provisional.set(ticket, { period, sort, at: now });
     }
   }
 
   private uncount(ticket: Ticket): void {
     const counted = this.provisional.get(ticket);
     if (!counted) return;
-    const { period, isRejected, at } = counted;
-    period.uncount(ticket, isRejected, at);
+    const { period, sort, at } = counted;
+    period.uncount(ticket, sort, at);
     if (period !== this.periods.get(ticket.policy)) this.post(period);
   }
 

@@ -21,6 +21,7 @@ export interface PeriodReport {
   policy: string;
   /** In milliseconds since 1970. */
   start: number;
+  /** Here and in `keys`, calls are in their stored form: see `toStored`. */
   minutes: Calls[];
   keys: ReportedKey[];
   /** The limits that some of the keys were given, as they would be written. */
@@ -43,8 +44,19 @@ export interface ProcessReport {
   policies: { policy: string; held: number; queued: number }[];
 }
 
+export const SORTS = ['admitted', 'rejected', 'shadowed'] as const;
+
 export function noCalls(): Calls {
   return { admitted: 0, rejected: 0, shadowed: 0 };
+}
+
+/** In a stored report, `rejected` includes the calls that are `shadowed`. */
+export function toStored({ admitted, rejected, shadowed }: Calls): Calls {
+  return { admitted, rejected: rejected + shadowed, shadowed };
+}
+
+export function fromStored({ admitted, rejected, shadowed }: Calls): Calls {
+  return { admitted, rejected: rejected - shadowed, shadowed };
 }
 
 export function addCalls(sum: Calls, calls: Calls): Calls {
@@ -55,7 +67,7 @@ export function addCalls(sum: Calls, calls: Calls): Calls {
 }
 
 /** The keys with most such calls, most first. */
-export function topBy<T extends Calls>(keys: readonly T[], by: 'admitted' | 'rejected'): T[] {
+export function topBy<T extends Calls>(keys: readonly T[], by: keyof Calls): T[] {
   return keys
     .filter((key) => key[by] > 0)
     .sort((one, other) => other[by] - one[by])

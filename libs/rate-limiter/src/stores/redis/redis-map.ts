@@ -54,9 +54,14 @@ export class RedisMap extends ReplicatedMap<unknown> {
     return this.exchange(true);
   }
 
-  /** Sends what is left over, and reads if the map is followed. */
+  /**
+   * Sends what is left over, and reads if the map is followed. Any map is read after a disconnect, or a
+   * process whose dashboard nobody has open would never put its traffic back into an empty Redis.
+   */
   poll(): Promise<void> | undefined {
-    return this.options.isFollowed ? this.exchange(true) : this.flush();
+    const hasReconnected =
+      this.disconnects !== undefined && this.disconnects !== this.keys.disconnects;
+    return this.options.isFollowed || hasReconnected ? this.exchange(true) : this.flush();
   }
 
   flush(): Promise<void> | undefined {
