@@ -201,12 +201,17 @@ describe.each(ADAPTERS)('the dashboard on %s', (adapter) => {
     expect((await api(`policies/${encodeURIComponent(name)}`)).name).toBe(name);
     for (const [path, body, status, message] of [
       ['policies/nope/top', undefined, 404, 'no policy named "nope"'],
-      ['policies/api/top?by=cost', undefined, 400, 'by: expected one of "rejected", "admitted"'],
+      [
+        'policies/api/top?by=cost',
+        undefined,
+        400,
+        'by: expected one of "rejected", "shadowed", "admitted"',
+      ],
       ['policies/api/reset', {}, 400, 'say which key'],
-      ['policies/api/reset', { id: 'ip:nonsense' }, 400, 'no key has such an id'],
-      ['policies/api/unblock', { key: '#XpkYQzV7' }, 400, 'no key with that digest'],
+      ['policies/api/reset', { id: 'ip:nonsense' }, 400, 'names no key'],
+      ['policies/api/unblock', { key: '#XpkYQzV7' }, 400, 'No key with that digest'],
       ['policies/api/block', { key: '10.0.0.0/8', for: '1h' }, 400, 'a range is no key'],
-      ['policies/api/block', { key: '192.0.2.1' }, 400, 'for: expected a duration'],
+      ['policies/api/block', { key: '192.0.2.1' }, 400, 'Say for how long'],
       ['policies/api/override', { key: null, scale: 2, for: '1h' }, 400, 'the key is empty'],
       ['policies/api/override', { keys: 'a', scale: 2, for: '1h' }, 400, 'unknown option "keys"'],
       ['policies/api/usage', { key: 'x'.repeat(70_000) }, 413, 'too large'],
@@ -297,7 +302,9 @@ describe('the dashboard module', () => {
     await app.listen(0, '127.0.0.1');
     const url = await app.getUrl();
     const { ask } = withApi({ send: (path, init) => call(url + path, init) });
-    expect((await ask('policies/api/override', CHANGES.override)).body).toEqual({ stored: true });
+    expect((await ask('policies/api/override', CHANGES.override)).body).toMatchObject({
+      reach: 'everywhere',
+    });
     expect((await ask('policies/api/override', '{')).status).toBe(400);
   });
 
@@ -338,7 +345,7 @@ describe('the dashboard module', () => {
         body: CHANGES.override,
         headers: SIGNED_IN,
       });
-      expect(body).toEqual({ stored: true });
+      expect(body).toMatchObject({ reach: 'everywhere' });
     },
   );
 

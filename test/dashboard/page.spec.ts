@@ -9,11 +9,9 @@ import { call, closeAfterTest, tally } from '../support/app.js';
 import { describeInBrowser } from '../support/browser.js';
 import { describeWithRedis } from '../support/redis-server.js';
 import { until } from '../support/until.js';
-import { AUTH, startDashboard } from './support.js';
+import { AUTH, button, link, startDashboard } from './support.js';
 
 const TIMEOUT_MS = 90_000;
-const button = (page, name) => page.getByRole('button', { name, exact: true });
-const link = (page, name) => page.getByRole('link', { name, exact: true }).first();
 
 async function startDemo(store) {
   const module = await overrideRateLimiter(Test.createTestingModule({ imports: [AppModule] }), {
@@ -50,7 +48,7 @@ describeInBrowser('the page', (open) => {
         const statusOn = async (url, from = '127.0.0.7') =>
           (await call(`${url}/products`, { from })).status;
         const page = await open(`${watched}/dashboard`, dashboardSignIn({ get: () => undefined }));
-        await page.getByText('No traffic yet').waitFor();
+        await page.getByText('Calls show up here').waitFor();
 
         expect(
           tally(await Promise.all(Array.from({ length: 40 }, () => statusOn(flooded)))),
@@ -147,7 +145,7 @@ describeInBrowser('the page', (open) => {
       await page.getByText('Blocked for another 2 h.').waitFor();
       await press(button(page, 'Unblock'));
       await press(button(page, 'Confirm'));
-      await page.getByRole('status').getByText('The block was lifted.').waitFor();
+      await page.getByRole('status').getByText('Unblocked.').waitFor();
       expect(await blockedMs()).toBe(0);
       expect(page.url()).toMatch(/\/limits#policy=api&typed=[a-z\d]+$/);
       expect(await page.locator('main:focus').count()).toBe(1);

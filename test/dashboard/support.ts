@@ -26,3 +26,24 @@ export function withApi(app) {
 export async function startDashboard(options, { settings, ...setup } = {}) {
   return withApi(await startApp(options, { imports: [dashboard(settings)], ...setup }));
 }
+
+export const button = (page, name) => page.getByRole('button', { name, exact: true });
+export const link = (page, name) => page.getByRole('link', { name, exact: true }).first();
+export const region = (page, name) => page.getByRole('region', { name, exact: true });
+
+/** Presses an action's button, fills in the dialog's fields by their labels, and confirms. */
+export async function act(page, name, fields = {}) {
+  await button(page, name).click();
+  for (const [label, text] of Object.entries(fields)) await page.getByLabel(label).fill(text);
+  await button(page, 'Confirm').click();
+}
+
+/** Waits for the server's answer to a change, and gives it. */
+export function outcome(page) {
+  return page.getByRole('status').locator('p').textContent();
+}
+
+export async function lookUp(page, key) {
+  await page.locator('input[name=key]').fill(key);
+  await button(page, 'Look up').click();
+}

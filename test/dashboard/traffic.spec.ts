@@ -69,7 +69,8 @@ describeFleet('the dashboard', (startFleet) => {
     await passes(limiter(), 4, '192.0.2.1');
     expect(await api('policies/test')).toMatchObject({
       shadow: 'always',
-      mostRejected: [{ label: '192.0.2.1', admitted: 1, rejected: 3, shadowed: 3 }],
+      mostRejected: [],
+      mostShadowed: [{ label: '192.0.2.1', admitted: 1, rejected: 0, shadowed: 3 }],
     });
   });
 
@@ -151,7 +152,9 @@ describeFleet('the dashboard', (startFleet) => {
       expect(label).toMatch(/^#[\w-]{8}$/);
       const change = async (action, rest?) => {
         await clock.advance(1);
-        expect(await api(`policies/test/${action}`, { id, ...rest })).toEqual({ stored: true });
+        expect(await api(`policies/test/${action}`, { id, ...rest })).toMatchObject({
+          reach: 'everywhere',
+        });
         await limiter.overrides();
         return limiter.peek(secret);
       };
@@ -256,7 +259,7 @@ describeFleet('the dashboard', (startFleet) => {
     expect(await api('policies/test')).toMatchObject({ calls, mostRejected: [calls] });
     await limiter().override({ scale: 0, shadow: true, for: '1m' });
     await statuses(1, '/');
-    expect((await api('policies/test')).calls).toEqual({ admitted: 2, rejected: 4, shadowed: 1 });
+    expect((await api('policies/test')).calls).toEqual({ admitted: 2, rejected: 3, shadowed: 1 });
   });
 
   it('counts such a call once also if a period ends on its way to the handler', async () => {
@@ -443,13 +446,15 @@ describeWithRedis('the dashboard on Redis', () => {
     await server.kill();
     await until(async () => !(await one.api('status')).isStoreUp);
     await passes(one.service.policy('users'), 3, 'ada');
-    expect(await one.api('policies/users/override', { key: 'ada', scale: 2, for: '1h' })).toEqual({
-      stored: false,
-    });
+    expect(
+      await one.api('policies/users/override', { key: 'ada', scale: 2, for: '1h' }),
+    ).toMatchObject({ reach: 'here' });
     expect((await one.api('policies/users/usage', { key: 'ada' })).usage).toMatchObject([
       { limits: [{ size: 2, used: 1 }], remark: expect.stringContaining('The store is down') },
     ]);
-    expect(await one.api('policies/chosen/block', { id, for: '1h' })).toEqual({ stored: false });
+    expect(await one.api('policies/chosen/block', { id, for: '1h' })).toMatchObject({
+      reach: 'nowhereYet',
+    });
     expect((await one.api('policies/chosen/usage', { id })).usage).toMatchObject([
       { blockedMs: 0, limits: [] },
     ]);

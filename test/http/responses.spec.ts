@@ -36,6 +36,7 @@ describe.each(ADAPTERS)('on %s', (adapter) => {
       message: 'Rate limit exceeded. Retry in 30 seconds.',
       policy: 'api',
       reason: 'limit',
+      rejectedBy: 'api',
       retryAfter: 30,
     });
   });

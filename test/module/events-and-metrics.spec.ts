@@ -112,6 +112,8 @@ describe('metrics', () => {
     calls[0].lease.release();
     await passes(service.policy('trial'), 2, 'secret');
     await passes(service.policy('trial'), 1, 'other');
+    await service.policy('trial').override({ scale: 2, for: '1h' });
+    await service.policy('trial').override({ key: 'secret', scale: 3, for: '1h' });
 
     const text = new PrometheusSerializer()
       .serialize((await exporter.collect()).resourceMetrics)
@@ -128,6 +130,12 @@ describe('metrics', () => {
         'sluice_request_lease_duration_count{policy="slots"} 1',
         'sluice_request_time_in_queue_sum{policy="slots",result="acquired"} 2',
         'sluice_store_evictions_total 1',
+        'sluice_requests_total{policy="slots",result="queueTimeout"} 0',
+        'sluice_requests_total{policy="trial",result="shadow.blocked"} 0',
+        'sluice_store_errors_total 0',
+        'sluice_store_up 1',
+        'sluice_overrides{policy="slots"} 0',
+        'sluice_overrides{policy="trial"} 2',
       ]),
     );
   });

@@ -10,6 +10,8 @@ function deferred() {
 /** A call as the driver sees it. It tells `report` of each stage it passes, and of a rejection. */
 class Call {
   state = 'open';
+  /** The leases that `onDecision` has been given for it. */
+  decisions = [];
 
   constructor(id, action, app, report) {
     Object.assign(this, { id, action, app, report });
@@ -21,8 +23,19 @@ class Call {
   }
 
   reject({ policy, reason, retryAfterMs }) {
-    Object.assign(this, { state: 'over', retryAfterMs });
+    Object.assign(this, { state: 'over', retryAfterMs, rejection: { policy, reason } });
     this.report({ call: this.id, is: 'rejected', policy, reason, retryAfterMs });
+  }
+
+  /** `onDecision` is told once of each policy that has admitted the call, and of its rejection. */
+  decisionFault() {
+    const isToldOnce = (isMeant) => this.decisions.filter(isMeant).length === 1;
+    const { leases = [], rejection } = this;
+    const missed = leases.find(({ policy }) => !isToldOnce((it) => it.policy === policy));
+    if (missed) return `was not given to onDecision once for ${missed.policy}`;
+    const isRejection = ({ policy, reason }) =>
+      policy === rejection.policy && reason === rejection.reason;
+    return rejection && !isToldOnce(isRejection) && 'was not given to onDecision once as rejected';
   }
 }
 
@@ -31,7 +44,7 @@ export class ManualCall extends Call {
 
   start(key, cost = this.action.cost) {
     const { do: method, policy, priority, tenant } = this.action;
-    const options = { cost, data: { priority, tenant } };
+    const options = { cost, data: { id: this.id, priority, tenant } };
     if (method === 'acquire') options.signal = this.abort.signal;
     const limiter = this.app.service.policy(policy);
     limiter[method](key, options).then(

@@ -46,6 +46,7 @@ class Driver {
       authenticated: (id) => this.events.push({ call: Number(id), is: 'authenticated' }),
       handle: (id, leases) => calls[id].handle(leases),
       rejected: (id, lease) => calls[id].reject(lease),
+      decided: (id, lease) => calls[id]?.decisions.push(lease),
       alerted: (alert) => this.alerts.push(alert),
     };
     const { createStore } = this.backend;
@@ -182,7 +183,7 @@ class Driver {
   async faults() {
     const faults = [...this.errors];
     for (const call of this.calls) {
-      const fault = await call.fault();
+      const fault = (await call.fault()) || call.decisionFault();
       if (fault) faults.push(`call ${call.id} ${fault}`);
     }
     const logs = this.apps.flatMap((app) => app.logs);

@@ -22,6 +22,7 @@ export function startFleet(scenario, { clock, createStore, levels, hooks }) {
       scenario.policies.map((policy) => [policy.name, optionsOf(policy, levels, hooks)]),
     ),
     trustedProxies: 1,
+    onDecision: (lease, ctx) => hooks.decided?.(ctx.header('x-call') ?? ctx.data.id, lease),
     onRejected: (lease, ctx) => hooks.rejected(ctx.header('x-call'), lease),
   };
   const authGuard = {

@@ -63,7 +63,13 @@ describe.each([...GATEWAYS, ...GRAPHQL, ...MICROSERVICES])('on $name', (transpor
     expect(await client.outcomes(2)).toEqual(['done', 'done']);
     await clock.advance('3s');
     expect(await client.ask()).toEqual({
-      error: { code: 'RATE_LIMITED', policy: 'test', reason: 'limit', retryAfter: 7 },
+      error: {
+        code: 'RATE_LIMITED',
+        policy: 'test',
+        reason: 'limit',
+        rejectedBy: 'test',
+        retryAfter: 7,
+      },
     });
     await clock.advance('7s');
     expect(await client.outcomes(3)).toEqual(['done', 'done', 'limit']);

@@ -130,7 +130,13 @@ describe.each(GRAPHQL)('$name', ({ name, driver, adapter }) => {
     expect(body.errors[0]).toMatchObject({
       message: 'Rate limit exceeded. Retry in 60 seconds.',
       path: ['a3'],
-      extensions: { code: 'RATE_LIMITED', policy: 'global', reason: 'limit', retryAfter: 60 },
+      extensions: {
+        code: 'RATE_LIMITED',
+        policy: 'global',
+        reason: 'limit',
+        rejectedBy: 'global',
+        retryAfter: 60,
+      },
     });
     expect(logs.filter((line) => line.startsWith('error'))).toEqual([]);
   });

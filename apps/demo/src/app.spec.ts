@@ -9,7 +9,7 @@ import { setUp } from './set-up.js';
 
 process.env.REPORT_MS = '1000';
 
-let app, url;
+let app, url, clock;
 const send = (path, init) => call(url + path, init);
 const as = (account) => ({ headers: { authorization: `Bearer ${account}-token` } });
 const statuses = async (times, request) =>
@@ -20,7 +20,7 @@ const usage = async (account) =>
   );
 
 beforeEach(async () => {
-  const store = new MemoryStore({ clock: new ManualClock() });
+  const store = new MemoryStore({ clock: (clock = new ManualClock()) });
   const module = await overrideRateLimiter(Test.createTestingModule({ imports: [AppModule] }), {
     store,
   }).compile();
@@ -52,6 +52,18 @@ it('counts failed logins by account and address, and by address alone', async ()
   expect((await login(' FREE', 'demo')).body.reason).toBe('blocked');
   expect((await login({ not: 'text' }, 'guess')).status).toBe(401);
   expect(await statuses(20, (_, n) => login(`other${n}`, 'guess'))).toEqual({ 401: 14, 429: 6 });
+});
+
+it('locks a repeat offender out for twice as long each time, however large each burst', async () => {
+  const guess = () => send('/login', { body: { account: 'free', password: 'guess' } });
+  const bans = [];
+  for (let round = 0; round < 3; round++) {
+    for (let n = 0; n < 5; n++) await guess();
+    const answers = await Promise.all(Array.from({ length: 10 }, guess));
+    bans.push(...new Set(answers.map(({ body }) => body.retryAfter / 60)));
+    await clock.advance('2h');
+  }
+  expect(bans).toEqual([15, 30, 60]);
 });
 
 it('runs one export for each tenant, with a short queue', async () => {

@@ -14,7 +14,13 @@ import { io } from 'socket.io-client';
 import { WebSocket } from 'ws';
 import { afterTest, start, until } from './start';
 
-const rejection = { code: 'RATE_LIMITED', policy: 'chat', reason: 'limit', retryAfter: 10 };
+const rejection = {
+  code: 'RATE_LIMITED',
+  policy: 'chat',
+  reason: 'limit',
+  rejectedBy: 'chat',
+  retryAfter: 10,
+};
 let finishWork: (() => void) | undefined;
 
 const auth = {
