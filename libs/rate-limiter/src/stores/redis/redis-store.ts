@@ -8,7 +8,7 @@
 // follows a late result.
 import { setImmediate } from 'node:timers/promises';
 import type { ReplicatedMap, MapOptions } from '../../engine/replicated-map.js';
-import { detached, type Clock } from '../../engine/clock.js';
+import { detached, systemClock, type Clock } from '../../engine/clock.js';
 import { Channel } from '../../engine/report/events.js';
 import {
   lateResultOf,
@@ -74,7 +74,10 @@ export class RedisStore implements RateLimitStore {
   acquire(claims: readonly Claim[]): Promise<Answer[]> {
     if (this.batcher.keepsToSlots && claims.length > 1) return acquireAcrossSlots(this, claims);
     const operands = claims.map((claim) => this.operand(claim, this.holdings.holderFor(claim)));
-    return this.charge('acquire', operands);
+    const answers = this.charge('acquire', operands);
+    const mayBookTurn =
+      this.clock !== systemClock && claims.some(({ maxDelayMs }) => maxDelayMs > 0);
+    return mayBookTurn ? whenever(answers, (all) => all.map((it) => this.asOfNow(it))) : answers;
   }
 
   peek(claims: readonly Claim[]): Promise<Answer[]> {
@@ -206,6 +209,13 @@ export class RedisStore implements RateLimitStore {
       this.#name = recordKey(this.#settings.prefix, owner);
     }
     return this.#name;
+  }
+
+  /** A test's clock may have jumped past a booked turn while the answer was on its way. */
+  private asOfNow(answer: RedisAnswer): RedisAnswer {
+    if (answer.status !== 'charged') return answer;
+    const lateMs = Math.max(0, this.clock.now() - answer.receipt.chargedAt);
+    return { ...answer, delayMs: Math.max(0, answer.delayMs - lateMs) };
   }
 
   /** Sends claims that add usage, and keeps alive whatever their charges put into ledgers. */
