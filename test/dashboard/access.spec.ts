@@ -70,6 +70,7 @@ describe.each(ADAPTERS)('the dashboard on %s', (adapter) => {
         store: 'memory',
         isStoreUp: true,
         processes: 1,
+        countsSince: expect.any(Number),
       });
     },
   );

@@ -110,7 +110,9 @@ describe.each(ADAPTERS)('Swagger on %s', (adapter) => {
       expect(schema).toEqual({ $ref: '#/components/schemas/RateLimitRejection' });
       const { properties, required } = components.schemas.RateLimitRejection;
       expect(Object.keys(properties)).toEqual(Object.keys(body));
-      expect(required).toEqual(Object.keys(body).filter((name) => name !== 'retryAfter'));
+      expect(required).toEqual(
+        Object.keys(body).filter((name) => !['rejectedBy', 'retryAfter'].includes(name)),
+      );
     },
   );
 

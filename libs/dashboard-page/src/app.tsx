@@ -50,7 +50,8 @@ export function App() {
               <OutcomeBanner key={outcome} outcome={outcome} onEnd={() => setOutcome(undefined)} />
             )}
           </div>
-          <Page key={place.hash} {...place} />
+          {/* A page's words, and so its height, depend on the status. */}
+          {(status || error) && <Page key={place.hash} {...place} />}
         </main>
         {proposal && (
           <ChangeDialog

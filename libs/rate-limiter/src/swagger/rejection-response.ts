@@ -70,7 +70,9 @@ export function rejectionResponses(
     if (failing.length > 0) sentences.push(STORE_DOWN);
     if (lines.length > 0) sentences.push(`Rate limits:\n\n${lines.join('\n')}`);
     const policies = [...own.map(({ policy }) => policy), ...failing];
-    const rejection = own.length > 0 ? LIMITED : { reason: 'storeDown' as const };
+    const rejection = own[0]
+      ? { ...LIMITED, rejectedBy: limitNameOf(own[0]) }
+      : { reason: 'storeDown' as const };
     const example = bodyOf(
       { policy: policies[0]!.name, ...rejection },
       status,
@@ -89,6 +91,11 @@ export function rejectionResponses(
     };
   }
   return responses;
+}
+
+/** The name of a limit that could reject, for the example. */
+function limitNameOf({ policy, limits }: AppliedPolicy): string | undefined {
+  return typeof limits === 'function' ? policy.name : limits.all.find(({ soft }) => !soft)?.name;
 }
 
 function rejectsInOutage({ policy }: AppliedPolicy): boolean {
