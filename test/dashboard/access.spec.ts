@@ -213,7 +213,7 @@ describe.each(ADAPTERS)('the dashboard on %s', (adapter) => {
       ['policies/api/unblock', { key: '#XpkYQzV7' }, 400, 'No key with that digest'],
       ['policies/api/block', { key: '10.0.0.0/8', for: '1h' }, 400, 'a range is no key'],
       ['policies/api/block', { key: '192.0.2.1' }, 400, 'Say for how long'],
-      ['policies/api/override', { key: null, scale: 2, for: '1h' }, 400, 'the key is empty'],
+      ['policies/api/override', { key: null, scale: 2, for: '1h' }, 400, 'Type a key'],
       ['policies/api/override', { keys: 'a', scale: 2, for: '1h' }, 400, 'unknown option "keys"'],
       ['policies/api/usage', { key: 'x'.repeat(70_000) }, 413, 'too large'],
     ]) {

@@ -30,6 +30,16 @@ describeInBrowser("a change's answer", (open) => {
     await region(page, 'Log').getByText(answer).waitFor();
   });
 
+  it('tells a pause from a block, and says that shadow may let a blocked key pass', async () => {
+    const trial = { ...users, shadow: ({ user }) => !user?.paid };
+    const { api, service } = await startDashboard({ policies: { users, trial } });
+    const block = async (policy) =>
+      (await api(`policies/${policy}/block`, { key: 'ada', for: '1m' })).message;
+    await service.policy('users').pause('ada', '1h');
+    expect(await block('users')).toMatch(/^Nothing changed: the longer pause of 1 h stays/);
+    expect(await block('trial')).toBe('Blocked for 1 min. Calls that are in shadow still pass.');
+  });
+
   it("ends no override that has ended already, nor a colleague's", async () => {
     const app = await startDashboard({ policies: { users } });
     const limiter = app.service.policy('users');
@@ -53,6 +63,22 @@ describeInBrowser("a change's answer", (open) => {
       'unchanged',
       'everywhere',
     ]);
+  });
+
+  it('is in view below a long list, where a reload keeps the focus in its own row', async () => {
+    const app = await startDashboard({ policies: { users } });
+    for (let n = 0; n < 40; n++) {
+      await app.service.policy('users').override({ key: `user ${n}`, scale: 2, for: '1h' });
+    }
+    const page = await open(`${app.url}/limits#changes`, AUTH);
+    const end = button(page.getByRole('listitem').filter({ hasText: 'user 0 under' }), 'End now');
+    await end.focus();
+    await page.reload();
+    await end.waitFor();
+    await page.keyboard.press('Enter');
+    await button(page, 'Confirm').click();
+    await page.getByRole('status').getByText('user 0 under users').waitFor();
+    await until(async () => (await page.getByRole('status').boundingBox()).y > -1);
   });
 
   it('is shown though the dialog was closed during a slow save', async () => {
@@ -119,7 +145,7 @@ describeInBrowser("a change's answer", (open) => {
       await link(page, 'Policies').click();
       await region(page, 'tokens').getByRole('link', { name: '#' }).click();
       await act(page, 'Block');
-      expect(await outcome(page)).toMatch(/^This held nowhere yet, .* only the digest/);
+      expect(await outcome(page)).toMatch(/^At first this holds nowhere: .* only the digest/);
 
       await recover();
       await page.getByRole('status').locator('p').waitFor({ state: 'detached' });

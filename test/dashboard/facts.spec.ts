@@ -47,6 +47,12 @@ describeInBrowser('the page', (open) => {
     await button(page, 'Override').click();
     expect(await page.getByRole('dialog').innerText()).not.toMatch(/new count|7 per day/);
 
+    await button(page, 'Cancel').click();
+    await service.policy('plans').override({ key: 'ada', counts: { plans: 5000 }, for: '1h' });
+    await page.getByText('Override for this key').waitFor();
+    await act(page, 'Override', { 'For how long': '2h' });
+    expect(await outcome(page)).toBe('Overridden for 2 h (plans: 5,000).');
+
     await page.goto(`${url}/limits#policy=keyed`);
     await lookUp(page, 'ada');
     await page.getByText('0 of 3 used').waitFor();
@@ -95,19 +101,21 @@ describeInBrowser('the page', (open) => {
   });
 
   it('says that it is stale while the app is frozen, and no longer afterwards', async () => {
-    let frozen;
+    const frozen = gate();
+    let isFrozen = false;
     const freeze = (_request, _response, next) =>
-      frozen ? frozen.pass().then(() => next()) : next();
+      isFrozen ? frozen.pass().then(() => next()) : next();
     const { url } = await startDashboard(
       { policies: { users } },
       { configure: (app) => app.use(freeze) },
     );
     const page = await open(`${url}/limits`, AUTH);
     await page.getByText('Memory store').waitFor();
-    frozen = gate();
+    isFrozen = true;
     // Well before the requests themselves time out.
     await page.locator('header').getByText('Not up to date').waitFor();
     await page.getByText('The app is slow to answer.').waitFor();
+    isFrozen = false;
     frozen.open();
     await page.getByText('Memory store').waitFor();
     await page.getByText('The app is slow to answer.').waitFor({ state: 'detached' });
@@ -118,7 +126,7 @@ describeInBrowser('the page', (open) => {
     const page = await open(`${fresh.url}/limits`, AUTH);
     await page.getByText('No traffic since this process started at').first().waitFor();
     await link(page, 'Overrides and log').click();
-    await page.getByText('The log is empty. It starts again with this process').waitFor();
+    await page.getByText('The log is empty. It is cleared at each restart').waitFor();
 
     const off = await startDashboard({ policies: { users }, enabled: false });
     const other = await open(`${off.url}/limits`, AUTH);

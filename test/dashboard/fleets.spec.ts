@@ -85,8 +85,9 @@ describeWithRedis('the dashboards of a fleet', () => {
     const unwatched = await start();
     await passes(unwatched.service.policy('users'), 4, 'ada');
     const holderOf = async () => {
-      for (const server of servers)
+      for (const server of servers) {
         if ((await server.cli('keys', '*traffic:entries')) !== '') return server;
+      }
     };
     const holder = await until(holderOf);
     await hasReported(holder, 'ada');

@@ -300,6 +300,15 @@ describeFleet('the dashboard', (startFleet) => {
   });
 });
 
+it('finds a listed caller by a list key as a log line has it', async () => {
+  const { service, api } = await startDashboard({
+    policies: { test: { ...byApiKey, limits: '1/hour' } },
+  });
+  await passes(service.policy('test'), 2, ['ada', '2001:db8::']);
+  await api('policies/test/reset', { key: 'ada:2001:db8::' });
+  expect(await passes(service.policy('test'), 1, ['ada', '2001:db8::'])).toEqual([true]);
+});
+
 describe('a label', () => {
   it('is shown in place of the key, and goes into rejected events with the route', async () => {
     @Controller('orders')

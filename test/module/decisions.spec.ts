@@ -64,7 +64,7 @@ describeOnBothStores('onDecision', (createStore) => {
     expect(lines).toMatchObject([
       { id: 'b', policy: 'address', acquired: true },
       { id: 'b', policy: 'plan', acquired: false, rejectedBy: 'hourly', retryAfterMs: 3_600_000 },
-      { id: 'b', policy: 'trial', acquired: true, wouldReject: 'tooCostly' },
+      { id: 'b', policy: 'trial', acquired: true, wouldReject: 'tooCostly', rejectedBy: 'trial' },
     ]);
   });
 

@@ -1,8 +1,10 @@
 import { Module } from '@nestjs/common';
 import { ConfigModule, ConfigService } from '@nestjs/config';
-import { byUser, RateLimiterModule, tokenBucket } from 'nestjs-sluice';
+import { ModuleRef } from '@nestjs/core';
+import { byUser, RateLimiterModule, RateLimiterService, tokenBucket } from 'nestjs-sluice';
 import { RedisStore } from 'nestjs-sluice/redis';
 import { AuthModule } from './auth/auth.module.js';
+import { countStrike } from './auth/login.policy.js';
 import { CatalogueController } from './catalogue/catalogue.controller.js';
 import { GenerationModule } from './generation/generation.module.js';
 import { logRejections } from './operations/log-rejections.js';
@@ -14,15 +16,19 @@ import { ReportsModule } from './reports/reports.module.js';
   imports: [
     ConfigModule.forRoot({ isGlobal: true }),
     RateLimiterModule.forRootAsync({
-      inject: [ConfigService],
-      useFactory: (config: ConfigService) => {
+      inject: [ConfigService, ModuleRef],
+      useFactory: (config: ConfigService, modules: ModuleRef) => {
         const url = config.get<string>('REDIS_URL');
         return {
           enabled: config.get<string>('RATE_LIMIT_ENABLED', 'true'),
           trustedProxies: config.get<string>('TRUSTED_PROXIES'),
           store: url ? new RedisStore({ url }) : undefined,
           globalPolicy: config.get<string>('GLOBAL_RATE', '300/minute'),
-          onDecision: logRejections,
+          onDecision(lease, ctx) {
+            logRejections(lease, ctx);
+            // The service is built from these options, so it is looked up late, and not injected.
+            return countStrike(lease, ctx, modules.get(RateLimiterService, { strict: false }));
+          },
           policies: {
             catalogue: config.get<string>('CATALOGUE_RATE', '5/minute'),
             payment: {

@@ -44,7 +44,7 @@ export function App() {
           {status && <StoreState status={status} isStale={error !== undefined} />}
         </header>
         <main ref={main} tabIndex={-1}>
-          {status && !error && <StoreBanner status={status} />}
+          {status && <StoreBanner status={status} />}
           <div role="status">
             {outcome && (
               <OutcomeBanner key={outcome} outcome={outcome} onEnd={() => setOutcome(undefined)} />
@@ -58,7 +58,10 @@ export function App() {
             key={proposal}
             proposal={proposal}
             onOutcome={(answer) => {
-              setOutcome(answer);
+              setOutcome({
+                ...answer,
+                target: `${proposal.label ?? 'All keys'} under ${proposal.policy}`,
+              });
               // The banner is at the top, and the button of such an action is about to go.
               if (['unblock', 'clear-override'].includes(proposal.action)) main.current!.focus();
             }}

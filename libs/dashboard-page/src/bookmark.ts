@@ -18,15 +18,16 @@ let shown: string | undefined;
 
 history.scrollRestoration = 'manual';
 addEventListener('hashchange', () => (shown = undefined));
-addEventListener('scroll', () => save({ scrollY }));
-addEventListener('focusin', ({ target }) => save({ scrollY, focus: nameOf(target as Element) }));
+addEventListener('scroll', () => notePlace({ scrollY }));
+addEventListener('focusin', ({ target }) =>
+  notePlace({ scrollY, focus: nameOf(target as Element) }),
+);
 
 export function load(): Bookmark {
   return JSON.parse(sessionStorage.getItem(storageKey()) ?? '{}') as Bookmark;
 }
 
 export function save(changes: Bookmark): void {
-  if (shown !== location.href) return;
   sessionStorage.setItem(storageKey(), JSON.stringify({ ...load(), ...changes }));
 }
 
@@ -39,14 +40,20 @@ export function restore(): void {
   shown = location.href;
 }
 
+function notePlace(place: Bookmark): void {
+  if (shown === location.href) save(place);
+}
+
 function storageKey(): string {
   if (typeof history.state !== 'string') history.replaceState(randomName(), '');
   return `sluice:bookmark:${history.state as string}`;
 }
 
-/** One key may be linked in two lists, so the name has the list's too. */
+/** Each row has an "End now", and a key may be linked in two lists. So the name has the list and the row's link. */
 function nameOf(control: Element): string {
   const own = control.getAttribute('href') ?? control.getAttribute('name') ?? control.textContent;
-  const section = control.closest('section')?.getAttribute('aria-label');
-  return control.matches(CONTROLS) ? `${section} ${own}` : '';
+  const list = control.closest('section')?.getAttribute('aria-label');
+  const row = control.closest('li');
+  const inRow = row?.id || row?.querySelector('a')?.getAttribute('href');
+  return control.matches(CONTROLS) ? `${list} ${inRow} ${own}` : '';
 }

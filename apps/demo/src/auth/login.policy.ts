@@ -2,11 +2,11 @@ import { Injectable } from '@nestjs/common';
 import {
   fixedWindow,
   InjectRateLimiter,
-  RateLimitExceededException,
   type Lease,
   type Outcome,
   type RateLimitContext,
   type RateLimiter,
+  type RateLimiterService,
   type RateLimitPolicy,
 } from 'nestjs-sluice';
 
@@ -19,8 +19,6 @@ export class LoginPolicy implements RateLimitPolicy {
   limits = fixedWindow('5/15m');
   stage = 'beforeAuth' as const;
   headers = false as const;
-  /** Its `onRejected` throws nothing, so a rejection has the usual body. */
-  swagger = { type: RateLimitExceededException };
 
   constructor(@InjectRateLimiter('login-strikes') private readonly strikes: RateLimiter) {}
 
@@ -37,9 +35,18 @@ export class LoginPolicy implements RateLimitPolicy {
     const [strikes] = (await this.strikes.peek(key)).quotas;
     return `${Math.min(FIRST_BAN_MINUTES * 2 ** (strikes?.used ?? 0), LONGEST_BAN_MINUTES)}m`;
   }
+}
 
-  /** A burst of 100 rejected guesses starts one block, and so is one strike. */
-  async onRejected({ startedBlock }: Lease, { key }: RateLimitContext) {
-    if (startedBlock) await this.strikes.record(key, 1);
+/**
+ * For `onDecision`. A burst of 100 rejected guesses starts one block, and so is one strike. `onRejected`
+ * would miss a block if the 429 named another policy.
+ */
+export async function countStrike(
+  lease: Lease,
+  { key }: RateLimitContext,
+  limits: RateLimiterService,
+) {
+  if (lease.policy === 'login-account' && lease.startedBlock) {
+    await limits.policy('login-strikes').record(key, 1);
   }
 }

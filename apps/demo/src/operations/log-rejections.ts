@@ -8,7 +8,8 @@ const logger = new Logger('Rejections');
 export function logRejections(lease: Lease, ctx: RateLimitContext): void {
   if (lease.acquired && !lease.wouldReject) return;
   // A proxy in front would have set the id. The client gets it too, to quote to support.
-  const requestId = ctx.header('x-request-id') ?? randomUUID();
+  const headers = ctx.request?.headers ?? {};
+  const requestId = String((headers['x-request-id'] ??= randomUUID()));
   ctx.setHeader('X-Request-Id', requestId);
   logger.warn(JSON.stringify({ requestId, key: ctx.key, lease }));
 }

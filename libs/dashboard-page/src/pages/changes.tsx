@@ -58,7 +58,7 @@ function Overrides({ overrides, overrideCount }: ChangesView) {
 function Log({ log }: { log: LoggedChange[] }) {
   const since = useContext(Status)?.countsSince;
   const span = since
-    ? `It starts again with this process, as it did on ${new Date(since).toLocaleString()}.`
+    ? `It is cleared at each restart, and this process started on ${new Date(since).toLocaleString()}.`
     : 'Redis keeps it for 30 days.';
   return (
     <section class="card" aria-label="Log">
@@ -66,7 +66,7 @@ function Log({ log }: { log: LoggedChange[] }) {
       {log.length === 0 && <p class="empty">The log is empty. {span}</p>}
       <ul class="entries">
         {log.map((change, at) => (
-          <li key={log.length - at}>
+          <li key={log.length - at} id={`change-${change.at}`}>
             <Entry
               entry={change}
               what={change.message}

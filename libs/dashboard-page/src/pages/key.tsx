@@ -32,7 +32,7 @@ export function KeyPage({ policy, choice }: Props) {
 }
 
 function Key({ policy, choice, view }: Props & { view: KeyView }) {
-  const { label, calls, usage, counts, override, policyOverride, isExempt, isShadow } = view;
+  const { label, calls, usage, counts, override, policyOverride, isExempt, shadow } = view;
   const isStranger = !calls && !override && usage.every(isUntouched);
   const target = { policy, choice, label };
   const longest = usage.reduce((one, other) => (other.blockedMs > one.blockedMs ? other : one));
@@ -57,7 +57,7 @@ function Key({ policy, choice, view }: Props & { view: KeyView }) {
       {isExempt && (
         <p class="banner">This address is exempt, so no limit or block applies to it.</p>
       )}
-      {isShadow && (
+      {shadow === 'always' && (
         <p class="banner">This key is in shadow, so neither a limit nor a block rejects it.</p>
       )}
       {isStranger && (
@@ -71,6 +71,7 @@ function Key({ policy, choice, view }: Props & { view: KeyView }) {
           <p>
             <strong>{longest.isPaused ? 'Paused' : 'Blocked'}</strong> for another{' '}
             {duration(longest.blockedMs)}.
+            {shadow === 'sometimes' && ' Calls that are in shadow still pass.'}
           </p>
           <ActionButton action="unblock" {...target}>
             Unblock

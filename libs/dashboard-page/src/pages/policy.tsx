@@ -80,7 +80,7 @@ function Keys({ policy, by, keys }: { policy: string; by: keyof Calls; keys: Lis
             <tr>
               <th>Key</th>
               <th class="count">Admitted</th>
-              <th class="count">{isOfShadow ? 'Would be' : 'Rejected'}</th>
+              <th class="count">{isOfShadow ? 'In shadow' : 'Rejected'}</th>
             </tr>
           </thead>
           <tbody>

@@ -1,5 +1,5 @@
 import { useLayoutEffect, useRef, useState } from 'preact/hooks';
-import { change, policyPath, type Action, type ChangeRequest } from '../server.js';
+import { change, policyPath, type Action, type ChangeRequest, type NamedCount } from '../server.js';
 import { number } from '../words.js';
 import type { Proposal } from './action-button.js';
 import type { Outcome } from './outcome.js';
@@ -92,16 +92,27 @@ export function ChangeDialog({ proposal, onOutcome, onClose }: Props) {
   );
 }
 
-function OverrideFields({ counts = [], current }: Proposal) {
+/** The limits that are known, and any other that the present override has a count for, or that would be lost. */
+function countsOf({
+  counts = [],
+  current,
+}: Proposal): (Pick<NamedCount, 'name'> & Partial<NamedCount>)[] {
+  const others = Object.keys(current?.counts ?? {}).filter(
+    (name) => !counts.some((it) => it.name === name),
+  );
+  return [...counts, ...others.map((name) => ({ name }))];
+}
+
+function OverrideFields(proposal: Proposal) {
+  const { current } = proposal;
+  const counts = countsOf(proposal);
   const present = new Map(Object.entries(current?.counts ?? {}));
   return (
     <>
       {counts.map(({ name, count, per }, at) => (
         <label key={name}>
           <bdi>{name}</bdi>{' '}
-          <small>
-            new count, in place of {number(count)} {per}
-          </small>
+          <small>new count{count !== undefined && `, in place of ${number(count)} ${per}`}</small>
           <input
             name={`count${at}`}
             inputMode="numeric"
@@ -142,7 +153,9 @@ function OverrideFields({ counts = [], current }: Proposal) {
 }
 
 /** The server checks it, and says what is wrong. */
-function requestOf(form: FormData, { action, counts = [], current }: Proposal): ChangeRequest {
+function requestOf(form: FormData, proposal: Proposal): ChangeRequest {
+  const { action, current } = proposal;
+  const counts = action === 'override' ? countsOf(proposal) : [];
   const field = (name: string) => (form.get(name) as string | null)?.trim() || undefined;
   const given = counts.flatMap(({ name }, at) =>
     field(`count${at}`) ? [[name, field(`count${at}`)!] as const] : [],

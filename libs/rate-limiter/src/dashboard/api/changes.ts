@@ -70,15 +70,16 @@ async function reset(change: Change): Promise<ChangeAnswer> {
 async function block(change: Change): Promise<ChangeAnswer> {
   const { limiter, chosen } = change;
   const forMs = change.forMs!;
-  const { blocks, isShadow } = await standingOf(change);
+  const { blocks, isPaused, mayBeShadow } = await standingOf(change);
   const { stored } = await limiter.block(chosen!.key, `${forMs}ms`);
   const longer = blocks.filter((blockedMs) => blockedMs > forMs);
-  const stays = `of ${duration(Math.max(...blocks))} stays. To shorten it, unblock the key and then block it again.`;
-  if (stored && longer.length === blocks.length) return unchanged(`the longer block ${stays}`);
+  const stays = `longer ${isPaused ? 'pause' : 'block'} of ${duration(Math.max(...blocks))} stays. To shorten it, unblock the key and then block it again.`;
+  if (stored && longer.length === blocks.length) return unchanged(`the ${stays}`);
   const effect = [
     `Blocked for ${duration(forMs)}.`,
-    longer.length > 0 && `A longer block ${stays}`,
-    isShadow && 'The key is in shadow, so the block rejects none of its calls.',
+    longer.length > 0 && `A ${stays}`,
+    !stored && longer.length === 0 && 'Any longer block that the store has stays.',
+    mayBeShadow && 'Calls that are in shadow still pass.',
   ];
   return answerOf(effect.filter(Boolean).join(' '), stored, change, 'count');
 }
@@ -109,12 +110,16 @@ async function clearOverride(change: Change): Promise<ChangeAnswer> {
   return answerOf('The override is ended.', stored, change, 'override');
 }
 
-/** What is left of the key's block in each of its counts, and whether it is in shadow. */
+/** What is left of the key's block in each of its counts, and whether shadow may let it pass. */
 async function standingOf({ limiter, chosen }: Change) {
   // With no limits of its own, the call runs no `limits` function, and still reads the block.
   const call = limiter.callFor(chosen!.key, { limits: [] });
   const tickets = await Promise.all(limiter.counts.map((use) => limiter.read(call, use)));
-  return { blocks: tickets.map(({ blockedMs }) => blockedMs), isShadow: tickets[0]!.demand.shadow };
+  return {
+    blocks: tickets.map(({ blockedMs }) => blockedMs),
+    isPaused: tickets.some(({ refusal }) => refusal?.isPaused),
+    mayBeShadow: tickets[0]!.demand.shadow || typeof limiter.policy.shadow === 'function',
+  };
 }
 
 function presentOverride({ scene, limiter, chosen }: Change): OverrideView | undefined {

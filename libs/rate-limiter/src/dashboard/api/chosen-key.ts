@@ -18,12 +18,13 @@ export interface ChosenKey {
   readonly name: string;
   /** Whether the policy's functions can't be told the key, as it was picked and is long or not known here. */
   readonly isDigest: boolean;
-  /** Whether it has only been seen by other processes. In an outage, its counts here are nobody's. */
+  /** Whether this process has only the key's digest. In an outage, a change by digest affects no caller. */
   readonly isAlias: boolean;
   /** Whether the store can find its counts. Only Redis can by a digest. */
   readonly isFindable: boolean;
 }
 
+const MAX_PARTS = 16;
 const SHORT_DIGEST = /^#[\w-]{8}$/;
 
 export const NOT_FINDABLE =
@@ -72,7 +73,11 @@ function readChoice(limiter: Limiter, choice: Record<string, unknown>, scene: Sc
     if (address) return { ip: address };
     throw new SettingError(`${show(ip)} is not an IP address.`);
   }
-  if (typeof key === 'string' && key.trim() === '') throw new SettingError('Type a key.');
+  const isText = (part: unknown) => typeof part === 'string' || typeof part === 'number';
+  const parts: unknown[] = [key].flat();
+  if (key !== undefined && !(parts.every(isText) && parts.join('').trim())) {
+    throw new SettingError('Type a key, or a list of its parts such as ["ada", "192.0.2.1"].');
+  }
   if (typeof key === 'string' && SHORT_DIGEST.test(key)) {
     const listed = scene.idsOf(policy.name).find((each) => shortNameOf(each) === key);
     if (listed) return readChoice(limiter, { id: listed }, scene);
@@ -81,8 +86,24 @@ function readChoice(limiter: Limiter, choice: Record<string, unknown>, scene: Sc
     );
   }
   if (typeof key === 'string' && isKeyedBy(policy, 'address')) return withoutPrefix(key);
+  if (typeof key === 'string' && typeof policy.key === 'function') {
+    return asListed(key, limiter, scene);
+  }
   if (key !== undefined) return key;
   const known = typeof id === 'string' ? keyWithId(id) : undefined;
   if (!known || known.kind === 'shared') throw new SettingError('This link names no key.');
   return scene.recognise(policy.name, id as string, known);
+}
+
+/** A log line has a list key as `ada:192.0.2.1`. If the parts make a key that is on a list, that one is meant. */
+function asListed(text: string, limiter: Limiter, scene: Scene): Key {
+  const parts = text.split(':', MAX_PARTS);
+  const pairs = parts.slice(1).map((_, at) => {
+    const first = parts.slice(0, at + 1).join(':');
+    return [first, text.slice(first.length + 1)];
+  });
+  const listed = scene.idsOf(limiter.policy.name);
+  const isListed = (key: string | string[]) =>
+    listed.includes(keyIdOf('identity', storedKey({ kind: 'identity', key })));
+  return [text, ...pairs, parts].find(isListed) ?? text;
 }

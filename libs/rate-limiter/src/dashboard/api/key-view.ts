@@ -52,7 +52,11 @@ export async function keyViewOf(
     label: chosen.name,
     calls: seen && { admitted: seen.admitted, rejected: seen.rejected, shadowed: seen.shadowed },
     isExempt: scene.store !== 'off' && limiter.callFor(chosen.key, {}).isExempt,
-    isShadow: all[0]!.isShadow === true,
+    shadow: all[0]!.isShadow
+      ? 'always'
+      : typeof policy.shadow === 'function'
+        ? 'sometimes'
+        : 'never',
     usage: worthShowing(views, seen !== undefined),
     counts: namedCounts(all.flatMap(({ baseLimits }) => baseLimits)),
     override: scene.overrideOf(policy.name, chosen.id),

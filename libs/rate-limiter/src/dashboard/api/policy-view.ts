@@ -60,7 +60,7 @@ export function policyViewOf(
 function presentLimitsOf(use: AppliedPolicy): string[] {
   const { limits, scopes, overrides } = use;
   if (typeof limits === 'function') return describeLimits(use);
-  // No key's own override is filed under the shared key.
+  // The shared key never has an override of its own, so only the one for all keys applies.
   const anyCall = { scope: scopes.shared, key: '', limits, shadow: false, base: undefined };
   return describeLimits(use, overrides.apply(anyCall).limits);
 }

@@ -35,15 +35,18 @@ export function answerOf(
     return { reach: 'here', message: `${effect} ${where}` };
   }
   const later = subject === 'count' ? `${LATER} ${ORDER}` : LATER;
-  // In an outage a process counts by the key itself, which a digest doesn't lead to.
-  const obstacle =
-    limiter.policy.onStoreFailure !== 'local'
-      ? 'this policy counts nothing without it'
-      : subject === 'count' && chosen!.isAlias && 'this process knew only the digest of the key';
+  const obstacle = subject === 'count' && obstacleOf(limiter.policy, chosen!.isAlias);
   if (!obstacle) {
     const where = 'The store was down, so at first this holds in one process only.';
     return { reach: 'here', message: `${effect} ${where} ${later}` };
   }
-  const where = `This held nowhere yet, as the store was down and ${obstacle}.`;
-  return { reach: 'nowhereYet', message: `${where} ${later} Then: ${effect}` };
+  const where = `At first this holds nowhere: the store was down, and ${obstacle}.`;
+  return { reach: 'nowhereYet', message: `${where} ${later} From then on: ${effect}` };
+}
+
+/** Why a change of a key's count has no effect in an outage, even in this process. */
+function obstacleOf({ onStoreFailure }: Policy, isAlias: boolean): string | undefined {
+  if (onStoreFailure !== 'local') return `this policy ${onStoreFailure}s every call in an outage`;
+  // A process counts by the key itself then, and a digest doesn't lead to that.
+  return isAlias ? 'this process knew only the digest of the key' : undefined;
 }

@@ -122,7 +122,8 @@ export interface KeyView {
   /** Absent if it was never among the busiest keys. */
   calls?: Calls;
   isExempt: boolean;
-  isShadow: boolean;
+  /** `sometimes` if a function decides it for each call. */
+  shadow: PolicySummary['shadow'];
   usage: CountView[];
   counts: NamedCount[];
   override?: OverrideView;

@@ -36,10 +36,11 @@ export function effectOf({
   shadow,
 }: Pick<OverrideView, 'counts' | 'scale' | 'shadow'>): string {
   const parts = Object.entries(counts).map(([name, count]) => `${name}: ${number(count)}`);
-  if (scale !== undefined)
+  if (scale !== undefined) {
     parts.push(
       `${parts.length > 0 ? 'other' : 'all'} limits × ${scale.toLocaleString('en', { maximumFractionDigits: 9 })}`,
     );
+  }
   if (shadow !== undefined) parts.push(shadow ? 'in shadow' : 'enforced');
   return parts.join(', ');
 }

@@ -42,8 +42,9 @@ export class SignIn {
       if (!lease.acquired) refuseFor(lease.retryAfterMs ?? 1000);
     }
     if (operator) return operator;
-    if (typeof auth === 'function')
+    if (typeof auth === 'function') {
       throw new Denial(403, 'You are not signed in as an operator. Sign in, and reload the page.');
+    }
     const why = authorization
       ? 'The user or the password is wrong.'
       : 'The dashboard needs a password.';

@@ -4,7 +4,7 @@ import type { Scope } from '../../engine/store.js';
 import { ownCopy } from '../../options/recent.js';
 import type { Calls } from '../api/views.js';
 import type { GivenLimits } from './definitions.js';
-import { noCalls, SORTS } from './reports.js';
+import { noCalls, OUTCOMES } from './reports.js';
 
 const MAX_KEYS = 1024;
 /** The rank whose weight is taken from all keys to make room. */
@@ -22,13 +22,13 @@ export interface Sighting extends Calls {
   at: number;
   /** The latest limits that depended on a call, by the handler that has that count, or else by ''. */
   limits: Map<string, GivenLimits> | undefined;
-  /** The calls of each sort, less what making room has taken off. */
+  /** The calls with each outcome, less what making room has taken off. */
   readonly weights: Calls;
 }
 
 /**
- * Finds the keys with most calls of each sort, in fixed memory, after Misra and Gries.
- * No count is too high, and none lacks more than a 256th of all the calls of its sort.
+ * Finds the keys with most calls with each outcome, in fixed memory, after Misra and Gries.
+ * No count is too high, and none lacks more than a 256th of all the calls with its outcome.
  */
 export class BusiestKeys {
   private readonly byKind = {
@@ -47,7 +47,7 @@ export class BusiestKeys {
     return [...address.values(), ...identity.values(), ...shared.values()];
   }
 
-  count(ticket: Ticket, sort: keyof Calls, now: number): void {
+  count(ticket: Ticket, outcome: keyof Calls, now: number): void {
     const { scope, key, definitions, applied, calendars } = ticket.demand;
     const sighting = this.byKind[scope.kind].get(key) ?? this.add(ticket);
     sighting.at = now;
@@ -56,14 +56,14 @@ export class BusiestKeys {
       limits.set(applied.handler ?? '', { limits: ticket.baseLimits, calendars });
       if (limits.size > MAX_COUNTS) limits.delete(limits.keys().next().value!);
     }
-    sighting[sort]++;
-    sighting.weights[sort]++;
+    sighting[outcome]++;
+    sighting.weights[outcome]++;
   }
 
   /** The key may have been pushed out since, and let in again without that call. */
-  uncount({ demand: { scope, key } }: Ticket, sort: keyof Calls): void {
+  uncount({ demand: { scope, key } }: Ticket, outcome: keyof Calls): void {
     const sighting = this.byKind[scope.kind].get(key);
-    if (sighting?.[sort]) sighting[sort]--;
+    if (sighting?.[outcome]) sighting[outcome]--;
   }
 
   private add(ticket: Ticket): Sighting {
@@ -86,21 +86,22 @@ export class BusiestKeys {
     return sighting;
   }
 
-  /** Frees a quarter of the room at least. A flood of one sort of call pushes out no key of another. */
+  /** Frees a quarter of the room at least. A flood of calls with one outcome pushes out no key with another. */
   private makeRoom(): void {
     const { all } = this;
-    for (const sort of SORTS) {
+    for (const outcome of OUTCOMES) {
       const weights = new Float64Array(all.length);
-      all.forEach((sighting, at) => (weights[at] = sighting.weights[sort]));
+      all.forEach((sighting, at) => (weights[at] = sighting.weights[outcome]));
       const cut = weights.sort().at(-CUT)!;
       if (cut === 0) continue;
-      for (const { weights } of all) weights[sort] = Math.max(0, weights[sort] - cut);
+      for (const { weights } of all) weights[outcome] = Math.max(0, weights[outcome] - cut);
     }
     for (const keys of Object.values(this.byKind)) keys.clear();
     for (const sighting of all) {
       const { admitted, rejected, shadowed } = sighting.weights;
-      if (admitted + rejected + shadowed > 0)
+      if (admitted + rejected + shadowed > 0) {
         this.byKind[sighting.kind].set(sighting.key, sighting);
+      }
     }
   }
 }

@@ -8,7 +8,7 @@ import {
   MINUTE,
   noCalls,
   PERIOD_MINUTES,
-  SORTS,
+  OUTCOMES,
   topBy,
   toStored,
   type PeriodReport,
@@ -26,16 +26,16 @@ export class Period {
     readonly start: number,
   ) {}
 
-  count(ticket: Ticket, sort: keyof Calls, now: number): void {
-    this.minuteOf(now)[sort]++;
-    this.keys.count(ticket, sort, now);
+  count(ticket: Ticket, outcome: keyof Calls, now: number): void {
+    this.minuteOf(now)[outcome]++;
+    this.keys.count(ticket, outcome, now);
     this.hasNews = true;
   }
 
   /** Takes back a call that was counted at that time. */
-  uncount(ticket: Ticket, sort: keyof Calls, at: number): void {
-    this.minuteOf(at)[sort]--;
-    this.keys.uncount(ticket, sort);
+  uncount(ticket: Ticket, outcome: keyof Calls, at: number): void {
+    this.minuteOf(at)[outcome]--;
+    this.keys.uncount(ticket, outcome);
     this.hasNews = true;
   }
 
@@ -49,7 +49,7 @@ export class Period {
       const text = JSON.stringify(definitionsOf(given));
       return texts.includes(text) ? texts.indexOf(text) : texts.push(text) - 1;
     };
-    const busiest = new Set(SORTS.flatMap((sort) => topBy(all, sort)));
+    const busiest = new Set(OUTCOMES.flatMap((outcome) => topBy(all, outcome)));
     const keys = Array.from(busiest, (each): ReportedKey => {
       const { kind, key, label, at } = each;
       const id = (each.id ??= keyIdOf(kind, key));

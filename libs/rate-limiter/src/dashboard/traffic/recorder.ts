@@ -28,7 +28,7 @@ export class Recorder {
   /** Where each call was counted that a handler may yet take over from the middleware. */
   private readonly provisional = new WeakMap<
     Ticket,
-    { period: Period; sort: keyof Calls; at: number }
+    { period: Period; outcome: keyof Calls; at: number }
   >();
   private lastBeat = { at: -Infinity, text: '' };
   private cancelTimer: (() => void) | undefined;
@@ -80,7 +80,7 @@ export class Recorder {
       ?.get(id);
   }
 
-  private count(ticket: Ticket, sort: keyof Calls): void {
+  private count(ticket: Ticket, outcome: keyof Calls): void {
     const { policy } = ticket;
     const now = this.clock.wallTime();
     let period = this.periods.get(policy);
@@ -89,17 +89,17 @@ export class Recorder {
       if (ended) queueMicrotask(() => this.post(ended));
       this.periods.set(policy, (period = new Period(policy.name, now - (now % PERIOD))));
     }
-    period.count(ticket, sort, now);
+    period.count(ticket, outcome, now);
     if (ticket.demand.applied.mayBeWithdrawn) {
-      this.provisional.set(ticket, { period, sort, at: now });
+      this.provisional.set(ticket, { period, outcome, at: now });
     }
   }
 
   private uncount(ticket: Ticket): void {
     const counted = this.provisional.get(ticket);
     if (!counted) return;
-    const { period, sort, at } = counted;
-    period.uncount(ticket, sort, at);
+    const { period, outcome, at } = counted;
+    period.uncount(ticket, outcome, at);
     if (period !== this.periods.get(ticket.policy)) this.post(period);
   }
 

@@ -44,7 +44,7 @@ export interface ProcessReport {
   policies: { policy: string; held: number; queued: number }[];
 }
 
-export const SORTS = ['admitted', 'rejected', 'shadowed'] as const;
+export const OUTCOMES = ['admitted', 'rejected', 'shadowed'] as const;
 
 export function noCalls(): Calls {
   return { admitted: 0, rejected: 0, shadowed: 0 };

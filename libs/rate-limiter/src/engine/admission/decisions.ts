@@ -24,24 +24,24 @@ export function watchDecisions(
 ): (rejected: Rejected | undefined) => Decided[] {
   const unreported = tickets.filter(({ isReported }) => !isReported);
   return (rejected) => {
-    if (!rejected) return unreported.filter(({ isReported }) => isReported).map(byItsOwnAnswer);
+    if (!rejected) return unreported.filter(({ isReported }) => isReported).map(decisionByRefusal);
     const { ticket, rejection } = rejected;
     // A broker's event will be tried again.
     if (ticket.isKeptEvent && rejection.reason !== 'tooCostly') return [];
-    // Of two spent policies the caller is told of one, but the other may have started a block.
+    // If two policies both refuse, the 429 names only one. The other may have started a block.
     const rejectsToo = (other: Ticket) =>
       other !== ticket &&
       other.refusal &&
       (other.demand.shadow || !mode.mayWait || !queueWaitsOut(other));
-    return [decided(ticket, rejection), ...unreported.filter(rejectsToo).map(byItsOwnAnswer)];
+    return [decisionOf(ticket, rejection), ...unreported.filter(rejectsToo).map(decisionByRefusal)];
   };
 }
 
-function byItsOwnAnswer(ticket: Ticket): Decided {
-  return decided(ticket, ticket.refusal && rejectionOf(ticket.refusal));
+function decisionByRefusal(ticket: Ticket): Decided {
+  return decisionOf(ticket, ticket.refusal && rejectionOf(ticket.refusal));
 }
 
-function decided(ticket: Ticket, rejection: Rejection | undefined): Decided {
+function decisionOf(ticket: Ticket, rejection: Rejection | undefined): Decided {
   const { policy, holder, demand } = ticket;
   const lease = new TicketLease(policy.name, holder, ticket, demand.shadow ? undefined : rejection);
   return { ticket, lease, rejection };

@@ -59,7 +59,7 @@ export interface Lease {
   readonly acquired: boolean;
   readonly policy: string;
   readonly reason?: RejectionReason;
-  /** The name of the limit that rejected the call. */
+  /** The name of the limit that rejected the call, or in shadow would have. */
   readonly rejectedBy?: string;
   /** When a retry will pass, if nothing else changes. Absent when no time is known. */
   readonly retryAfterMs?: number;

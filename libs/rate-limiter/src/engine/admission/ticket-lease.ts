@@ -29,7 +29,8 @@ export class TicketLease implements Lease {
     this.acquired = rejection === undefined;
     this.policy = policy;
     this.reason = rejection?.reason;
-    this.rejectedBy = rejection?.rejectedBy;
+    // A lease that is acquired has a refusal only in shadow.
+    this.rejectedBy = (rejection ?? ticket?.refusal)?.rejectedBy;
     this.retryAfterMs = rejection?.retryAfterMs;
     this.#holder = holder;
     this.#ticket = ticket;
