@@ -8,7 +8,7 @@ import type { RateLimiter } from '../engine/admission/rate-limiter.js';
 import { within } from '../options/setting.js';
 import { eventStream } from './event-stream.js';
 import { Installer } from './module/installer.js';
-import { workInterceptor } from './request/interceptor.js';
+import { outerInterceptor } from './request/interceptor.js';
 import {
   createMiddleware,
   useBeforeRouting,
@@ -78,9 +78,9 @@ export class RateLimiterService {
     this.installer.addMiddleware(use.policy);
     this.state.reservesBeforeRouting ||= use.reserves;
     // Any handler may now run under a permit or a reservation, and has to keep it if its client leaves.
-    const isIntercepted = this.config.getGlobalInterceptors().includes(requestInterceptor);
+    const isIntercepted = this.config.getGlobalInterceptors().includes(outerInterceptor);
     if ((use.mayTakePermits || use.reserves) && !isIntercepted) {
-      this.config.addGlobalInterceptor(requestInterceptor);
+      this.config.addGlobalInterceptor(outerInterceptor);
     }
     return createMiddleware(this.state, [use]);
   }
@@ -90,8 +90,3 @@ export class RateLimiterService {
     return this.state.addresses.of(request, 128);
   }
 }
-
-const requestInterceptor: typeof workInterceptor = {
-  intercept: (context, next) =>
-    context.getType() === 'http' ? workInterceptor.intercept(context, next) : next.handle(),
-};

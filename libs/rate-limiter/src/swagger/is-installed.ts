@@ -5,19 +5,14 @@
  * comes after the routes are planned, and the app may import the package only then. So each app that
  * has the package gets our metadata, which costs little until a document is made.
  *
- * Each `try` also tells bundlers that the package is optional.
+ * The `try` also tells bundlers that the package is optional. They take in only its package.json.
  */
 export async function isSwaggerInstalled(): Promise<boolean> {
   try {
     await import('@nestjs/swagger/package.json', { with: { type: 'json' } });
     return true;
-  } catch {
-    // A loader that can't import JSON must not cost an app its 429s, so ask for the code itself.
-  }
-  try {
-    await import('@nestjs/swagger');
-    return true;
-  } catch {
-    return false;
+  } catch (error) {
+    // A loader that can't import JSON must not cost an app its 429s.
+    return !String((error as { code?: unknown }).code).endsWith('MODULE_NOT_FOUND');
   }
 }

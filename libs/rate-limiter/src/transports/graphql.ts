@@ -1,4 +1,3 @@
-import { IntrinsicException } from '@nestjs/common';
 import type { Lease } from '../engine/admission/lease.js';
 import {
   connectionOfRequest,
@@ -22,7 +21,7 @@ interface GraphqlContext {
 type Args = unknown[];
 
 /** GraphQL copies `extensions` from any error. An `HttpException` would lose its code in Apollo. */
-export class RateLimitedFieldError extends IntrinsicException {
+export class RateLimitedFieldError extends Error {
   readonly extensions: ReturnType<typeof payloadOf>;
 
   constructor(lease: Lease) {

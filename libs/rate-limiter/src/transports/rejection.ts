@@ -22,10 +22,11 @@ export function messageOf(lease: Pick<Lease, 'reason' | 'retryAfterMs'>): string
   return `${message} Retry in ${seconds} second${seconds === 1 ? '' : 's'}.`;
 }
 
-/** A rejection as GraphQL, socket and RPC clients get it. */
+/** A rejection as GraphQL, socket and RPC clients get it. Many transporters pass on only its `message`. */
 export function payloadOf(lease: Lease) {
   return {
     code: 'RATE_LIMITED',
+    message: messageOf(lease),
     policy: lease.policy,
     reason: lease.reason,
     rejectedBy: lease.rejectedBy,

@@ -1,9 +1,9 @@
 import { keepHandshakes } from '../../transports/ws.js';
 import { afterAuthGuard, MessageGuard, type BeforeAuthGuard } from '../request/guards.js';
 import { methodOf } from './handlers.js';
-import { workInterceptor } from '../request/interceptor.js';
+import { outerInterceptor, workInterceptor } from '../request/interceptor.js';
 import { METHOD_NAME, type RoutePlan } from './route-plan.js';
-import { addEnhancer, onGatewayServer, provideGuard } from '../internals.js';
+import { addEnhancer, metadata, onGatewayServer, provideGuard } from '../internals.js';
 import { eventFilter } from '../request/exception-filter.js';
 
 /**
@@ -15,7 +15,14 @@ export function enhance(plan: RoutePlan, guard: BeforeAuthGuard): void {
   const { component, name, transport } = plan.handler;
   const method = methodOf(component, name);
   Reflect.defineMetadata(METHOD_NAME, name, method);
-  if (plan.needsInterceptor) addEnhancer('interceptors', method, workInterceptor, 'last');
+  if (plan.needsInterceptor) {
+    const hasOthers = metadata<object[]>('interceptors', method)?.some(
+      (it) => it !== workInterceptor,
+    );
+    if (hasOthers && transport === 'http')
+      addEnhancer('interceptors', method, outerInterceptor, 'first');
+    addEnhancer('interceptors', method, workInterceptor, 'last');
+  }
   if (plan.afterAuth.length > 0) addEnhancer('guards', method, afterAuthGuard, 'last');
   if (transport === 'rpc') addEnhancer('filters', method, eventFilter, 'last');
   if (transport === 'ws') onGatewayServer(component.type, keepHandshakes);

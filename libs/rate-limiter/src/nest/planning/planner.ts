@@ -90,6 +90,10 @@ export class Planner {
       const decorations = decorationsOf(component, name);
       const handlers = handlersOf(name);
       if (decorations.length > 0 && handlers.length === 0) {
+        // Some decorators make handlers out of a method, and copy its metadata to them.
+        const hasCopy = (other: string) =>
+          decorationsOf(component, other) === decorations && handlersOf(other).length > 0;
+        if (methodNames(component).some(hasCopy)) return [];
         throw noEffect(label, 'it is not a handler');
       }
       const ofMethod = this.readDecorators(decorations, label);
@@ -263,6 +267,7 @@ function checkPlan(
 function noEffect(label: string, because: string): SettingError {
   return new SettingError(
     `A rate limiting decorator can have no effect on ${label}, as ${because}. Put it on a route, ` +
-      'resolver, gateway message or microservice handler; elsewhere use @InjectRateLimiter().',
+      'resolver, gateway message or microservice handler; elsewhere use @InjectRateLimiter(). If ' +
+      'another decorator makes the handlers, put ours below that one.',
   );
 }

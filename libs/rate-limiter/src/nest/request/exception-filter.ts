@@ -14,11 +14,16 @@ import { EventTurnedDown } from '../../transports/rpc/delivery.js';
  * Answers properly when `acquire` or `run` throws inside a handler: a limiter doesn't know of the
  * request that it serves. Any filter of the app's own comes before this one.
  */
-@Catch(RateLimitExceededException)
+@Catch(RateLimitExceededException, RateLimitedFieldError)
 export class RejectionFilter implements ExceptionFilter {
   constructor(private readonly adapterHost: HttpAdapterHost) {}
 
-  catch(exception: RateLimitExceededException, host: ArgumentsHost): unknown {
+  catch(
+    exception: RateLimitExceededException | RateLimitedFieldError,
+    host: ArgumentsHost,
+  ): unknown {
+    // A field's error is ready to be sent. It is caught only because Nest logs one that no filter takes.
+    if (exception instanceof RateLimitedFieldError) throw exception;
     switch (host.getType<string>()) {
       case 'http':
         return this.respond(exception, host);
@@ -33,10 +38,10 @@ export class RejectionFilter implements ExceptionFilter {
 
   private respond(exception: RateLimitExceededException, host: ArgumentsHost): void {
     const { httpAdapter } = this.adapterHost;
-    const response = host.getArgByIndex<unknown>(1);
+    const response = host.getArgByIndex<{ hasHeader(name: string): boolean }>(1);
     const retryAfter = retryAfterOf(exception.lease);
     // A guard's rejection has its headers already.
-    if (!httpAdapter.isHeadersSent(response) && !httpAdapter.getHeader(response, 'Retry-After')) {
+    if (!httpAdapter.isHeadersSent(response) && !response.hasHeader('Retry-After')) {
       if (retryAfter !== undefined) {
         httpAdapter.setHeader(response, 'Retry-After', String(retryAfter));
       }

@@ -32,7 +32,7 @@ export const workInterceptor: NestInterceptor = {
     }
     return new Observable((subscriber) => {
       const work: Work = (attempt, onEnd) => {
-        const run = () => runHandler(call, attempt.tickets, context, next, subscriber, onEnd);
+        const run = () => runHandler(call, attempt.timedTickets, context, next, subscriber, onEnd);
         if (!attempt.needsStartHook) return run();
         watchStart(context.getHandler(), () => attempt.onHandlerStart(), run);
       };
@@ -42,6 +42,15 @@ export const workInterceptor: NestInterceptor = {
       );
     });
   },
+};
+
+/**
+ * A second one for HTTP, outside the handler's other interceptors. Some libraries have the handler return a
+ * function, and do the real work in their interceptor. The request keeps its permits until both have ended.
+ */
+export const outerInterceptor: NestInterceptor = {
+  intercept: (context, next) =>
+    context.getType() === 'http' ? workInterceptor.intercept(context, next) : next.handle(),
 };
 
 /** Tells `onEnd`, once, how the handler ended: with no status if nobody stayed for its answer. */

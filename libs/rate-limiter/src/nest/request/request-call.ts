@@ -1,7 +1,7 @@
 import type { Rejected } from '../../engine/admission/rejection.js';
 import { STAYING_CALLER, type Caller } from '../../engine/admission/caller.js';
 import type { Lease } from '../../engine/admission/lease.js';
-import type { Ticket } from '../../engine/admission/ticket.js';
+import { NO_TICKETS, type Ticket } from '../../engine/admission/ticket.js';
 import { WAITING } from '../../engine/admission/stage.js';
 import { andThen, orElse, type MaybePromise } from '../../engine/maybe-promise.js';
 import { ClientLeftException } from '../../transports/connection.js';
@@ -24,8 +24,14 @@ export class RequestCall extends Call {
     return (response.raw ?? response).writableEnded ? STAYING_CALLER : this.watchable;
   }
 
+  /** Of two interceptors of ours, the outer one times the work. */
+  override get timedTickets(): readonly Ticket[] {
+    return this.workers > 1 ? NO_TICKETS : this.tickets;
+  }
+
   run(work: Work): MaybePromise<void> {
     const end = this.startWork();
+    this.hasFailed = false;
     // A webhook that was answered before its handler began has lost its permits, and takes them again.
     const { admission } = this.app;
     const lacking = this.tickets.filter((each) => each.lacksPermits && each.issuer === admission);
@@ -37,7 +43,7 @@ export class RequestCall extends Call {
       },
     );
     const onEnd = (status: number | undefined) => {
-      this.hasFailed = status !== undefined && status >= 400;
+      this.hasFailed ||= status !== undefined && status >= 400;
       end();
     };
     return andThen(admitted, () => work(this, onEnd));
