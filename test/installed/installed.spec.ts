@@ -200,7 +200,7 @@ describe('a Nest 11 CommonJS app', () => {
     'compiles and works with the optional packages',
     async () => {
       await install(app(), ...OPTIONAL_PACKAGES);
-      addSources(app(), 'nest11/optional');
+      addSources(app(), 'optional');
       await runBin(app(), 'tsc', ['--noEmit']);
       const redis = hasRedis ? await RedisServer.start() : undefined;
       try {
