@@ -34,6 +34,7 @@ const layers = {
     ['options', 'limits', 'engine', 'stores', 'transports', 'swagger', 'nest'],
     ['node:', '@nestjs/common', '@nestjs/core'],
   ],
+  throttler: [['options', 'limits', 'engine', 'transports', 'nest'], ['@nestjs/common']],
   testing: [
     ['options', 'limits', 'engine', 'stores', 'nest'],
     ['node:', '@nestjs/common', '@nestjs/core'],

@@ -9,20 +9,35 @@ import { hasRedis, RedisServer } from '../support/redis-server.js';
 // These tests take dist/ as it is, and need the npm registry.
 
 const TIMEOUT_MS = 300_000;
-const OPTIONAL_PACKAGES = [
-  ...[
-    'microservices',
-    'platform-fastify',
-    'platform-socket.io',
-    'platform-ws',
-    'swagger',
-    'terminus',
-    'websockets',
-  ].map((name) => `@nestjs/${name}@11`),
-  '@types/ws@8',
-  'ioredis@5',
-  'socket.io-client@4',
-  'ws@8',
+const NEST_PACKAGES = [
+  'microservices',
+  'platform-fastify',
+  'platform-socket.io',
+  'platform-ws',
+  'terminus',
+  'websockets',
+];
+const CLIENTS = ['@types/ws@8', 'socket.io-client@4', 'ws@8'];
+
+/** Each has the packages and the number of tests of its own `optional` folder, beside the shared one. */
+const COMMONJS_APPS = [
+  {
+    version: 11,
+    packages: ['@nestjs/swagger@11', 'ioredis@5', '@rekog/mcp-nest@2.0.9', 'zod@4'],
+    tests: 1,
+  },
+  {
+    version: 10,
+    packages: [
+      '@nestjs/swagger@7',
+      'ioredis@5.3',
+      '@nestjs/throttler@6',
+      '@ts-rest/nest@3.52',
+      '@ts-rest/core@3.52',
+      'zod@3',
+    ],
+    tests: 19,
+  },
 ];
 
 const here = fileURLToPath(new URL('.', import.meta.url));
@@ -117,8 +132,8 @@ describe('the tarball', () => {
   );
 });
 
-/** Sets the app up before its block's tests, and adds the checks that both apps share. */
-function installedApp(name, nestVersion) {
+/** Sets the app up before its block's tests, and adds the checks that all apps share. */
+function installedApp(name, nestVersion, sources) {
   const folder = () => join(workspace, name);
 
   beforeAll(async () => {
@@ -126,7 +141,7 @@ function installedApp(name, nestVersion) {
       cpSync(join(here, name, file), join(folder(), file));
     }
     addSources(folder(), 'common');
-    addSources(folder(), `${name}/src`);
+    addSources(folder(), sources);
     await install(folder(), tarball, 'esbuild@0', 'webpack@5', '@types/express@5');
     // With no optional peer there, the library's own declarations have to check as well.
     await runBin(folder(), 'tsc', ['--skipLibCheck', 'false']);
@@ -166,7 +181,7 @@ function installedApp(name, nestVersion) {
 }
 
 describe('a Nest 12 ESM app', () => {
-  const app = installedApp('nest12', 12);
+  const app = installedApp('nest12', 12, 'nest12/src');
 
   test(
     'uses the testing kit and the client',
@@ -185,8 +200,8 @@ describe('a Nest 12 ESM app', () => {
   );
 });
 
-describe('a Nest 11 CommonJS app', () => {
-  const app = installedApp('nest11', 11);
+describe.each(COMMONJS_APPS)('a Nest $version CommonJS app', ({ version, packages, tests }) => {
+  const app = installedApp(`nest${version}`, version, 'commonjs');
 
   test(
     'uses the testing kit and the client under its default jest',
@@ -199,12 +214,16 @@ describe('a Nest 11 CommonJS app', () => {
   test(
     'compiles and works with the optional packages',
     async () => {
-      await install(app(), ...OPTIONAL_PACKAGES);
+      const ofNest = NEST_PACKAGES.map((name) => `@nestjs/${name}@${version}`);
+      await install(app(), ...ofNest, ...CLIENTS, ...packages);
       addSources(app(), 'optional');
+      addSources(app(), `nest${version}/optional`);
       await runBin(app(), 'tsc', ['--noEmit']);
       const redis = hasRedis ? await RedisServer.start() : undefined;
       try {
-        expect(await passedTests(app(), { TEST_REDIS_URL: redis?.url })).toBe(redis ? 19 : 18);
+        expect(await passedTests(app(), { TEST_REDIS_URL: redis?.url })).toBe(
+          tests + (redis ? 19 : 18),
+        );
       } finally {
         await redis?.stop();
       }

@@ -3,6 +3,7 @@ import { cpSync, readdirSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { promisify } from 'node:util';
+import { build } from 'esbuild';
 import { entries, SOURCE } from '../../scripts/entries.js';
 import { buildPackage, removePackage } from '../support/worker.js';
 
@@ -66,13 +67,28 @@ describe.each([
     });
   });
 
-  it('gives an app on the memory store nothing of the fail-over, Redis or Swagger', () => {
+  it('gives an app on the memory store nothing of the fail-over, Redis, Swagger or fromThrottler', () => {
     const sources = sourcesOf(ours(found.ofMemoryApp));
     expect(sources).toContain('stores/memory/memory-store.ts');
-    expect(sources.filter((file) => /^stores\/(failover|redis)/.test(file))).toEqual([]);
+    expect(sources.filter((file) => /^(stores\/(failover|redis)|throttler)/.test(file))).toEqual(
+      [],
+    );
     expect(found.ofMemoryApp.filter((url) => /ioredis|msgpack|swagger\/.*\.js$/.test(url))).toEqual(
       [],
     );
+  });
+
+  it("brings none of Swagger's code into an app's own bundle", async () => {
+    const { metafile } = await build({
+      entryPoints: [join(folder, dist, 'index.js')],
+      external: ['common', 'core', 'microservices', 'websockets'].map((name) => `@nestjs/${name}`),
+      bundle: true,
+      platform: 'node',
+      write: false,
+      metafile: true,
+    });
+    const ofSwagger = Object.keys(metafile.inputs).filter((file) => /@nestjs.swagger/.test(file));
+    expect(ofSwagger).toEqual([expect.stringContaining('/package.json')]);
   });
 
   it('gives its 429s to an app that loads Swagger only after it has started', () => {

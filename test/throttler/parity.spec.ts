@@ -1,8 +1,11 @@
 import { readdirSync, readFileSync } from 'node:fs';
 import { addModule, buildPackage, removePackage, startWorker } from '../support/worker.js';
 import { call } from '../support/app.js';
+import { hasRedis } from '../support/redis-server.js';
+import { startRedis } from '../support/redis.js';
 
-// One app runs on the real throttler and on ours, each in a process of its own.
+// One set of controllers, with the throttler's own decorators, runs on the real throttler and on
+// `fromThrottler`, each in a process of its own.
 
 const read = (path) => readFileSync(new URL(path, import.meta.url), 'utf8');
 
@@ -11,8 +14,6 @@ beforeAll(async () => {
   for (const name of readdirSync(new URL('app', import.meta.url))) {
     addModule(name.replace('.ts', '.js'), read(`app/${name}`));
   }
-  const guide = read('../../docs/from-throttler.md');
-  addModule('throttling.js', /^\/\/ throttling\.ts\n(.*?)^```/ms.exec(guide)[1]);
 }, 120_000);
 afterAll(removePackage);
 
@@ -54,9 +55,19 @@ const agreeing =
     return ours;
   };
 
-describe.each(['express', 'fastify'])('an app that is moved by the guide, on %s', (adapter) => {
+const SETUPS = [
+  ['memory', 'express'],
+  ['memory', 'fastify'],
+  ...(hasRedis ? [['Redis', 'express']] : []),
+];
+
+describe.each(SETUPS)('fromThrottler beside the throttler, in %s on %s', (storage, adapter) => {
+  const isRedis = storage === 'Redis';
+  const start = async (options) =>
+    startBoth({ adapter, options, redisUrl: isRedis ? (await startRedis()).url : undefined });
+
   it('answers alike under the default throttler, its overrides and skips', async () => {
-    const same = agreeing(await startBoth({ adapter }));
+    const same = agreeing(await start('list'));
     const statuses = async (...args) => statusesOf(await same(...args));
 
     const plain = await same([
@@ -80,15 +91,28 @@ describe.each(['express', 'fastify'])('an app that is moved by the guide, on %s'
     expect(await statuses(['/tight', 4000, '/tight', 5000, '/tight', 5000, '/tight'])).toBe(
       '200 429 429 200',
     );
-    expect(await statuses(['/class/a', '/class/b', '/class/a'])).toBe('200 200 429');
     expect(
       await statuses(['/long-block', '/long-block', 9000, '/long-block', 81_000, '/long-block']),
     ).toBe('200 429 429 200');
-    expect(await statuses(['/no-block', 4000, '/no-block', 6000, '/no-block'])).toBe('200 429 200');
-    for (const path of ['/skip-default', '/skip-all', '/skipped/a']) {
+    // The Redis storage fails on a block of 0.
+    if (!isRedis) {
+      expect(await statuses(['/no-block', 4000, '/no-block', 6000, '/no-block'])).toBe(
+        '200 429 200',
+      );
+    }
+    for (const path of ['/skip-default', '/skip-all', '/skipped/a', '/skipped/c']) {
       expect(await statuses(times(4, path))).toBe('200 200 200 200');
     }
     expect(await statuses(times(4, '/skipped/b'))).toBe('200 200 200 429');
+
+    expect(await statuses(['/class/a', '/class/b', '/heir/a', '/class/a'])).toBe('200 200 200 429');
+    expect((await same(times(3, '/class/two')))[2]).toMatchObject({ 'retry-after': '10' });
+    expect((await same(times(2, '/only-limit')))[1]).toMatchObject({ 'retry-after': '60' });
+    expect(await statuses(times(4, '/no-values'))).toBe('200 200 200 429');
+    expect(await statuses(['/pooled/a', '/pooled/b', '/pooled/b'])).toBe('200 200 429');
+    for (const team of ['red', 'blue']) {
+      expect(await statuses(times(2, '/team'), { headers: { team } })).toBe('200 429');
+    }
 
     const fields = await same(['{ tight }', '{ tight }', '{ plain }', '{ free }']);
     expect(fields[0]['x-ratelimit-limit']).toBe('1');
@@ -98,18 +122,36 @@ describe.each(['express', 'fastify'])('an app that is moved by the guide, on %s'
     });
   });
 
-  it("keeps a custom tracker and ignored agents, also under a route's own limit", async () => {
-    const same = agreeing(await startBoth({ adapter, byUser: true }));
-    const statuses = async (step, headers) => statusesOf(await same(times(2, step), { headers }));
-    expect(await statuses('/tight', { user: 'ann' })).toBe('200 429');
-    expect(await statuses('/tight', { user: 'bob' })).toBe('200 429');
-    expect(await statuses('/tight', { user: 'bob', 'user-agent': 'GoogleBot/2' })).toBe('200 200');
-    expect(await statuses('/tight', { user: 'nobody' })).toBe('401 401');
-    for (const user of ['ann', 'bob']) await statuses('{ tight }', { user });
+  it("runs the options' functions, which read the user", async () => {
+    const same = agreeing(await start('functions'));
+    const statuses = async (steps, headers) => statusesOf(await same(steps, { headers }));
+    expect(await statuses(times(5, '/plain'), { user: 'pro' })).toBe('200 200 200 200 429');
+    expect((await same(times(3, '/plain'), { headers: { user: 'ann' } }))[2].body.message).toBe(
+      'ann has 2 in 60000 ms. Wait 60 s.',
+    );
+    const twice = times(2, '/tight');
+    expect(await statuses(twice, { user: 'bob' })).toBe('200 429');
+    expect(await statuses(twice, { user: 'bob', 'user-agent': 'GoogleBot/2' })).toBe('200 200');
+    expect(await statuses(twice, { user: 'admin' })).toBe('200 200');
+    expect(await statuses(twice, { user: 'nobody' })).toBe('401 401');
+    for (const user of ['ann', 'bob']) await statuses(times(2, '{ tight }'), { user });
+  });
+
+  it('shares a generated key between routes, also with a route of another limit', async () => {
+    const answers = await agreeing(await start('generated'))([
+      '/plain',
+      '/other',
+      '/tight',
+      '/plain',
+    ]);
+    expect([statusesOf(answers), answers[2].body.message]).toEqual([
+      '200 200 429 429',
+      'Slow down',
+    ]);
   });
 
   it('answers alike under named throttlers, but for what the guide lists', async () => {
-    const take = await startBoth({ adapter, isNamed: true });
+    const take = await start('named');
     const same = agreeing(take);
     expect((await same([...times(3, '/plain'), '{ plain }']))[2]).toMatchObject({
       'x-ratelimit-remaining': '0',
@@ -120,7 +162,7 @@ describe.each(['express', 'fastify'])('an app that is moved by the guide, on %s'
       ...times(5, '/skip-default'),
       ...times(6, '/skip-all'),
     ]);
-    await same(times(2, '/both'));
+    await same([...times(2, '/both'), '/class/short']);
 
     /** What ours has of the last answer that the throttler's has not. */
     const difference = async (steps, init?) => {
@@ -133,11 +175,17 @@ describe.each(['express', 'fastify'])('an app that is moved by the guide, on %s'
     };
     expect(await difference(['/both'])).toEqual({ 'retry-after': [undefined, '5'] });
     expect(await difference(['/plain'])).toEqual({ 'x-ratelimit-remaining-short': ['1', '2'] });
-    expect(await difference(['/other', 1500, '/other', 1000, '/other'])).toEqual({
-      'x-ratelimit-reset-short': ['2', '1'],
-    });
-    expect(await difference(['/short-block', '/short-block', 2000, '/short-block'])).toMatchObject({
-      status: [200, 429],
-    });
+    expect(await difference(['/other', 1000, '/other', 1000, '/other'])).toEqual(
+      isRedis ? {} : { 'x-ratelimit-reset-short': ['2', '1'] },
+    );
+    expect(await difference(['/short-block', '/short-block', 2000, '/short-block'])).toMatchObject(
+      isRedis ? { 'retry-after': ['1', '8'] } : { status: [200, 429] },
+    );
+    // A call during a block counts toward the Redis storage's next window.
+    expect(
+      await difference(['/tight', 5000, '/tight', 6000, '/tight', 4000, '/tight']),
+    ).toMatchObject(isRedis ? { status: [429, 200] } : {});
+    const refused = await difference(times(4, '/only-limit'), { headers: { user: 'nobody' } });
+    expect(refused).toMatchObject({ status: [401, 429] });
   });
 });

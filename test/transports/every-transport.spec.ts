@@ -65,6 +65,7 @@ describe.each([...GATEWAYS, ...GRAPHQL, ...MICROSERVICES])('on $name', (transpor
     expect(await client.ask()).toEqual({
       error: {
         code: 'RATE_LIMITED',
+        message: 'Rate limit exceeded. Retry in 7 seconds.',
         policy: 'test',
         reason: 'limit',
         rejectedBy: 'test',

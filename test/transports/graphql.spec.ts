@@ -132,6 +132,7 @@ describe.each(GRAPHQL)('$name', ({ name, driver, adapter }) => {
       path: ['a3'],
       extensions: {
         code: 'RATE_LIMITED',
+        message: 'Rate limit exceeded. Retry in 60 seconds.',
         policy: 'global',
         reason: 'limit',
         rejectedBy: 'global',

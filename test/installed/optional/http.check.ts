@@ -61,8 +61,11 @@ describe.each(['express', 'fastify'])('on %s', (adapter) => {
   });
 
   test('the middleware counts unknown paths', async () => {
-    const configure = (app: INestApplication) =>
+    const configure = async (app: INestApplication) => {
+      // Nest 10's Fastify adapter has no `use` until it has registered middie.
+      if (adapter === 'fastify') await app.getHttpAdapter().init?.();
       app.use(app.get(RateLimiterService).middleware('all'));
+    };
     const { statuses } = await start(options, { adapter, controllers, configure });
     expect(await statuses(3, '/unknown')).toEqual([404, 404, 429]);
   });

@@ -1,7 +1,7 @@
 import { once } from 'node:events';
-import type { AddressInfo, Server } from 'node:net';
+import { createServer, type AddressInfo } from 'node:net';
 import { Controller, UseGuards, type INestApplication } from '@nestjs/common';
-import type { ExecutionContext, INestMicroservice } from '@nestjs/common';
+import type { ExecutionContext } from '@nestjs/common';
 // Nest 11 mounts no gateway if @nestjs/microservices is loaded before its core.
 import '@nestjs/core';
 import { ClientProxyFactory, MessagePattern, Transport } from '@nestjs/microservices';
@@ -16,6 +16,7 @@ import { afterTest, start, until } from './start';
 
 const rejection = {
   code: 'RATE_LIMITED',
+  message: 'Rate limit exceeded. Retry in 10 seconds.',
   policy: 'chat',
   reason: 'limit',
   rejectedBy: 'chat',
@@ -103,6 +104,15 @@ describe.each([
   });
 });
 
+/** Nest 10 doesn't tell which port a microservice got. */
+async function freePort() {
+  const server = createServer().listen(0, '127.0.0.1');
+  await once(server, 'listening');
+  const { port } = server.address() as AddressInfo;
+  await once(server.close(), 'close');
+  return port;
+}
+
 @Controller()
 class Messages {
   @MessagePattern('say')
@@ -117,9 +127,8 @@ test.each([
   { inheritAppConfig: true, stage: 'beforeAuth' },
   { inheritAppConfig: false, stage: 'afterAuth' },
 ] as const)('a hybrid microservice is limited with %j', async ({ inheritAppConfig, stage }) => {
-  const tcp = (port: number) =>
-    ({ transport: Transport.TCP, options: { host: '127.0.0.1', port } }) as const;
-  let server!: INestMicroservice;
+  const port = await freePort();
+  const tcp = { transport: Transport.TCP, options: { host: '127.0.0.1', port } } as const;
   await start(
     {
       policies: { chat: { key: shared(), stage, limits: [fixedWindow('2/10s'), concurrency(1)] } },
@@ -127,15 +136,14 @@ test.each([
     {
       controllers: [Messages],
       configure(app) {
-        server = app.connectMicroservice(tcp(0), { inheritAppConfig });
+        app.connectMicroservice(tcp, { inheritAppConfig });
         return app.startAllMicroservices();
       },
     },
   );
-  const { port } = server.unwrap<Server>().address() as AddressInfo;
-  const client = ClientProxyFactory.create(tcp(port));
+  const client = ClientProxyFactory.create(tcp);
   afterTest(() => client.close());
   const ask = () => firstValueFrom(client.send('say', {}));
   expect([await ask(), await ask()]).toEqual([1, 0]);
-  await expect(ask()).rejects.toEqual(rejection);
+  await expect(ask()).rejects.toEqual({ ...rejection, rejectedBy: 'chat-10s' });
 });

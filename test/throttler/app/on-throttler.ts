@@ -1,11 +1,12 @@
 import { Injectable } from '@nestjs/common';
 import { APP_GUARD } from '@nestjs/core';
-import { serve, setup } from './serve.js';
+import { options, serve, setup } from './serve.js';
 
-// It is CommonJS, and can require Nest only once that has loaded.
-const { SkipThrottle, Throttle, ThrottlerGuard, ThrottlerModule } =
-  await import('@nestjs/throttler');
+// These are CommonJS, and can require Nest only once that has loaded.
+const { ThrottlerGuard, ThrottlerModule } = await import('@nestjs/throttler');
+const { ThrottlerStorageRedisService } = await import('@nest-lab/throttler-storage-redis');
 
+const HOUR = 3_600_000;
 let now = Date.now();
 Date.now = () => now;
 
@@ -17,25 +18,31 @@ class Guard extends ThrottlerGuard {
   }
 }
 
-const short = { name: 'short', limit: 5, ttl: 2000 };
+/** The real storage keeps time by Redis's expiry. So each key's is set from the test's clock just before a call. */
+class Storage extends ThrottlerStorageRedisService {
+  ends = new Map();
 
+  async increment(key, ttl, limit, blockDuration, name) {
+    const lives = { [`{${key}:${name}}:hits`]: ttl, [`{${key}:${name}}:blocked`]: blockDuration };
+    for (const each of Object.keys(lives)) {
+      await this.redis.pexpire(each, Math.max(0, (this.ends.get(each) ?? 0) - now));
+    }
+    const record = await super.increment(key, ttl, limit, blockDuration, name);
+    for (const [each, ms] of Object.entries(lives)) {
+      const exists = await this.redis.pexpire(each, HOUR);
+      if (exists && !(this.ends.get(each) > now)) this.ends.set(each, now + ms);
+    }
+    return record;
+  }
+}
+
+const storage = setup.redisUrl && new Storage(setup.redisUrl);
 await serve({
-  limiter: ThrottlerModule.forRoot({
-    throttlers: [{ limit: 3, ttl: 60_000 }, ...(setup.isNamed ? [short] : [])],
-    getTracker: setup.byUser ? (request) => request.user.id : undefined,
-    ignoreUserAgents: [/googlebot/i],
-  }),
+  limiter: ThrottlerModule.forRoot(
+    Array.isArray(options) && !storage
+      ? options
+      : { ...(Array.isArray(options) ? { throttlers: options } : options), storage },
+  ),
   guards: [{ provide: APP_GUARD, useClass: Guard }],
-  marks: {
-    tight: [Throttle({ default: { limit: 1, ttl: 10_000 } })],
-    both: [Throttle({ default: { limit: 9, ttl: 30_000 }, short: { limit: 2, ttl: 5000 } })],
-    longBlock: [Throttle({ default: { limit: 1, ttl: 10_000, blockDuration: 90_000 } })],
-    noBlock: [Throttle({ default: { limit: 1, ttl: 10_000, blockDuration: 0 } })],
-    shortBlock: [Throttle({ default: { limit: 1, ttl: 10_000, blockDuration: 1000 } })],
-    skipDefault: [SkipThrottle()],
-    skipShort: [SkipThrottle({ short: true })],
-    skipAll: [SkipThrottle({ default: true, short: true })],
-    unskip: [SkipThrottle({ default: false })],
-  },
   advance: (ms) => (now += ms),
 });

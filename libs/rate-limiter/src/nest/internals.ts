@@ -85,6 +85,14 @@ export function providerTokens(container: ModulesContainer): unknown[] {
   return [...container.values()].flatMap(({ providers }) => [...providers.keys()]);
 }
 
+/** The classes of all providers, and their tokens that are classes. A test may have replaced the one or the other. */
+export function providedClasses(container: ModulesContainer): object[] {
+  const wrappers = [...container.values()].flatMap(({ providers }) => [...providers.values()]);
+  return wrappers
+    .flatMap(({ token, metatype }) => [token, metatype])
+    .filter((it) => typeof it === 'function');
+}
+
 export function isRequestScoped(container: ModulesContainer, token: symbol): boolean {
   return [...container.values()].some(
     ({ providers }) => providers.get(token)?.isDependencyTreeStatic() === false,

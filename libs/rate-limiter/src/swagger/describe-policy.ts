@@ -17,8 +17,8 @@ export function describeUse(use: AppliedPolicy): string[] {
 
 /** One line for each limit, such as "100 per minute, per user". */
 export function describeLimits(use: AppliedPolicy, limits = use.limits): string[] {
-  const { policy, cost, only } = use;
-  const whose = whoseBy(policy.key);
+  const { key, cost, only } = use;
+  const whose = whoseBy(key);
   // Swagger shows the same text for every method and path of a handler, even if a rule limits just one.
   const who = only ? `${whose}, for some methods or paths only` : whose;
   const price =

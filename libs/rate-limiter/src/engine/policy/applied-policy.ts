@@ -75,10 +75,13 @@ export interface Application {
   /** How quotas name the handler: by method and path, such as `GET /reports`, or else by its name. */
   readonly route?: string | undefined;
   readonly beforeAuth: boolean;
-  // These three are in place of the policy's.
+  // These four are in place of the policy's.
+  readonly key?: Policy['key'] | undefined;
   readonly price?: Price | undefined;
   readonly limits?: Policy['limits'] | undefined;
   readonly blockMs?: Policy['blockMs'] | undefined;
+  /** Whether the handler shares the policy's own count, even if it has limits of its own. */
+  readonly sharesCount?: boolean | undefined;
   /** For the middleware: whether a handler with limits of its own may yet take the charge back. */
   readonly mayBeWithdrawn?: boolean;
   /** Set if rules apply the policy to just some of the handler's requests. */
@@ -109,6 +112,7 @@ export class AppliedPolicy {
   readonly handler: string | undefined;
   readonly route: string | undefined;
   readonly beforeAuth: boolean;
+  readonly key: Policy['key'];
   readonly limits: Policy['limits'];
   readonly cost: Price['cost'];
   readonly costs: CostReader;
@@ -133,12 +137,13 @@ export class AppliedPolicy {
       price,
       only,
       mayBeWithdrawn = false,
+      key = home.policy.key,
       limits = home.policy.limits,
       blockMs = home.policy.blockMs,
     }: Application,
   ) {
     const policy = (this.policy = home.policy);
-    const { key } = policy;
+    this.key = key;
     this.limits = limits;
     this.blockMs = blockMs;
     this.host = { clock: home.clock, place: `${policy.place}: limits` };
@@ -176,7 +181,7 @@ export class AppliedPolicy {
   /** For a handler that meets the policy twice at different costs: one use, at the higher for each call. */
   orDearer(other: AppliedPolicy): AppliedPolicy {
     if (other.cost === this.cost) return this;
-    const { scopes, handler, route, beforeAuth, limits, blockMs } = this;
+    const { scopes, handler, route, beforeAuth, key, limits, blockMs } = this;
     const cost: ContextFunction = async (context) => {
       const of = async ({ cost: given, costs }: AppliedPolicy) =>
         typeof given === 'function' ? costs.read(await (given as ContextFunction)(context)) : given;
@@ -188,6 +193,7 @@ export class AppliedPolicy {
       handler,
       route,
       beforeAuth,
+      key,
       limits,
       blockMs,
       price,
@@ -359,7 +365,8 @@ export class AppliedPolicy {
   }
 
   private keyOf(call: Subject | PolicyContext): unknown {
-    const { key, place } = this.policy;
+    const { key } = this;
+    const { place } = this.policy;
     if (typeof key === 'function') return key(call as PolicyContext);
     if (key.by !== 'user') return undefined;
     const { user } = call;
@@ -376,7 +383,8 @@ export class AppliedPolicy {
   }
 
   private identify(subject: Subject, value: unknown): Identity {
-    const { key, place } = this.policy;
+    const { key } = this;
+    const { place } = this.policy;
     if (typeof key !== 'function' && key.by === 'shared') return EVERYONE;
     const identity = within(place, () => identify(value, subject));
     if (identity) return identity;

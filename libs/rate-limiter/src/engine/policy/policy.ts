@@ -93,7 +93,7 @@ export function placeOf(policy: string): string {
   return `Rate limit policy ${show(policy)}`;
 }
 
-export function isKeyedBy({ key }: Policy, by: KeyRule['by']): boolean {
+export function isKeyedBy({ key }: Pick<Policy, 'key'>, by: KeyRule['by']): boolean {
   return typeof key !== 'function' && key.by === by;
 }
 

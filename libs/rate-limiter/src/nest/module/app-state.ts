@@ -25,12 +25,18 @@ import { PolicyRegistry } from './policy-registry.js';
 import { readSettings, type Settings } from './settings.js';
 import { FAILOVER, OPTIONS, OVERRIDES, RPC_ADAPTER } from './tokens.js';
 
-/** Loads the fail-over, but only for an app whose store can fail. */
+/**
+ * Loads the fail-over, but only for an app whose store can fail. The value is not the module itself, which
+ * has no `constructor`: explorers such as GraphQL's read that of every provider.
+ */
 export const failoverProvider = {
   provide: FAILOVER,
   inject: [OPTIONS, OVERRIDES],
   useFactory: (options: RateLimiterOptions | undefined, overrides: RateLimiterOverrides) =>
-    canFail(overrides.store ?? options?.store) && import('../../stores/failover/failover-store.js'),
+    canFail(overrides.store ?? options?.store) &&
+    import('../../stores/failover/failover-store.js').then(({ FailoverStore }) => ({
+      FailoverStore,
+    })),
 };
 
 /** Loads the adapters for brokers and gRPC, but only for an app that has message handlers. */

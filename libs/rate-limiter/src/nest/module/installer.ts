@@ -17,6 +17,7 @@ import {
 import { ApplicationConfig, HttpAdapterHost, ModulesContainer } from '@nestjs/core';
 import { isKeyedBy, placeOf, type Policy } from '../../engine/policy/policy.js';
 import { SettingError, within } from '../../options/setting.js';
+import { MemoryStore } from '../../stores/memory/memory-store.js';
 import { documentRoutes } from '../../swagger/document-routes.js';
 import { RejectionBody } from '../../swagger/rejection-body.js';
 import { RateLimitExceededException } from '../../transports/http/rate-limit-exceeded.exception.js';
@@ -26,6 +27,8 @@ import { limitEntities, referenceGuard } from '../request/entities.js';
 import { BeforeAuthGuard } from '../request/guards.js';
 import { findComponents, methodOf, type Component } from '../planning/handlers.js';
 import { Planner } from '../planning/planner.js';
+import type { PolicySource } from '../planning/policy-source.js';
+import { refuseUnreadThrottles } from '../planning/unread-throttles.js';
 import type { Mounting } from '../planning/route-patterns.js';
 import { PlanIndex, type RoutePlan } from '../planning/route-plan.js';
 import { AppState } from './app-state.js';
@@ -51,6 +54,7 @@ export class Installer implements OnModuleInit, OnApplicationBootstrap {
   /** The policies whose providers have yet to call `define`. */
   private readonly awaited = new Set<string>();
   private readonly middlewarePolicies: Policy[] = [];
+  private readonly source: PolicySource | undefined;
   private planner: Planner | undefined;
   private components: Component[] = [];
 
@@ -76,7 +80,12 @@ export class Installer implements OnModuleInit, OnApplicationBootstrap {
     // destroyed, and would otherwise wait out each queued call's `maxWait`.
     runFirstOnClose(container, () => admission.room.close());
 
-    for (const [name, definition] of Object.entries(settings.policies)) {
+    this.source = settings.policySource?.({
+      hasSharedStore: settings.store !== undefined && !(settings.store instanceof MemoryStore),
+      advise: (message) => state.reporter.advise(message),
+    });
+    const definitions = [this.source?.policies ?? {}, settings.policies];
+    for (const [name, definition] of definitions.flatMap((each) => Object.entries(each))) {
       registry.declare(name);
       registry.define(name, definition);
     }
@@ -110,6 +119,8 @@ export class Installer implements OnModuleInit, OnApplicationBootstrap {
         `${component.label} comes from a factory, too late to be rate limited. Provide it under its own class as the token.`,
       );
     }
+    const handlers = this.plans.map(({ handler }) => handler);
+    if (!this.source) refuseUnreadThrottles(handlers, this.container, this.config);
     this.checkNestedFields();
     this.checkTrust();
     if (this.plans.some(({ transport }) => transport.type === 'graphql')) {
@@ -139,6 +150,7 @@ export class Installer implements OnModuleInit, OnApplicationBootstrap {
       settings,
       this.container.applicationId,
       () => mountingOf(this.config),
+      this.source,
     ));
     this.components = findComponents(this.container, false);
     this.plans = this.components.flatMap((component) => planner.plan(component));

@@ -167,6 +167,8 @@ export interface RateLimiterOptions extends RejectionOptions {
    */
   onDecision?(lease: Lease, context: RateLimitContext): unknown;
   rules?: readonly RateLimitRule[];
+  /** Set by `fromThrottler`, and not meant to be written by hand. */
+  policySource?: unknown;
 }
 
 /** What `useClass` of `forRootAsync` implements. */

@@ -24,6 +24,7 @@ import { readRanges, readTrust } from '../../transports/http/address-ranges.js';
 import { readHeaderName } from '../../transports/http/forwarding-headers.js';
 import type { OnDecision } from './on-decision.js';
 import type { RateLimiterOptions, RateLimiterOverrides, RateLimitPolicy } from './options.js';
+import type { PolicySourceFactory } from '../planning/policy-source.js';
 import { readRules } from '../planning/rules.js';
 
 const READERS = {
@@ -42,6 +43,7 @@ const READERS = {
   getUser: readFunction<ContextFunction>,
   onDecision: readFunction<OnDecision>,
   rules: readRules,
+  policySource: readFunction<PolicySourceFactory>,
   ...DEFAULT_READERS,
 } satisfies Readers<RateLimiterOptions>;
 
@@ -83,6 +85,7 @@ export function readSettings(
       policies: options.policies ?? {},
       policyOverrides: new Map(Object.entries(policies)),
       rules: options.rules ?? [],
+      policySource: options.policySource,
       store: options.store,
       rememberedKeys: options.rememberedKeys ?? 100_000,
       enabled: options.enabled ?? true,

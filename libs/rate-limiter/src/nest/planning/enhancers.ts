@@ -19,8 +19,9 @@ export function enhance(plan: RoutePlan, guard: BeforeAuthGuard): void {
     const hasOthers = metadata<object[]>('interceptors', method)?.some(
       (it) => it !== workInterceptor,
     );
-    if (hasOthers && transport === 'http')
+    if (hasOthers && transport === 'http') {
       addEnhancer('interceptors', method, outerInterceptor, 'first');
+    }
     addEnhancer('interceptors', method, workInterceptor, 'last');
   }
   if (plan.afterAuth.length > 0) addEnhancer('guards', method, afterAuthGuard, 'last');

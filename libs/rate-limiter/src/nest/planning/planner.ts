@@ -1,11 +1,12 @@
-// Works out, once at start-up, which policies apply to each handler. Policies come from three places,
+// Works out, once at start-up, which policies apply to each handler. Policies come from four places,
 // and a plan lists them in this order:
 //
 // 1. The handler's decorators or, if it has none, its class's.
 // 2. The module's `rules` that match the route.
 // 3. `globalPolicy`, for HTTP routes and GraphQL root fields, unless a decorator has `skipGlobal`.
+// 4. The app's `PolicySource`, if it has one, which `skipGlobal` leaves out too.
 //
-// `@DisableRateLimiting` turns off all three. A decorator or a rule that can have no effect stops the
+// `@DisableRateLimiting` turns off all four. A decorator or a rule that can have no effect stops the
 // start-up, because its author would otherwise believe that a route is protected.
 import type { Application, AppliedPolicy } from '../../engine/policy/applied-policy.js';
 import {
@@ -31,6 +32,7 @@ import {
   handlerFinder,
   decorationsOf,
   methodNames,
+  methodOf,
   type Component,
   type Handler,
 } from './handlers.js';
@@ -38,20 +40,25 @@ import { classDecorations, isSwitch, type Decoration } from './decorator-metadat
 import { GLOBAL, type PolicyRegistry } from '../module/policy-registry.js';
 import { ENTITIES, EntityPlans } from './entity-plans.js';
 import { routeOf, RoutePlan } from './route-plan.js';
+import type { PolicySource } from './policy-source.js';
 import type { Mounting } from './route-patterns.js';
 import type { Rule } from './rules.js';
 import type { Settings } from '../module/settings.js';
 
 /** A policy that a decorator, a rule or `globalPolicy` names, with what is stated beside it. */
-interface Choice extends Pick<Application, 'price' | 'limits' | 'blockMs' | 'only'> {
+interface Choice extends Pick<
+  Application,
+  'price' | 'limits' | 'blockMs' | 'only' | 'key' | 'sharesCount'
+> {
   readonly limiter: Limiter;
+  readonly beforeAuth?: boolean;
 }
 
 /** The sum of the decorators on one class or one method. */
 interface Decorators {
   readonly disabled: boolean;
   /** The global policies that `skipGlobal` leaves out. */
-  readonly skipped: Choice[];
+  readonly skipped: string[];
   readonly choices: Choice[];
 }
 
@@ -70,6 +77,7 @@ export class Planner {
     settings: Settings,
     private readonly applicationId: string,
     private readonly mounting: () => Mounting,
+    private readonly source: PolicySource | undefined,
   ) {
     this.global = within('globalPolicy', () =>
       registry.resolve(settings.globalPolicy, GLOBAL, false).map((limiter) => ({ limiter })),
@@ -148,8 +156,11 @@ export class Planner {
       return each.choices.map((choice) => ({ ...choice, only: [match] }));
     });
     if (disabled) return [];
-    const takesGlobal = http || (handler.transport === 'graphql' && !handler.isNested);
-    const global = this.global.filter((choice) => takesGlobal && !skipped.includes(choice));
+    const takesGlobal = !!http || (handler.transport === 'graphql' && !handler.isNested);
+    const global = [
+      ...(takesGlobal ? this.global : []),
+      ...this.ofSource(handler, takesGlobal),
+    ].filter(({ limiter }) => !skipped.includes(limiter.policy.name));
     const byPolicy = new Map<Limiter, Choice>();
     for (const choice of [...choices, ...ofRules, ...global]) {
       const earlier = byPolicy.get(choice.limiter);
@@ -157,10 +168,23 @@ export class Planner {
     }
     const route = routeOf(handler);
     return within(handler.label, () =>
-      [...byPolicy.values()].map(({ limiter, price, limits, blockMs, only }) =>
-        limiter.applyTo(handler.label, { price, limits, blockMs, only, route }),
+      [...byPolicy.values()].map(({ limiter, ...stated }) =>
+        limiter.applyTo(handler.label, { ...stated, route }),
       ),
     );
+  }
+
+  private ofSource(handler: Handler, takesGlobal: boolean): Choice[] {
+    if (!this.source) return [];
+    const { component, name, isNested = false, label } = handler;
+    const method = methodOf(component, name);
+    const uses = this.source.usesOf({ type: component.type, method, takesGlobal, isNested, label });
+    return uses.map(({ policy, options: given, isAfterAuth, ...stated }) => {
+      const limiter = this.registry.get(policy);
+      const options = readFields(given, HANDLER_READERS);
+      const limits = ownLimits(options, limiter);
+      return { ...stated, limiter, limits, blockMs: options.blockFor, beforeAuth: !isAfterAuth };
+    });
   }
 
   private readDecorators(decorations: Decoration[], label: string): Decorators | undefined {
@@ -173,7 +197,7 @@ export class Planner {
       );
     }
     return within(`@EnableRateLimiting on ${label}`, () => {
-      const skipped: Choice[] = [];
+      const skipped: string[] = [];
       const choices = enables.flatMap(({ policy, options: given }) => {
         const options = readFields(given ?? {}, ENABLE_READERS);
         skipped.push(...within('skipGlobal', () => this.globalsIn(options.skipGlobal ?? false)));
@@ -190,13 +214,13 @@ export class Planner {
     });
   }
 
-  private globalsIn(value: unknown): Choice[] {
+  private globalsIn(value: unknown): string[] {
     const names = this.global.map(({ limiter }) => limiter.policy.name);
+    names.push(...Object.keys(this.source?.policies ?? {}));
     const isList = Array.isArray(value) || names.includes(value as string);
-    if (!isList) return readFlag(value) ? this.global : [];
+    if (!isList) return readFlag(value) ? names : [];
     return [value].flat().flatMap((name) => {
-      const choice = this.global[names.indexOf(name as string)];
-      if (choice) return choice;
+      if (names.includes(name as string)) return name as string;
       // An app that shares the controller, or a test, may have no global policy at all.
       if (names.length === 0) return [];
       throw new SettingError(
@@ -224,7 +248,7 @@ function merge(first: Choice, second: Choice, { label }: Handler): Choice {
     );
   }
   return {
-    limiter,
+    ...second,
     price: first.price ?? second.price,
     limits: first.limits ?? second.limits,
     blockMs: first.blockMs ?? second.blockMs,
@@ -246,7 +270,7 @@ function checkPlan(
   decorations: Decoration[],
   registry: PolicyRegistry,
 ): void {
-  const byAddress = uses.find(({ policy }) => isKeyedBy(policy, 'address'));
+  const byAddress = uses.find((use) => isKeyedBy(use, 'address'));
   if (handler.transport === 'rpc' && !handler.isGrpc && byAddress) {
     throw new SettingError(
       `policy ${show(byAddress.policy.name)} counts by address, and a microservice message has none. ` +

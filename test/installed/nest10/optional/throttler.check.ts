@@ -1,0 +1,202 @@
+import {
+  Catch,
+  Controller,
+  Get,
+  Logger,
+  UnauthorizedException,
+  UseFilters,
+  UseGuards,
+} from '@nestjs/common';
+import type { ArgumentsHost, ExecutionContext } from '@nestjs/common';
+import { APP_GUARD } from '@nestjs/core';
+import { DocumentBuilder, SwaggerModule } from '@nestjs/swagger';
+import * as theirs from '@nestjs/throttler';
+import { SkipThrottle, Throttle } from '@nestjs/throttler';
+import { DisableRateLimiting, EnableRateLimiting } from 'nestjs-sluice';
+import { fromThrottler, ThrottlerGuard } from 'nestjs-sluice/throttler';
+import { start } from './start';
+
+const TWO = [{ limit: 2, ttl: 60_000 }];
+const one = { default: { limit: 1, ttl: 60_000 } };
+
+@Controller()
+class Routes {
+  @Get('plain') plain() {}
+  @Get('strict') @Throttle(one) strict() {}
+}
+
+@Controller('open')
+@SkipThrottle()
+class Open {
+  @Get('a') a() {}
+  @Get('b') b() {}
+}
+
+const controllers = [Routes, Open];
+
+function warnings(): () => string[] {
+  const warn = jest.spyOn(Logger.prototype, 'warn').mockImplementation(() => {});
+  return () => warn.mock.calls.map(([line]) => line as string);
+}
+afterEach(() => jest.restoreAllMocks());
+
+describe('without fromThrottler', () => {
+  const ours = { globalPolicy: '9/minute' };
+  const imports = [theirs.ThrottlerModule.forRoot(TWO)];
+
+  test.each([[[]], [imports]])(
+    'a decorator that no guard reads stops the start-up',
+    async (imports) => {
+      await expect(start(ours, { controllers, imports })).rejects.toThrow(
+        'No ThrottlerGuard reads the @Throttle or @SkipThrottle on Routes.strict, Open.',
+      );
+    },
+  );
+
+  test('both libraries run side by side, under a global guard', async () => {
+    class Subclass extends theirs.ThrottlerGuard {}
+    const providers = [{ provide: APP_GUARD, useClass: Subclass }];
+    const { statuses } = await start(ours, { controllers, imports, providers });
+    expect(await statuses(2, '/strict')).toEqual([200, 429]);
+  });
+
+  test('a guard on one class reads the decorators there, and no others', async () => {
+    @Controller()
+    @UseGuards(theirs.ThrottlerGuard)
+    class Guarded {
+      @Get() @Throttle(one) get() {}
+    }
+    const { statuses } = await start(ours, { controllers: [Guarded], imports });
+    expect(await statuses(2, '/')).toEqual([200, 429]);
+    await expect(start(ours, { controllers: [Guarded, Routes], imports })).rejects.toThrow(
+      'on Routes.strict.',
+    );
+  });
+});
+
+describe('fromThrottler', () => {
+  test("takes the throttler's own types, and lambdas with none", async () => {
+    const typed: theirs.ThrottlerModuleOptions = { throttlers: TWO, getTracker: (req) => req.ip };
+    const inline = fromThrottler({
+      throttlers: [{ ...TWO[0], skipIf: (context) => context.getType() !== 'http' }],
+      getTracker: (req) => req.user?.id ?? req.headers['x-key'] ?? req.ip,
+    });
+    for (const options of [fromThrottler(typed), inline]) {
+      expect(await (await start(options, { controllers })).statuses(3, '/plain')).toEqual([
+        200, 200, 429,
+      ]);
+    }
+  });
+
+  test('limits only the handlers with its guard, if it is not global', async () => {
+    @Controller('guarded')
+    class Guarded {
+      @Get('yes') @UseGuards(ThrottlerGuard) yes() {}
+      @Get('no') no() {}
+    }
+    const lines = warnings();
+    const { statuses } = await start(fromThrottler(TWO, { global: false }), {
+      controllers: [Guarded, Routes],
+    });
+    expect(lines()).toEqual([
+      'The @Throttle on Routes.strict has no effect: it has no ThrottlerGuard.',
+    ]);
+    expect(await statuses(3, '/guarded/yes')).toEqual([200, 200, 429]);
+    expect(await statuses(3, '/guarded/no')).toEqual([200, 200, 200]);
+  });
+
+  test('works beside our decorators and policies, and shows in Swagger', async () => {
+    @Controller('moved')
+    class Moved {
+      @Get('both') @EnableRateLimiting('own') both() {}
+      @Get('ours') @EnableRateLimiting('own', { skipGlobal: true }) ours() {}
+      @Get('off') @DisableRateLimiting() off() {}
+    }
+    const options = {
+      ...fromThrottler(TWO),
+      policies: { own: { limits: '3/minute', perRoute: true } },
+    };
+    const { app, statuses } = await start(options, { controllers: [Moved, ...controllers] });
+    expect(await statuses(4, '/moved/both')).toEqual([200, 200, 429, 429]);
+    expect(await statuses(4, '/moved/ours')).toEqual([200, 200, 200, 429]);
+    expect(await statuses(4, '/moved/off')).toEqual([200, 200, 200, 200]);
+    const { paths } = SwaggerModule.createDocument(app, new DocumentBuilder().build());
+    expect(paths['/strict'].get!.responses[429]).toMatchObject({
+      description: expect.stringContaining('1 per minute, per IP address'),
+    });
+    expect(paths['/open/a'].get!.responses[429]).toBeUndefined();
+  });
+
+  test("throws the throttler's own exception for its filters, if it is given that", async () => {
+    @Catch(theirs.ThrottlerException)
+    class Filter {
+      catch(_: unknown, host: ArgumentsHost) {
+        host.switchToHttp().getResponse().status(418).end();
+      }
+    }
+    @Controller()
+    @UseFilters(Filter)
+    class Filtered {
+      @Get() get() {}
+    }
+    const options = fromThrottler(TWO, { exception: theirs.ThrottlerException });
+    const { statuses } = await start(options, { controllers: [Filtered] });
+    expect(await statuses(3, '/')).toEqual([200, 200, 418]);
+  });
+
+  const ofRequest = (context: ExecutionContext) => context.getType() !== 'http';
+  test.each([
+    ['a function with no parameter', () => false, undefined, 429],
+    ['a function of the request', ofRequest, undefined, 401],
+    ['that function before auth', ofRequest, 'beforeAuth' as const, 429],
+  ])(
+    'counts refused logins, or says that it does not, with %s',
+    async (_, skipIf, stage, status) => {
+      @Controller()
+      class Login {
+        @Get()
+        @UseGuards({ canActivate: () => Promise.reject(new UnauthorizedException()) })
+        login() {}
+      }
+      const lines = warnings();
+      const { statuses } = await start(fromThrottler({ throttlers: TWO, skipIf }, { stage }), {
+        controllers: [Login],
+      });
+      expect(lines().join().includes("doesn't count a login")).toBe(status === 401);
+      expect(await statuses(3, '/')).toEqual([401, 401, status]);
+    },
+  );
+
+  test('logs a ttl under a second, and a name that no throttler has', async () => {
+    const lines = warnings();
+    await start(fromThrottler([{ name: '10s', limit: 5, ttl: 60 }]), { controllers });
+    expect(lines()).toEqual([
+      'Throttler "10s" has a ttl under a second. It is in milliseconds: for a minute, write 60000.',
+      'The @Throttle on Routes.strict has no effect for "default": no throttler has that name.',
+    ]);
+  });
+
+  test.each([
+    [{ throttlers: TWO, storage: {} }, 'store: new RedisStore({ url })'],
+    [{ ttl: 60, limit: 10 }, 'options of version 4'],
+    [[...TWO, ...TWO], 'two throttlers are called "default"'],
+    [
+      [{ limit: undefined, ttl: 1000 }],
+      'Throttler "default": limit: expected a number, but got undefined',
+    ],
+  ])('stops the start-up for %j', async (options, message) => {
+    const starting = async () => start(fromThrottler(options as never), { controllers });
+    await expect(starting()).rejects.toThrow(message);
+  });
+
+  test('stops the start-up for a subclass of its guard', async () => {
+    class ByUser extends ThrottlerGuard {}
+    @Controller()
+    class Guarded {
+      @Get() @UseGuards(ByUser) get() {}
+    }
+    await expect(start(fromThrottler(TWO), { controllers: [Guarded] })).rejects.toThrow(
+      'ByUser extends our ThrottlerGuard',
+    );
+  });
+});
