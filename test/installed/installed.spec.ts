@@ -36,7 +36,7 @@ const COMMONJS_APPS = [
       '@ts-rest/core@3.52',
       'zod@3',
     ],
-    tests: 19,
+    tests: 33,
   },
 ];
 

@@ -85,9 +85,15 @@ export function providerTokens(container: ModulesContainer): unknown[] {
   return [...container.values()].flatMap(({ providers }) => [...providers.keys()]);
 }
 
-/** The classes of all providers, and their tokens that are classes. A test may have replaced the one or the other. */
+/**
+ * The classes of all providers, and their tokens that are classes. A test may have replaced the one or the other.
+ * Nest keeps a request-scoped `APP_GUARD` among the injectables, where only such enhancers have text as their token.
+ */
 export function providedClasses(container: ModulesContainer): object[] {
-  const wrappers = [...container.values()].flatMap(({ providers }) => [...providers.values()]);
+  const wrappers = [...container.values()].flatMap(({ providers, injectables }) => [
+    ...providers.values(),
+    ...[...injectables.values()].filter(({ token }) => typeof token === 'string'),
+  ]);
   return wrappers
     .flatMap(({ token, metatype }) => [token, metatype])
     .filter((it) => typeof it === 'function');

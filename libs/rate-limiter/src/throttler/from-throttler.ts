@@ -1,25 +1,29 @@
 // Each throttler becomes a policy of the same name, with a count for each handler. The planner then asks, for
 // each handler, which of those policies apply and what the handler's `@Throttle` changes of them.
 
-import type { CanActivate } from '@nestjs/common';
 import type { ContextFunction } from '../engine/policy/policy.js';
 import { looksLikeRate } from '../limits/rate.js';
-import { metadata } from '../nest/internals.js';
 import type { RateLimiterOptions } from '../nest/module/options.js';
-import type { PolicySource, SourceHandler, SourceUse } from '../nest/planning/policy-source.js';
-import { SettingError, show, within } from '../options/setting.js';
-import { keyOf, limitsAndBlockOf, mayReadUser, skipOf, type Host } from './counting.js';
+import type {
+  PolicySource,
+  SourceHandler,
+  SourceHost,
+  SourceUse,
+} from '../nest/planning/policy-source.js';
+import { readFields, SettingError, show, within } from '../options/setting.js';
+import { keyOf, limitsAndBlockOf, mayReadUser, skipOf } from './counting.js';
 import { isSkipped, overridesOf, throttledNames } from './decorators.js';
 import {
+  BINDING_READERS,
   readModuleOptions,
-  readOwnOptions,
   throttlersOf,
   type FromThrottlerOptions,
   type Throttler,
   type ThrottlerModuleOptions,
-  type WholeOptions,
+  type ModuleOptions,
 } from './options.js';
 import { headersOf, throwerOf } from './responses.js';
+import { hasGuard } from './throttler.guard.js';
 
 /**
  * Takes what `ThrottlerModule.forRoot` takes, and gives options for `RateLimiterModule`. With them, the app's
@@ -27,26 +31,17 @@ import { headersOf, throwerOf } from './responses.js';
  */
 export function fromThrottler(
   options: ThrottlerModuleOptions = [],
-  binding: FromThrottlerOptions = {},
+  settings: FromThrottlerOptions = {},
 ): RateLimiterOptions {
   return within('fromThrottler', () => {
-    const [whole, own] = [readModuleOptions(options), readOwnOptions(binding)];
-    const throttlers = throttlersOf(whole);
+    const common = readModuleOptions(options);
+    const binding = readFields(settings, BINDING_READERS);
+    const throttlers = throttlersOf(common);
     return {
-      ipv6Prefix: whole.ipv6SubnetPrefix ?? 64,
-      policySource: (host: Host) => new Throttlers(throttlers, whole, own, host),
+      ipv6Prefix: common.ipv6SubnetPrefix ?? 64,
+      policySource: (host: SourceHost) => new Throttlers(throttlers, common, binding, host),
     };
   });
-}
-
-/**
- * Takes the place of the throttler's guard in `@UseGuards`, and marks a class or handler as throttled.
- * It decides nothing itself.
- */
-export class ThrottlerGuard implements CanActivate {
-  canActivate(): boolean {
-    return true;
-  }
 }
 
 class Throttlers implements PolicySource {
@@ -55,9 +50,9 @@ class Throttlers implements PolicySource {
 
   constructor(
     throttlers: readonly Throttler[],
-    whole: WholeOptions,
+    common: ModuleOptions,
     private readonly binding: FromThrottlerOptions,
-    private readonly host: Host,
+    private readonly host: SourceHost,
   ) {
     if (throttlers.length === 0) {
       host.advise('fromThrottler has no throttlers, and limits nothing.');
@@ -68,12 +63,12 @@ class Throttlers implements PolicySource {
       const place = `Throttler ${show(throttler.name)}`;
       this.policies[policy] = {
         ...within(place, () => limitsAndBlockOf(throttler, place, host)),
-        key: keyOf(throttler),
+        key: keyOf(throttler, host),
         stage: this.isAfterAuth(throttler) ? 'afterAuth' : 'beforeAuth',
         skip: skipOf(throttler),
         perRoute: !throttler.generateKey,
         headers: throttler.setHeaders === false ? false : headers,
-        onRejected: throwerOf(throttler, whole, binding),
+        onRejected: throwerOf(throttler, common, binding, host),
       };
     }
   }
@@ -82,9 +77,8 @@ class Throttlers implements PolicySource {
     const { type, method, isNested, label } = handler;
     const targets = [method ?? [], isNested ? [] : type].flat();
     const named = throttledNames(targets);
-    // The throttler's guard needed a subclass for other transports, which an app bound where it throttled.
-    const isBound = handler.takesGlobal ? this.binding.global !== false : named.length > 0;
-    if (!hasGuard(targets) && !isBound) {
+    // Sockets, microservices and nested fields are limited only where they have our guard.
+    if (!hasGuard(targets) && (!handler.takesGlobal || this.binding.global === false)) {
       if (named.length > 0) {
         this.host.advise(`The @Throttle on ${label} has no effect: it has no ThrottlerGuard.`);
       }
@@ -96,42 +90,51 @@ class Throttlers implements PolicySource {
         `The @Throttle on ${label} has no effect for ${show(name)}: no throttler has that name.`,
       );
     }
-    return [...this.byPolicy].flatMap(([policy, throttler]) =>
-      isSkipped(throttler.name, targets)
-        ? []
-        : { policy, ...this.useOf(throttler, overridesOf(throttler.name, targets), label) },
-    );
+    const applied = [...this.byPolicy].flatMap(([policy, base]) => {
+      if (isSkipped(base.name, targets)) return [];
+      if (!handler.isLeftOut(policy)) return { policy, base, own: overridesOf(base.name, targets) };
+      if (!method || !throttledNames([method]).includes(base.name)) return [];
+      throw new SettingError(
+        `The @Throttle on ${label} can have no effect, as @DisableRateLimiting or skipGlobal turns it ` +
+          'off. Replace it with @EnableRateLimiting, or delete it.',
+      );
+    });
+    // A handler's throttlers share a stage, so that a call which one of them rejects is charged to none.
+    const beforeAuth = !applied.some(({ base, own }) => this.isAfterAuth(base, own, label));
+    return applied.map(({ policy, base, own }) => ({
+      policy,
+      beforeAuth,
+      ...this.changesOf(base, own, label),
+    }));
   }
 
-  private useOf(
-    base: Throttler,
-    own: Partial<Throttler>,
-    label: string,
-  ): Omit<SourceUse, 'policy'> {
+  /** What differs from a throttler's policy on a handler whose decorators give the options `own`. */
+  private changesOf(base: Throttler, own: Partial<Throttler>, label: string) {
     const throttler = { ...base, ...own };
     const place = `@Throttle ${show(base.name)} on ${label}`;
     const hasOwnLimits = 'limit' in own || 'ttl' in own || 'blockDuration' in own;
     const options =
       hasOwnLimits && within(place, () => limitsAndBlockOf(throttler, place, this.host));
-    const key =
-      own.getTracker || own.generateKey ? (keyOf(throttler) as ContextFunction) : undefined;
+    const key = own.getTracker || own.generateKey ? keyOf(throttler, this.host) : undefined;
     return {
       // With no `blockFor` of its own, a handler would get its policy's.
       options: options ? { ...options, blockFor: options.blockFor ?? (() => undefined) } : {},
-      key,
+      key: key as ContextFunction | undefined,
       // A generated key has the handler in it only if its function puts it there.
       sharesCount: throttler.generateKey !== undefined,
-      isAfterAuth: this.isAfterAuth(throttler),
     };
   }
 
-  private isAfterAuth(throttler: Throttler): boolean {
+  private isAfterAuth(base: Throttler, own: Partial<Throttler> = {}, label = ''): boolean {
     const { stage } = this.binding;
-    if (stage || !mayReadUser(throttler)) return stage === 'afterAuth';
+    if (stage || !mayReadUser({ ...base, ...own })) return stage === 'afterAuth';
+    const subject = mayReadUser(base)
+      ? `Throttler ${show(base.name)}`
+      : `The @Throttle on ${label}`;
     this.host.advise(
-      `Throttler ${show(throttler.name)} has a function that may read the user, so it runs after the auth ` +
-        "guards, and doesn't count a login that a guard refuses. If none reads the user, give " +
-        "fromThrottler { stage: 'beforeAuth' } as its second argument. Else give { stage: 'afterAuth' }.",
+      `${subject} has a function that may read the user, so it runs after the auth guards, and doesn't ` +
+        "count a login that a guard refuses. If no function reads the user, give fromThrottler { stage: 'beforeAuth' } " +
+        "as its second argument. Else give { stage: 'afterAuth' }.",
     );
     return true;
   }
@@ -140,16 +143,4 @@ class Throttlers implements PolicySource {
 /** A policy's name may not read as a rate, as a throttler's such as `10s` could. */
 function policyNameOf({ name }: Throttler): string {
   return looksLikeRate(name) ? `throttler ${name}` : name;
-}
-
-function hasGuard(targets: readonly object[]): boolean {
-  const guards = targets.flatMap(
-    (target) => metadata<{ name?: string; prototype?: object }[]>('guards', target) ?? [],
-  );
-  const subclass = guards.find(({ prototype }) => prototype instanceof ThrottlerGuard);
-  if (!subclass) return guards.includes(ThrottlerGuard);
-  throw new SettingError(
-    `${subclass.name} extends our ThrottlerGuard, which calls none of its methods. Move them into ` +
-      'the options of fromThrottler, such as getTracker, and use ThrottlerGuard itself.',
-  );
 }

@@ -1,4 +1,5 @@
-export { fromThrottler, ThrottlerGuard } from './from-throttler.js';
+export { fromThrottler } from './from-throttler.js';
+export { ThrottlerGuard } from './throttler.guard.js';
 export type {
   FromThrottlerOptions,
   ThrottledRequest,

@@ -5,7 +5,6 @@ import {
   expected,
   isObject,
   oneOf,
-  readFields,
   readFlag,
   readFunction,
   SettingError,
@@ -55,9 +54,9 @@ export interface ThrottlerLimitDetail {
 }
 
 /** What `ThrottlerModule.forRoot` takes. */
-export type ThrottlerModuleOptions = ThrottlerOptions[] | WholeOptions;
+export type ThrottlerModuleOptions = ThrottlerOptions[] | ModuleOptions;
 
-export interface WholeOptions extends CommonOptions {
+export interface ModuleOptions extends CommonOptions {
   throttlers: ThrottlerOptions[];
   errorMessage?:
     string | ((context: ExecutionContext, detail: ThrottlerLimitDetail) => MaybePromise<string>);
@@ -66,7 +65,7 @@ export interface WholeOptions extends CommonOptions {
   storage?: unknown;
 }
 
-/** What the app used to say by where it bound its `ThrottlerGuard`. */
+/** The second argument of `fromThrottler`. */
 export interface FromThrottlerOptions {
   /** `false` limits only the handlers that have our `ThrottlerGuard` in `@UseGuards`. Default `true`. */
   global?: boolean | string;
@@ -81,17 +80,13 @@ export interface Throttler extends ThrottlerOptions {
   readonly name: string;
 }
 
-const READERS = {
+export const BINDING_READERS = {
   global: readFlag,
   stage: oneOf('beforeAuth', 'afterAuth'),
   exception: readFunction<FromThrottlerOptions['exception']>,
 };
 
-export function readOwnOptions(value: unknown) {
-  return readFields(value, READERS);
-}
-
-export function readModuleOptions(value: unknown): WholeOptions {
+export function readModuleOptions(value: unknown): ModuleOptions {
   const options = Array.isArray(value) ? { throttlers: value } : value;
   if (isObject(options) && !options.throttlers && 'ttl' in options) {
     throw new SettingError(
@@ -111,18 +106,18 @@ export function readModuleOptions(value: unknown): WholeOptions {
         "store: new RedisStore({ url }) from 'nestjs-sluice/redis'.",
     );
   }
-  return options as unknown as WholeOptions;
+  return options as unknown as ModuleOptions;
 }
 
-/** In the order in which the throttler asks them: by `ttl`, with functions last. */
-export function throttlersOf(options: WholeOptions): Throttler[] {
+/** In the order of @nestjs/throttler: by `ttl`, with functions last. */
+export function throttlersOf(options: ModuleOptions): Throttler[] {
   const throttlers = options.throttlers.map((own) => ({
     ...own,
     name: own.name ?? 'default',
     ignoreUserAgents: own.ignoreUserAgents ?? options.ignoreUserAgents,
-    skipIf: own.skipIf ?? options.skipIf,
-    getTracker: own.getTracker ?? options.getTracker,
-    generateKey: own.generateKey ?? options.generateKey,
+    skipIf: own.skipIf || options.skipIf,
+    getTracker: own.getTracker || options.getTracker,
+    generateKey: own.generateKey || options.generateKey || undefined,
     setHeaders: own.setHeaders ?? options.setHeaders,
   }));
   const twin = throttlers.find(

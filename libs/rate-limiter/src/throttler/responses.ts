@@ -1,8 +1,9 @@
-// The throttler's headers and its error, so that clients notice no change.
+// Imitates the headers and the error of @nestjs/throttler.
 
 import { HttpException } from '@nestjs/common';
 import type { Lease } from '../engine/admission/lease.js';
 import type { RateLimitContext, RateLimitHeaders } from '../nest/module/options.js';
+import type { SourceHost } from '../nest/planning/policy-source.js';
 import { isOurFault, retryAfterOf } from '../transports/rejection.js';
 import { trackerOf } from './counting.js';
 import { overridesOf } from './decorators.js';
@@ -10,7 +11,7 @@ import type {
   FromThrottlerOptions,
   Throttler,
   ThrottlerLimitDetail,
-  WholeOptions,
+  ModuleOptions,
 } from './options.js';
 
 const MESSAGE = 'ThrottlerException: Too Many Requests';
@@ -21,7 +22,7 @@ class ThrottlerException extends HttpException {
   }
 }
 
-/** `byPolicy` has the throttlers in the order in which the throttler asks them. */
+/** `byPolicy` has the throttlers in the order in which @nestjs/throttler asks them. */
 export function headersOf(byPolicy: ReadonlyMap<string, Throttler>): RateLimitHeaders {
   return (quotas, _context, rejection) => {
     const headers: Record<string, number | undefined> = {};
@@ -30,7 +31,7 @@ export function headersOf(byPolicy: ReadonlyMap<string, Throttler>): RateLimitHe
       const quota = quotas.find((each) => each.policy === policy && !each.shadow);
       if (policy === rejection?.policy) {
         if (quota) headers[`Retry-After${suffix}`] = retryAfterOf(rejection);
-        // The throttler stops at a rejection, and sends no headers for the throttlers after it.
+        // Its guard stops at a rejection, and sends no headers for the throttlers after it.
         break;
       }
       if (!quota) continue;
@@ -45,15 +46,16 @@ export function headersOf(byPolicy: ReadonlyMap<string, Throttler>): RateLimitHe
 /** A policy's `onRejected`. A socket's or a microservice's client keeps our rejection, which it can read. */
 export function throwerOf(
   throttler: Throttler,
-  { errorMessage }: WholeOptions,
+  { errorMessage }: ModuleOptions,
   { exception = ThrottlerException }: FromThrottlerOptions,
+  host: SourceHost,
 ) {
   return async (lease: Lease, context: RateLimitContext): Promise<void> => {
     const call = context.executionContext;
     if (!call || isOurFault(lease) || context.type === 'ws' || context.type === 'rpc') return;
     if (typeof errorMessage !== 'function') throw new exception(errorMessage || MESSAGE);
     const own = overridesOf(throttler.name, [call.getHandler(), call.getClass()]);
-    const tracker = String(await trackerOf({ ...throttler, ...own }, context));
+    const tracker = String(await trackerOf({ ...throttler, ...own }, context, host));
     const message = await errorMessage(call, detailOf(lease, context.key, tracker));
     throw new exception(message || MESSAGE);
   };

@@ -3,16 +3,25 @@ import {
   Controller,
   Get,
   Logger,
+  Scope,
   UnauthorizedException,
   UseFilters,
   UseGuards,
 } from '@nestjs/common';
 import type { ArgumentsHost, ExecutionContext } from '@nestjs/common';
 import { APP_GUARD } from '@nestjs/core';
+import { MessagePattern } from '@nestjs/microservices';
 import { DocumentBuilder, SwaggerModule } from '@nestjs/swagger';
 import * as theirs from '@nestjs/throttler';
 import { SkipThrottle, Throttle } from '@nestjs/throttler';
-import { DisableRateLimiting, EnableRateLimiting } from 'nestjs-sluice';
+import { Test } from '@nestjs/testing';
+import {
+  DisableRateLimiting,
+  EnableRateLimiting,
+  MemoryStore,
+  RateLimiterService,
+} from 'nestjs-sluice';
+import { ManualClock } from 'nestjs-sluice/testing';
 import { fromThrottler, ThrottlerGuard } from 'nestjs-sluice/throttler';
 import { start } from './start';
 
@@ -48,17 +57,20 @@ describe('without fromThrottler', () => {
     'a decorator that no guard reads stops the start-up',
     async (imports) => {
       await expect(start(ours, { controllers, imports })).rejects.toThrow(
-        'No ThrottlerGuard reads the @Throttle or @SkipThrottle on Routes.strict, Open.',
+        'Nothing reads the @Throttle, @SkipThrottle or ThrottlerGuard on Routes.strict, Open.',
       );
     },
   );
 
-  test('both libraries run side by side, under a global guard', async () => {
-    class Subclass extends theirs.ThrottlerGuard {}
-    const providers = [{ provide: APP_GUARD, useClass: Subclass }];
-    const { statuses } = await start(ours, { controllers, imports, providers });
-    expect(await statuses(2, '/strict')).toEqual([200, 429]);
-  });
+  test.each([Scope.DEFAULT, Scope.REQUEST])(
+    'both libraries run side by side, under a global guard of scope %d',
+    async (scope) => {
+      class Subclass extends theirs.ThrottlerGuard {}
+      const providers = [{ provide: APP_GUARD, useClass: Subclass, scope }];
+      const { statuses } = await start(ours, { controllers, imports, providers });
+      expect(await statuses(2, '/strict')).toEqual([200, 429]);
+    },
+  );
 
   test('a guard on one class reads the decorators there, and no others', async () => {
     @Controller()
@@ -66,7 +78,7 @@ describe('without fromThrottler', () => {
     class Guarded {
       @Get() @Throttle(one) get() {}
     }
-    const { statuses } = await start(ours, { controllers: [Guarded], imports });
+    const { statuses } = await start(ours, { controllers: [Guarded, Open], imports });
     expect(await statuses(2, '/')).toEqual([200, 429]);
     await expect(start(ours, { controllers: [Guarded, Routes], imports })).rejects.toThrow(
       'on Routes.strict.',
@@ -74,7 +86,114 @@ describe('without fromThrottler', () => {
   });
 });
 
+test('our guard stops the start-up where nothing would read it', async () => {
+  @Controller()
+  @UseGuards(ThrottlerGuard)
+  class Guarded {
+    @Get() get() {}
+  }
+  const metadata = { controllers: [Guarded] };
+  await expect(start({}, metadata)).rejects.toThrow('ThrottlerGuard on Guarded.get.');
+  await expect(Test.createTestingModule(metadata).compile()).rejects.toThrow('RateLimiterService');
+});
+
 describe('fromThrottler', () => {
+  test('keeps one count under a ttl that runs down, and starts anew when it has', async () => {
+    const clock = new ManualClock();
+    const end = clock.now() + 60_000;
+    const ttl = () => (clock.now() < end ? end - clock.now() : 60_000);
+    const options = { ...fromThrottler([{ limit: 2, ttl }]), store: new MemoryStore({ clock }) };
+    const { statuses } = await start(options, { controllers });
+    const seen: number[] = [];
+    for (const ms of [0, 1, 1, 59_998]) {
+      await clock.advance(ms);
+      seen.push(...(await statuses(1, '/plain')));
+    }
+    expect(seen).toEqual([200, 200, 429, 200]);
+  });
+
+  test('charges a rejected call to no throttler, also if only one reads the request', async () => {
+    const short = { name: 'short', limit: 1, ttl: 5000, getTracker: () => 'all' };
+    const { url, statuses } = await start(fromThrottler([short, ...TWO]), { controllers });
+    expect(await statuses(4, '/plain')).toEqual([200, 429, 429, 429]);
+    expect((await fetch(`${url}/plain`)).headers.get('retry-after')).toBe('5');
+  });
+
+  test.each(['express', 'fastify'])(
+    'gives a tracker the address of trustedProxies, on %s',
+    async (adapter) => {
+      const options = fromThrottler({
+        throttlers: TWO,
+        getTracker: (req) => req.headers.user ?? (req.ips.length ? req.ips[0] : req.ip),
+      });
+      const { url } = await start({ ...options, trustedProxies: 1 }, { adapter, controllers });
+      const seen: number[] = [];
+      for (const chain of [
+        '192.0.2.1',
+        '192.0.2.2',
+        '10.0.0.1, 192.0.2.1',
+        '10.0.0.2, 192.0.2.1',
+      ]) {
+        seen.push((await fetch(`${url}/plain`, { headers: { 'x-forwarded-for': chain } })).status);
+      }
+      expect(seen).toEqual([200, 200, 200, 429]);
+    },
+  );
+
+  test('runs a tracker with no parameter after auth', async () => {
+    let user = 0;
+    const providers = [{ provide: APP_GUARD, useValue: { canActivate: () => ++user > 0 } }];
+    const options = fromThrottler({ throttlers: TWO, getTracker: () => user || undefined });
+    const { app, statuses } = await start(options, { controllers, providers });
+    await statuses(1, '/plain');
+    const { quotas } = await app.get(RateLimiterService).policy('default').peek('1');
+    expect(quotas.map(({ used }) => used)).toContain(1);
+  });
+
+  test.each([
+    { getTracker: () => ({}) },
+    { getTracker: () => false },
+    { blockDuration: null },
+    { ignoreUserAgents: /node/ },
+  ])('takes what the throttler took: %p', async (odd) => {
+    const { statuses } = await start(fromThrottler([{ ...TWO[0], ...(odd as object) }]), {
+      controllers,
+    });
+    expect(await statuses(3, '/plain')).toEqual([200, 200, 429]);
+  });
+
+  test('logs a leftover guard of the throttler, and a @Throttle on a message without our guard', async () => {
+    @Controller()
+    @Throttle(one)
+    class Hybrid {
+      @MessagePattern('say') say() {}
+    }
+    const lines = warnings();
+    await start(fromThrottler(TWO), {
+      controllers: [Hybrid],
+      imports: [theirs.ThrottlerModule.forRoot(TWO)],
+      providers: [{ provide: APP_GUARD, useClass: theirs.ThrottlerGuard }],
+    });
+    expect(lines()).toEqual([
+      'The @Throttle on Hybrid.say has no effect: it has no ThrottlerGuard.',
+      expect.stringContaining('is still bound globally'),
+    ]);
+  });
+
+  test.each([[DisableRateLimiting()], [EnableRateLimiting('9/minute', { skipGlobal: true })]])(
+    "stops the start-up if its class turns a handler's @Throttle off",
+    async (decorator) => {
+      @Controller()
+      @decorator
+      class Moved {
+        @Get() @Throttle(one) login() {}
+      }
+      await expect(start(fromThrottler(TWO), { controllers: [Moved] })).rejects.toThrow(
+        'The @Throttle on Moved.login can have no effect',
+      );
+    },
+  );
+
   test("takes the throttler's own types, and lambdas with none", async () => {
     const typed: theirs.ThrottlerModuleOptions = { throttlers: TWO, getTracker: (req) => req.ip };
     const inline = fromThrottler({
@@ -198,5 +317,7 @@ describe('fromThrottler', () => {
     await expect(start(fromThrottler(TWO), { controllers: [Guarded] })).rejects.toThrow(
       'ByUser extends our ThrottlerGuard',
     );
+    const providers = [{ provide: APP_GUARD, useClass: ByUser }];
+    await expect(start(fromThrottler(TWO), { providers })).rejects.toThrow('ByUser extends');
   });
 });

@@ -173,7 +173,7 @@ export class AppliedPolicy {
     }
   }
 
-  /** Whether a handler has limits, and so a count, of its own. */
+  /** Whether a handler has limits of its own. */
   get hasOwnLimits(): boolean {
     return this.limits !== this.policy.limits;
   }

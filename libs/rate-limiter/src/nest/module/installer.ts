@@ -28,7 +28,7 @@ import { BeforeAuthGuard } from '../request/guards.js';
 import { findComponents, methodOf, type Component } from '../planning/handlers.js';
 import { Planner } from '../planning/planner.js';
 import type { PolicySource } from '../planning/policy-source.js';
-import { refuseUnreadThrottles } from '../planning/unread-throttles.js';
+import { adviseOnOldGuard, refuseUnreadThrottles } from '../planning/unread-throttles.js';
 import type { Mounting } from '../planning/route-patterns.js';
 import { PlanIndex, type RoutePlan } from '../planning/route-plan.js';
 import { AppState } from './app-state.js';
@@ -82,6 +82,8 @@ export class Installer implements OnModuleInit, OnApplicationBootstrap {
 
     this.source = settings.policySource?.({
       hasSharedStore: settings.store !== undefined && !(settings.store instanceof MemoryStore),
+      hasTrustedProxies: settings.trustedProxies !== undefined,
+      clock: state.store.clock,
       advise: (message) => state.reporter.advise(message),
     });
     const definitions = [this.source?.policies ?? {}, settings.policies];
@@ -121,6 +123,7 @@ export class Installer implements OnModuleInit, OnApplicationBootstrap {
     }
     const handlers = this.plans.map(({ handler }) => handler);
     if (!this.source) refuseUnreadThrottles(handlers, this.container, this.config);
+    else adviseOnOldGuard(handlers, this.container, this.config, this.state.reporter);
     this.checkNestedFields();
     this.checkTrust();
     if (this.plans.some(({ transport }) => transport.type === 'graphql')) {

@@ -24,7 +24,7 @@ import { readRanges, readTrust } from '../../transports/http/address-ranges.js';
 import { readHeaderName } from '../../transports/http/forwarding-headers.js';
 import type { OnDecision } from './on-decision.js';
 import type { RateLimiterOptions, RateLimiterOverrides, RateLimitPolicy } from './options.js';
-import type { PolicySourceFactory } from '../planning/policy-source.js';
+import type { PolicySource, SourceHost } from '../planning/policy-source.js';
 import { readRules } from '../planning/rules.js';
 
 const READERS = {
@@ -43,7 +43,7 @@ const READERS = {
   getUser: readFunction<ContextFunction>,
   onDecision: readFunction<OnDecision>,
   rules: readRules,
-  policySource: readFunction<PolicySourceFactory>,
+  policySource: readFunction<(host: SourceHost) => PolicySource>,
   ...DEFAULT_READERS,
 } satisfies Readers<RateLimiterOptions>;
 

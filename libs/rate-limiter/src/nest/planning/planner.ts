@@ -155,14 +155,15 @@ export class Planner {
       if (match === true) return each.choices;
       return each.choices.map((choice) => ({ ...choice, only: [match] }));
     });
-    if (disabled) return [];
     const takesGlobal = !!http || (handler.transport === 'graphql' && !handler.isNested);
-    const global = [
-      ...(takesGlobal ? this.global : []),
-      ...this.ofSource(handler, takesGlobal),
-    ].filter(({ limiter }) => !skipped.includes(limiter.policy.name));
+    const isLeftOut = (policy: string) => disabled || skipped.includes(policy);
+    const ofSource = this.ofSource(handler, takesGlobal, isLeftOut);
+    if (disabled) return [];
+    const global = this.global.filter(
+      ({ limiter }) => takesGlobal && !isLeftOut(limiter.policy.name),
+    );
     const byPolicy = new Map<Limiter, Choice>();
-    for (const choice of [...choices, ...ofRules, ...global]) {
+    for (const choice of [...choices, ...ofRules, ...global, ...ofSource]) {
       const earlier = byPolicy.get(choice.limiter);
       byPolicy.set(choice.limiter, earlier ? merge(earlier, choice, handler) : choice);
     }
@@ -174,16 +175,27 @@ export class Planner {
     );
   }
 
-  private ofSource(handler: Handler, takesGlobal: boolean): Choice[] {
+  private ofSource(
+    handler: Handler,
+    takesGlobal: boolean,
+    isLeftOut: (policy: string) => boolean,
+  ): Choice[] {
     if (!this.source) return [];
     const { component, name, isNested = false, label } = handler;
     const method = methodOf(component, name);
-    const uses = this.source.usesOf({ type: component.type, method, takesGlobal, isNested, label });
-    return uses.map(({ policy, options: given, isAfterAuth, ...stated }) => {
+    const uses = this.source.usesOf({
+      type: component.type,
+      method,
+      takesGlobal,
+      isNested,
+      label,
+      isLeftOut,
+    });
+    return uses.map(({ policy, options: given, ...stated }) => {
       const limiter = this.registry.get(policy);
       const options = readFields(given, HANDLER_READERS);
       const limits = ownLimits(options, limiter);
-      return { ...stated, limiter, limits, blockMs: options.blockFor, beforeAuth: !isAfterAuth };
+      return { ...stated, limiter, limits, blockMs: options.blockFor };
     });
   }
 

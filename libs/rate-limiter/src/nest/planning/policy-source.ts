@@ -1,4 +1,5 @@
 import type { Type } from '@nestjs/common';
+import type { Clock } from '../../engine/clock.js';
 import type { Application } from '../../engine/policy/applied-policy.js';
 
 /** Gives handlers policies by metadata that isn't ours. It is how `nestjs-sluice/throttler` reaches the planner. */
@@ -8,11 +9,14 @@ export interface PolicySource {
   usesOf(handler: SourceHandler): SourceUse[];
 }
 
-/** Makes the source for one app. `advise` logs a line, once. */
-export type PolicySourceFactory = (app: {
+/** What a source is told of its app. */
+export interface SourceHost {
+  readonly clock: Clock;
   readonly hasSharedStore: boolean;
+  readonly hasTrustedProxies: boolean;
+  /** Logs a line, once. */
   advise(this: void, message: string): void;
-}) => PolicySource;
+}
 
 export interface SourceHandler {
   readonly type: Type;
@@ -22,6 +26,8 @@ export interface SourceHandler {
   /** A GraphQL field below the root, to which its class's decorators don't apply. */
   readonly isNested: boolean;
   readonly label: string;
+  /** Whether one of our decorators turns this policy of the source off for the handler. */
+  isLeftOut(this: void, policy: string): boolean;
 }
 
 /** One of the source's policies, with what differs for one handler. */
@@ -29,5 +35,5 @@ export interface SourceUse extends Pick<Application, 'key' | 'sharesCount'> {
   readonly policy: string;
   /** As in `@EnableRateLimiting`. */
   readonly options: { readonly limits?: unknown; readonly blockFor?: unknown };
-  readonly isAfterAuth: boolean;
+  readonly beforeAuth: boolean;
 }

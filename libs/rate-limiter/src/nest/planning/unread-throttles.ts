@@ -3,6 +3,7 @@
 // decorators has a throttler guard to read it. The throttler is never imported: its metadata is read by key.
 
 import type { ApplicationConfig, ModulesContainer } from '@nestjs/core';
+import type { Reporter } from '../../engine/report/reporter.js';
 import { SettingError } from '../../options/setting.js';
 import { metadata, providedClasses } from '../internals.js';
 import { methodOf, type Handler } from './handlers.js';
@@ -10,34 +11,58 @@ import { methodOf, type Handler } from './handlers.js';
 /** What the metadata keys of `@Throttle` and `@SkipThrottle` start with. */
 export const THROTTLER = 'THROTTLER:';
 
-export function hasThrottleMetadata(target: object): boolean {
-  return Reflect.getMetadataKeys(target).some(
-    (key) => typeof key === 'string' && key.startsWith(THROTTLER),
-  );
-}
-
 export function refuseUnreadThrottles(
   handlers: readonly Handler[],
   container: ModulesContainer,
   config: ApplicationConfig,
 ): void {
-  const unread = handlers.flatMap(({ component, name, label }) => {
-    const [type, method] = [component.type, methodOf(component, name)];
-    const place = hasThrottleMetadata(method)
-      ? label
-      : hasThrottleMetadata(type) && component.label;
-    if (!place) return [];
-    const guards = [type, method].flatMap((it) => metadata<object[]>('guards', it) ?? []);
-    return guards.some(isThrottlerGuard) ? [] : place;
+  const unguarded = handlers.filter((handler) => !guardsOf(handler).some(isThrottlerGuard));
+  // Where the throttler still guards some routes, a `@SkipThrottle` on another route is merely true.
+  const start = unguarded.length < handlers.length ? `${THROTTLER}LIMIT` : THROTTLER;
+  const unread = unguarded.flatMap((handler) => {
+    const { component, name, label } = handler;
+    // The stand-in guard of `nestjs-sluice/throttler` is marked too, as only `fromThrottler` reads it.
+    if (guardsOf(handler).some((guard) => isMarked(guard, THROTTLER))) return label;
+    if (isMarked(methodOf(component, name), start)) return label;
+    return isMarked(component.type, start) ? component.label : [];
   });
-  if (unread.length === 0) return;
-  // A guard that is a provider is an APP_GUARD, or another guard may call it for any handler.
-  if ([...config.getGlobalGuards(), ...providedClasses(container)].some(isThrottlerGuard)) return;
+  if (unread.length === 0 || hasGlobalGuard(container, config)) return;
   throw new SettingError(
-    `No ThrottlerGuard reads the @Throttle or @SkipThrottle on ${[...new Set(unread)].join(', ')}. ` +
+    `Nothing reads the @Throttle, @SkipThrottle or ThrottlerGuard on ${[...new Set(unread)].join(', ')}. ` +
       "Spread fromThrottler() of 'nestjs-sluice/throttler' into RateLimiterModule's options to keep " +
       'them, or replace them with @EnableRateLimiting and @DisableRateLimiting.',
   );
+}
+
+/** For an app with `fromThrottler`. It may keep the old guard on purpose, so this doesn't stop it. */
+export function adviseOnOldGuard(
+  handlers: readonly Handler[],
+  container: ModulesContainer,
+  config: ApplicationConfig,
+  reporter: Reporter,
+): void {
+  const guarded = handlers.find((handler) => guardsOf(handler).some(isThrottlerGuard));
+  if (!guarded && !hasGlobalGuard(container, config)) return;
+  reporter.advise(
+    `The guard of @nestjs/throttler is still bound ${guarded ? `on ${guarded.label}` : 'globally'}, ` +
+      'and limits calls by its own counts. With fromThrottler, remove that guard and ThrottlerModule.',
+  );
+}
+
+function isMarked(target: object, start: string): boolean {
+  return Reflect.getMetadataKeys(target).some(
+    (key) => typeof key === 'string' && key.startsWith(start),
+  );
+}
+
+function guardsOf({ component, name }: Handler): object[] {
+  const targets = [component.type, methodOf(component, name)];
+  return targets.flatMap((target) => metadata<object[]>('guards', target) ?? []);
+}
+
+/** A guard that is a provider is an APP_GUARD, or another guard may call it for any handler. */
+function hasGlobalGuard(container: ModulesContainer, config: ApplicationConfig): boolean {
+  return [...config.getGlobalGuards(), ...providedClasses(container)].some(isThrottlerGuard);
 }
 
 /** For a class or an instance, also of a subclass. Passport's guards have a `handleRequest` too. */
