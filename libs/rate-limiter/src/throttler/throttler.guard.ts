@@ -12,7 +12,7 @@ import { SettingError } from '../options/setting.js';
 @SetMetadata(`${THROTTLER}GUARD`, true)
 export class ThrottlerGuard implements CanActivate {
   // The service is injected so that an app without `RateLimiterModule` fails to start.
-  constructor(@Inject(RateLimiterService) _service: unknown) {
+  constructor(@Inject(RateLimiterService) protected readonly service: RateLimiterService) {
     if (new.target === ThrottlerGuard) return;
     throw new SettingError(
       `${new.target.name} extends our ThrottlerGuard, which calls none of its methods. Move them into ` +
