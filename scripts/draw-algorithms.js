@@ -1,4 +1,4 @@
-// Draws docs/algorithms.svg: what each algorithm admits of the same traffic. Run `npm run build` first.
+// Draws docs/images/algorithms.svg: what each algorithm admits of the same traffic. Run `npm run build` first.
 import { writeFileSync } from 'node:fs';
 import { NestFactory } from '@nestjs/core';
 import {
@@ -78,7 +78,7 @@ shapes.push(
 );
 
 writeFileSync(
-  'docs/algorithms.svg',
+  'docs/images/algorithms.svg',
   `<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 980 340" font-family="monospace" font-size="11.5">
 <rect width="980" height="340" fill="#fff"/>\n${shapes.join('\n')}\n</svg>\n`,
 );

@@ -300,7 +300,7 @@ describeWithRedis('overrides on Redis', () => {
 
   it('need no more than the documented rights', async () => {
     const server = await startRedis();
-    const line = /^ACL SETUSER .*/m.exec(readFileSync('docs/redis.md', 'utf8'))[0];
+    const line = /^ACL SETUSER .*/m.exec(readFileSync('docs/production/redis.md', 'utf8'))[0];
     await server.cli(...line.split(' '));
     const url = server.url.replace('//', '//sluice:password@');
     const [one, other] = [(await startOnUrl(url)).limiter(), (await startOnUrl(url)).limiter()];

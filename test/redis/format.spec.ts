@@ -16,7 +16,7 @@ import { describeWithRedis } from '../support/redis-server.js';
 import { keysOf, ownClient, patientStore, serveOn, startOn, startRedis } from '../support/redis.js';
 
 // If one of these tests fails, running apps would lose their counts in an upgrade: see
-// docs/redis-format.md before changing a value here.
+// docs/contributors/redis-format.md before changing a value here.
 
 const T = 1_800_000_000_000;
 const RECORD = 'sluice:v1:{test:ip:192.0.2.1}';

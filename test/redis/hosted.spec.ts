@@ -230,7 +230,7 @@ describeWithRedis('a hosted server', () => {
   });
 
   it('needs each right of the documented ACL, and no other', async () => {
-    const [, rule] = /^ACL SETUSER (.*)$/m.exec(readFileSync('docs/redis.md', 'utf8'));
+    const [, rule] = /^ACL SETUSER (.*)$/m.exec(readFileSync('docs/production/redis.md', 'utf8'));
     const [user, ...rights] = rule.split(' ').filter((word) => !word.startsWith('>'));
     const server = await startRedis([`user ${user} >word ${rights.join(' ')}`]);
     const url = `redis://${user}:word@127.0.0.1:${server.port}/2`;

@@ -1,7 +1,7 @@
 import type { MapOptions } from '../../engine/replicated-map.js';
 import type { Calls } from '../api/views.js';
 
-// What each process tells the others. docs/redis-format.md describes it.
+// What each process tells the others. docs/contributors/redis-format.md describes it.
 
 export const MINUTE = 60_000;
 export const HOUR = 60 * MINUTE;

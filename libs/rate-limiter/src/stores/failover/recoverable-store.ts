@@ -2,7 +2,7 @@
 import type { MaybePromise } from '../../engine/maybe-promise.js';
 import type { Adjusted, Claim, Owner, RateLimitStore, Reading } from '../../engine/store.js';
 
-/** All that Redis had of a key when it answered. docs/redis-format.md explains the bytes. */
+/** All that Redis had of a key when it answered. docs/contributors/redis-format.md explains the bytes. */
 export interface StoredRecord {
   /** One character for each byte. Empty if there is no record, and undefined if it is too large to keep. */
   readonly bytes: string | undefined;

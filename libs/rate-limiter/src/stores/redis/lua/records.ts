@@ -1,5 +1,5 @@
 // A record is all that one policy knows of one key: a MessagePack map from a name to a list of whole
-// numbers, the first of which is the entry's expiry. docs/redis-format.md lists the entries. A script
+// numbers, the first of which is the entry's expiry. docs/contributors/redis-format.md lists the entries. A script
 // reads all its records with one MGET into `stored`, and writes the changed ones after its last operation.
 
 /** Declares `decode`, which drops expired entries and raises an error on anything but a sound record. */

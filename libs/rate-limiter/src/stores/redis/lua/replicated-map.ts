@@ -1,6 +1,6 @@
 import { call } from './call.js';
 
-// A replicated map is four keys, which docs/redis-format.md describes: a head and three sorted sets. Each change
+// A replicated map is four keys, which docs/contributors/redis-format.md describes: a head and three sorted sets. Each change
 // gets the next serial number, which is its score in `entries`, so a process reads only what lies above the serial
 // that it last saw. `serials` finds an id's entry, and `ends` finds what has expired. A deleted or expired
 // entry stays for a while as a tombstone. Both scripts get the four keys, and a test's time or '' as ARGV[1].
