@@ -1,26 +1,32 @@
 // Type-checks every TypeScript sample of the README and docs/, each as a module of its own.
 // They import the built package, as a user does, so run `npm run build` first.
 import { spawnSync } from 'node:child_process';
-import { mkdirSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
+import { mkdirSync, rmSync, writeFileSync } from 'node:fs';
 import { basename } from 'node:path';
+import { pages, samplesOf } from './manual.js';
 
 const folder = 'dist/samples';
 rmSync(folder, { recursive: true, force: true });
 mkdirSync(folder, { recursive: true });
 
-const pages = ['README.md', ...readdirSync('docs').map((name) => `docs/${name}`)];
+// What the samples of tests take from a reader's project.
+writeFileSync(`${folder}/app.module.ts`, 'export class AppModule {}');
+writeFileSync(
+  `${folder}/jest.plain.ts`,
+  `declare global {
+    const it: typeof import('@jest/globals').it;
+    const expect: typeof import('@jest/globals').expect;
+  }
+  export {};`,
+);
+
 let count = 0;
-for (const page of pages.filter((name) => name.endsWith('.md'))) {
-  const text = readFileSync(page, 'utf8');
-  for (const { 1: code, index } of text.matchAll(/^```ts\n(.*?)^```/gms)) {
-    // Padded, so that the line of an error is its line in the page.
-    const padding = '\n'.repeat(text.slice(0, index).split('\n').length);
+// The MCP guide needs packages for Nest 11, so test/installed compiles and runs its samples.
+for (const page of pages().filter((name) => basename(name) !== 'mcp.md')) {
+  for (const code of samplesOf(page)) {
     // What one sample adds to a module's types must not bind the others.
     const kind = code.includes('declare module') ? 'alone' : 'plain';
-    writeFileSync(
-      `${folder}/${basename(page)}.${++count}.${kind}.ts`,
-      `${padding}${code}export {};\n`,
-    );
+    writeFileSync(`${folder}/${basename(page)}.${++count}.${kind}.ts`, `${code}export {};\n`);
   }
 }
 

@@ -1,9 +1,10 @@
 import { execFile } from 'node:child_process';
 import { cpSync, existsSync, mkdtempSync, readdirSync, readFileSync } from 'node:fs';
-import { renameSync, rmSync } from 'node:fs';
+import { renameSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
+import { samplesOf } from '../../scripts/manual.js';
 import { hasRedis, RedisServer } from '../support/redis-server.js';
 
 // These tests take dist/ as it is, and need the npm registry.
@@ -19,12 +20,13 @@ const NEST_PACKAGES = [
 ];
 const CLIENTS = ['@types/ws@8', 'socket.io-client@4', 'ws@8'];
 
-/** Each has the packages and the number of tests of its own `optional` folder, beside the shared one. */
+/** Each has the packages and the number of tests of its own `optional` folder, beside the shared one. Those may import a guide's samples. */
 const COMMONJS_APPS = [
   {
     version: 11,
     packages: ['@nestjs/swagger@11', 'ioredis@5', '@rekog/mcp-nest@2.0.9', 'zod@4'],
-    tests: 1,
+    tests: 2,
+    guide: 'mcp',
   },
   {
     version: 10,
@@ -200,34 +202,40 @@ describe('a Nest 12 ESM app', () => {
   );
 });
 
-describe.each(COMMONJS_APPS)('a Nest $version CommonJS app', ({ version, packages, tests }) => {
-  const app = installedApp(`nest${version}`, version, 'commonjs');
+describe.each(COMMONJS_APPS)(
+  'a Nest $version CommonJS app',
+  ({ version, packages, tests, guide }) => {
+    const app = installedApp(`nest${version}`, version, 'commonjs');
 
-  test(
-    'uses the testing kit and the client under its default jest',
-    async () => {
-      expect(await passedTests(app())).toBe(1);
-    },
-    TIMEOUT_MS,
-  );
+    test(
+      'uses the testing kit and the client under its default jest',
+      async () => {
+        expect(await passedTests(app())).toBe(1);
+      },
+      TIMEOUT_MS,
+    );
 
-  test(
-    'compiles and works with the optional packages',
-    async () => {
-      const ofNest = NEST_PACKAGES.map((name) => `@nestjs/${name}@${version}`);
-      await install(app(), ...ofNest, ...CLIENTS, ...packages);
-      addSources(app(), 'optional');
-      addSources(app(), `nest${version}/optional`);
-      await runBin(app(), 'tsc', ['--noEmit']);
-      const redis = hasRedis ? await RedisServer.start() : undefined;
-      try {
-        expect(await passedTests(app(), { TEST_REDIS_URL: redis?.url })).toBe(
-          tests + (redis ? 19 : 18),
-        );
-      } finally {
-        await redis?.stop();
-      }
-    },
-    TIMEOUT_MS,
-  );
-});
+    test(
+      'compiles and works with the optional packages',
+      async () => {
+        const ofNest = NEST_PACKAGES.map((name) => `@nestjs/${name}@${version}`);
+        await install(app(), ...ofNest, ...CLIENTS, ...packages);
+        addSources(app(), 'optional');
+        addSources(app(), `nest${version}/optional`);
+        for (const [nth, code] of (guide ? samplesOf(`docs/guides/${guide}.md`) : []).entries()) {
+          writeFileSync(join(app(), `src/${guide}-sample-${nth}.ts`), code);
+        }
+        await runBin(app(), 'tsc', ['--noEmit']);
+        const redis = hasRedis ? await RedisServer.start() : undefined;
+        try {
+          expect(await passedTests(app(), { TEST_REDIS_URL: redis?.url })).toBe(
+            tests + (redis ? 19 : 18),
+          );
+        } finally {
+          await redis?.stop();
+        }
+      },
+      TIMEOUT_MS,
+    );
+  },
+);

@@ -142,20 +142,23 @@ describeWithRedis('the store’s metrics', () => {
       { test: '5/day' },
       { imports: [RateLimiterMetricsModule.forRoot({ meterProvider })] },
     );
-    async function read(name) {
+    async function collect() {
       const { metrics } = (await reader.collect()).resourceMetrics.scopeMetrics[0];
-      return metrics.find(({ descriptor }) => descriptor.name === name)?.dataPoints[0].value;
+      return (name) =>
+        metrics.find(({ descriptor }) => descriptor.name === name)?.dataPoints[0].value;
     }
 
     await passes(app.limiter(), 3);
-    const duration = await read('sluice.store.duration');
-    expect(duration.count).toBe(3);
-    expect(duration.min).toBeGreaterThan(0);
-    expect(await read('sluice.store.errors')).toBeUndefined();
+    let read = await collect();
+    // The fourth answer is to the probe by which the gauge `sluice.store.up` is read.
+    expect(read('sluice.store.duration').count).toBe(4);
+    expect(read('sluice.store.duration').min).toBeGreaterThan(0);
+    expect(read('sluice.store.errors')).toBeUndefined();
 
     await server.kill();
     await Promise.all([passes(app.limiter(), 10), passes(app.limiter(), 10)]);
-    expect(await read('sluice.store.errors')).toBe(2);
-    expect((await read('sluice.store.duration')).count).toBe(3);
+    read = await collect();
+    expect(read('sluice.store.errors')).toBe(2);
+    expect(read('sluice.store.duration').count).toBe(4);
   });
 });

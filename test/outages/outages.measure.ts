@@ -1,4 +1,4 @@
-// Prints the figures of docs/redis.md. Run: npm test -- --testMatch '**/outages.measure.ts'
+// Prints the figures of docs/reference/performance.md. Run: npm test -- --testMatch '**/outages.measure.ts'
 import { setTimeout } from 'node:timers/promises';
 import { Cluster, Redis } from 'ioredis';
 import { fixedWindow } from 'nestjs-sluice';

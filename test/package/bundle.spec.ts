@@ -86,6 +86,7 @@ describe.each([
       platform: 'node',
       write: false,
       metafile: true,
+      logLevel: 'error',
     });
     const ofSwagger = Object.keys(metafile.inputs).filter((file) => /@nestjs.swagger/.test(file));
     expect(ofSwagger).toEqual([expect.stringContaining('/package.json')]);

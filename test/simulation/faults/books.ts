@@ -14,7 +14,7 @@ const isPaced = ({ limits }) => limits.some(({ algorithm }) => algorithm === 'le
 
 /**
  * Notes what callers, support staff and faults have done, and judges the fleet by that alone. Each
- * fault widens the bounds by what docs/redis.md says that it can lose, and by nothing else.
+ * fault widens the bounds by what docs/reference/rules.md says that it can lose, and by nothing else.
  */
 export class Books {
   violations = [];

@@ -1,9 +1,8 @@
-import { Injectable } from '@nestjs/common';
 import * as sluice from 'nestjs-sluice';
 import { describeFleet } from '../support/fleet.js';
-import { readRecipe } from './recipe.js';
+import { runSample } from './sample.js';
 
-describeFleet('the recipe for pacing', (start) => {
+describeFleet("the guide to a provider's limits", (start) => {
   it("holds both workers for a provider's 429, and sends every text once", async () => {
     const test = { key: sluice.shared(), limits: sluice.leakyBucket('10/s', { capacity: 500 }) };
     const { apps, clock, pass, settle } = await start(2, { test });
@@ -13,7 +12,7 @@ describeFleet('the recipe for pacing', (start) => {
       calls.push([to, clock.now() - origin]) === 2
         ? new Response('', { status: 429, headers: { 'retry-after': '2' } })
         : new Response('');
-    const { Texter } = readRecipe('Pacing calls to a provider', { ...sluice, Injectable, sendSms });
+    const { Texter } = runSample('guides/providers', 0, { sendSms });
 
     const sent = [];
     for (const to of 'abcde') {

@@ -4,11 +4,11 @@ import { concurrency, slidingLog } from 'nestjs-sluice';
 import { afterTest, patientStore, startOn, startRedis } from '../support/redis.js';
 import { describeWithRedis } from '../support/redis-server.js';
 import { until } from '../support/until.js';
-import { readRecipe } from './recipe.js';
+import { runSample } from './sample.js';
 
-describeWithRedis('the recipe for BullMQ', () => {
+describeWithRedis('the guide to BullMQ', () => {
   it("runs every job once, one of a tenant's at a time, and lets another tenant pass", async () => {
-    const { runLimited } = readRecipe('BullMQ', { DelayedError });
+    const { runLimited } = runSample('guides/services', 1, { DelayedError });
     const server = await startRedis();
     const connection = { host: '127.0.0.1', port: server.port };
     const started = [];
