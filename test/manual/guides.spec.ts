@@ -1,4 +1,4 @@
-import { Body, Controller, Get, Module, Post, Query, UnauthorizedException } from '@nestjs/common';
+import { Body, Controller, Get, Module, Post, UnauthorizedException } from '@nestjs/common';
 import { APP_GUARD } from '@nestjs/core';
 import { ClientProxyFactory, Transport } from '@nestjs/microservices';
 import { Test } from '@nestjs/testing';
@@ -35,13 +35,13 @@ function moduleOf(provide, useValue) {
   return Own;
 }
 
-function routeUnder(policy, work = (_tag) => undefined) {
+function routeUnder(policy, work = () => undefined) {
   @Controller()
   class Route {
     @Get()
     @EnableRateLimiting(policy)
-    get(@Query('tag') tag) {
-      return work(tag);
+    get() {
+      return work();
     }
   }
   return Route;
@@ -80,8 +80,9 @@ describeWithRedis('the tutorial', () => {
       ).createNestApplication();
       await app.listen(0, '127.0.0.1');
       const url = `${await app.getUrl()}/reports`;
-      for (let n = 0; n < 2; n++)
+      for (let n = 0; n < 2; n++) {
         statuses.push((await fetch(url, { headers: { 'x-user': 'ada' } })).status);
+      }
       await app.close();
     }
     expect(statuses).toEqual([200, 200, 200, 429]);

@@ -153,7 +153,7 @@ describeWithRedis('the store’s metrics', () => {
     // The fourth answer is to the probe by which the gauge `sluice.store.up` is read.
     expect(read('sluice.store.duration').count).toBe(4);
     expect(read('sluice.store.duration').min).toBeGreaterThan(0);
-    expect(read('sluice.store.errors')).toBeUndefined();
+    expect(read('sluice.store.errors')).toBe(0);
 
     await server.kill();
     await Promise.all([passes(app.limiter(), 10), passes(app.limiter(), 10)]);
