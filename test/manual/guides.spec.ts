@@ -160,7 +160,7 @@ describe('the guide to', () => {
     class Ledger {}
     const account = { bought: 25, spent: 0, fails: true };
     const LedgerModule = moduleOf(Ledger, {
-      bought: async () => account.bought,
+      totals: async () => account,
       spend: async (_user, credits) => (account.spent += credits),
     });
     const render = async () =>
@@ -172,12 +172,13 @@ describe('the guide to', () => {
     account.fails = false;
     expect(await renders(4)).toEqual([201, 201, 201, 402]);
     account.bought += 10;
-    expect(await renders(2)).toEqual([201, 402]);
+    expect(tally((await Promise.all([renders(1), renders(1)])).flat())).toEqual({ 201: 1, 402: 1 });
 
     const credits = service.policy('credits');
     await credits.reset('ada');
-    await runSample('guides/credits', 2).catchUp(credits, 'ada', account.spent);
     expect([account.spent, await renders(1)]).toEqual([28, [402]]);
+    await runSample('guides/credits', 2).catchUp(credits, 'ada', account.spent);
+    expect((await credits.peek('ada')).quotas[0].used).toBe(28);
     const { body, headers } = await send('/renders', as('ada', 'POST'));
     expect([body, headers['retry-after']]).toEqual([{ code: 'NO_CREDITS' }, undefined]);
   });

@@ -162,6 +162,18 @@ describe('fromThrottler', () => {
     expect(await statuses(3, '/plain')).toEqual([200, 200, 429]);
   });
 
+  test('limits a message handler that has our guard', async () => {
+    @Controller()
+    class Messages {
+      @MessagePattern('say') @UseGuards(ThrottlerGuard) say() {}
+      @MessagePattern('free') free() {}
+    }
+    const options = fromThrottler({ throttlers: TWO, getTracker: () => 'all' });
+    const { app } = await start(options, { controllers: [Messages] });
+    const routes = app.get(RateLimiterService).routes();
+    expect(routes.map(({ policies }) => policies)).toEqual([['default'], []]);
+  });
+
   test('logs a leftover guard of the throttler, and a @Throttle on a message without our guard', async () => {
     @Controller()
     @Throttle(one)
