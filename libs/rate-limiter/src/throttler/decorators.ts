@@ -2,7 +2,7 @@
 // its own that ends in the throttler's name, such as `THROTTLER:LIMITshort`. A handler's value wins over its
 // class's, one by one: a handler that gives only a `limit` keeps its class's `ttl`.
 
-import { THROTTLER } from '../nest/planning/unread-throttles.js';
+import { keysAfter, THROTTLER } from '../nest/planning/unread-throttles.js';
 import type { Throttler } from './options.js';
 
 const KEYS = {
@@ -25,11 +25,7 @@ export function isSkipped(name: string, targets: readonly object[]): boolean {
 
 /** The throttlers that a `@Throttle` on these targets names, even with no value. */
 export function throttledNames(targets: readonly object[]): string[] {
-  const start = THROTTLER + KEYS.limit;
-  const keys = targets.flatMap((target) => Reflect.getMetadataKeys(target) as unknown[]);
-  return keys.flatMap((key) =>
-    typeof key === 'string' && key.startsWith(start) ? key.slice(start.length) : [],
-  );
+  return targets.flatMap((target) => keysAfter(THROTTLER + KEYS.limit, target));
 }
 
 function valueOf(key: string, targets: readonly object[]): unknown {

@@ -1,6 +1,5 @@
 import { Inject, Injectable, SetMetadata, type CanActivate } from '@nestjs/common';
-import { metadata } from '../nest/internals.js';
-import { THROTTLER } from '../nest/planning/unread-throttles.js';
+import { guardsOn, THROTTLER } from '../nest/planning/unread-throttles.js';
 import { RateLimiterService } from '../nest/rate-limiter.service.js';
 import { SettingError } from '../options/setting.js';
 
@@ -26,6 +25,7 @@ export class ThrottlerGuard implements CanActivate {
 }
 
 export function hasGuard(targets: readonly object[]): boolean {
-  const guards = targets.flatMap((target) => metadata<unknown[]>('guards', target) ?? []);
-  return guards.some((guard) => guard === ThrottlerGuard || guard instanceof ThrottlerGuard);
+  return guardsOn(targets).some(
+    (guard) => guard === ThrottlerGuard || guard instanceof ThrottlerGuard,
+  );
 }

@@ -49,15 +49,24 @@ export function adviseOnOldGuard(
   );
 }
 
-function isMarked(target: object, start: string): boolean {
-  return Reflect.getMetadataKeys(target).some(
-    (key) => typeof key === 'string' && key.startsWith(start),
+/** What follows `start` in the target's metadata keys: `short`, if it has `THROTTLER:LIMITshort`. */
+export function keysAfter(start: string, target: object): string[] {
+  return Reflect.getMetadataKeys(target).flatMap((key: unknown) =>
+    typeof key === 'string' && key.startsWith(start) ? key.slice(start.length) : [],
   );
 }
 
-function guardsOf({ component, name }: Handler): object[] {
-  const targets = [component.type, methodOf(component, name)];
+function isMarked(target: object, start: string): boolean {
+  return keysAfter(start, target).length > 0;
+}
+
+/** The guards that `@UseGuards` puts on any of these classes and methods. */
+export function guardsOn(targets: readonly object[]): object[] {
   return targets.flatMap((target) => metadata<object[]>('guards', target) ?? []);
+}
+
+function guardsOf({ component, name }: Handler): object[] {
+  return guardsOn([component.type, methodOf(component, name)]);
 }
 
 /** A guard that is a provider is an APP_GUARD, or another guard may call it for any handler. */
