@@ -49,7 +49,10 @@ function storageKey(): string {
   return `sluice:bookmark:${history.state as string}`;
 }
 
-/** Each row has an "End now", and a key may be linked in two lists. So the name has the list and the row's link. */
+/**
+ * Names a control, so that the focus can return to it. Its own text or link is not enough: every override has
+ * an "End now" button, and two lists may link to one key. So the name also has the control's list and row.
+ */
 function nameOf(control: Element): string {
   const own = control.getAttribute('href') ?? control.getAttribute('name') ?? control.textContent;
   const list = control.closest('section')?.getAttribute('aria-label');

@@ -14,7 +14,7 @@ const FIELDS: Record<Action, string[]> = {
 
 /** A `ChangeRequest`, checked. */
 export interface ChangeOrder {
-  /** Its `id`, `key` or `ip`, which `chooseKey` reads. */
+  /** The fields `id`, `key` and `ip` of the request, from which `chooseKey` finds the key to change. */
   readonly choice: Record<string, unknown>;
   readonly fields: Adjustment & { note?: string | undefined };
   readonly forMs: number | undefined;

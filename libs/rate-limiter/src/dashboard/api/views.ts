@@ -4,7 +4,7 @@
 export interface Calls {
   admitted: number;
   rejected: number;
-  /** Those that passed only because they were in shadow. */
+  /** Calls that the policy would have rejected, had it not been in shadow. */
   shadowed: number;
 }
 

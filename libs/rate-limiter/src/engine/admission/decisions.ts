@@ -6,7 +6,7 @@ import type { Mode } from './stage.js';
 import { TicketLease } from './ticket-lease.js';
 import type { Ticket } from './ticket.js';
 
-/** One policy's answer to one call, for `onDecision` and traces. */
+/** What `onDecision` and traces are told when one policy has admitted or rejected one call. */
 export interface Decided {
   readonly ticket: Ticket;
   readonly lease: Lease;

@@ -1,7 +1,10 @@
-// What becomes of a ticket's charge once it has been granted. A charge is pending for up to two reasons.
-// It awaits the call's outcome if `refundIf` has yet to judge that, or if it is the middleware's and a
-// handler with limits of its own may withdraw it. And it awaits its amounts if the cost is an estimate.
-// When neither holds any more, the charge is confirmed and the store is asked which alerts are due.
+// What becomes of a ticket's charge once it has been granted. A charge is pending while it awaits either:
+//
+// - the call's outcome, because `refundIf` may refund the charge, or a handler with limits of its own may
+//   withdraw the middleware's charge;
+// - the real amounts, because the cost was an estimate.
+//
+// When the charge awaits neither, it is confirmed and the store is asked which alerts are due.
 //
 // A call that reserved 4,000 tokens and settles at 500 gets 3,500 refunded from its charge. One that
 // settles at 5,000 gets a second charge of 1,000, which may lie in a later window. The charges form a

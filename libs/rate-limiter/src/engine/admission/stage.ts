@@ -1,6 +1,6 @@
 // A stage is the tickets that pass or fail together: all of a call's policies before auth, or all of
 // those after it. One ask carries a claim for each ticket, and the store charges all or none of them.
-// Each answer, and the end of each wait, comes to a `Step`, which says what happens to the stage next.
+// When the store answers or a wait ends, the stage works out a `Step`, which says what happens next.
 
 import { MAX_WAIT } from '../../limits/exact-math.js';
 import { SettingError } from '../../options/setting.js';
@@ -66,7 +66,7 @@ export class Stage {
   readonly arrival = nextArrival();
   /** The tickets of the latest ask. */
   asked = NO_TICKETS;
-  /** That ask's number among all of this process, or 0 before the first. */
+  /** The latest ask's serial number among all the asks of this process, or 0 before this stage has asked. */
   askNumber = 0;
 
   constructor(
