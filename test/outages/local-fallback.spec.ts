@@ -81,6 +81,22 @@ describeWithRedis('an outage', () => {
       expect(quotas.map((quota) => quota.remaining)).toEqual([4, 0]);
       expect(app.events).toEqual([]);
     });
+
+    // A server that is being killed can still take a connection, and so can a proxy in front of a dead one.
+    it('ends although a connection is cut during its handshake', async () => {
+      const relay = await startRelay(await startRedis());
+      const app = await startOn(patientStore(SOURCES[source](relay.url)), { test: '5/day' });
+      await passes(app.limiter(), 1);
+      relay.loseNextReply('down');
+      await passes(app.limiter(), 1);
+      expect(app.events).toMatchObject([{ type: 'storeDown' }]);
+
+      relay.mend();
+      relay.loseNextReply();
+      await app.recovered();
+
+      expect(await app.limiter().peek('key')).toMatchObject({ remaining: 3, degraded: false });
+    });
   });
 
   it('is logged once each time, however many calls and probes fail', async () => {

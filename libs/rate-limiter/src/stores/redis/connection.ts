@@ -39,6 +39,7 @@ export class Connection {
       if (!this.isOpen) listener.onClose();
     });
     client.on('ready', () => {
+      if (!this.isOpen) return;
       this.lastError = LOST;
       this.loaded.clear();
       listener.onOpen();
