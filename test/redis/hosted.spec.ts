@@ -11,6 +11,7 @@ import {
   shared,
   slidingLog,
 } from 'nestjs-sluice';
+import { RedisStore } from 'nestjs-sluice/redis';
 import { ManualClock } from 'nestjs-sluice/testing';
 import { describeWithRedis, startCluster } from '../support/redis-server.js';
 import { until } from '../support/until.js';
@@ -100,6 +101,39 @@ describeWithRedis.each(CLIENTS)('with %s', (_, Client, ClusterClient) => {
     client.options.redisOptions.password = 'new';
     await changePassword(server);
     expect([await passes(app.limiter(), 2), app.events]).toEqual([[true, false], []]);
+  });
+
+  it('a password that has become wrong is logged as the cause', async () => {
+    const server = await startRedis(USER);
+    const client = new Client({ port: server.port, ...credentials, lazyConnect: true });
+    const app = await startOn(new RedisStore({ client, timeout: SHORT_TIMEOUT }), {
+      test: '2/day',
+    });
+    await changePassword(server);
+    await passes(app.limiter(), 1);
+    expect(app.storeLog()).toEqual([expect.stringContaining('WRONGPASS')]);
+  });
+
+  it('a Cluster is found again if a node closes while its host name is looked up', async () => {
+    const { servers, nodes } = await forThisTest(startCluster());
+    for (const server of servers) {
+      await server.cli('cluster', 'delslots', 0);
+      await until(async () => (await server.cli('cluster', 'info')).includes('state:fail'));
+    }
+    let lookups = 0;
+    const client = new ClusterClient([{ host: 'cluster.test', port: nodes[0].port }], {
+      lazyConnect: true,
+      dnsLookup: (_, done) => setTimeout(done, lookups++ ? 500 : 0, null, '127.0.0.1'),
+    });
+    // The store's copy of the client drops the failed Cluster. Frozen, its one connected node is slow to close.
+    const duplicate = client.duplicate.bind(client);
+    client.duplicate = (...args) =>
+      duplicate(...args).once('disconnecting', () => servers.forEach((server) => server.freeze()));
+    const app = await startOn(patientStore({ client }), { test: '2/day' });
+    await until(() => lookups > 1);
+    for (const server of servers) server.thaw();
+    await servers[0].cli('cluster', 'addslots', 0);
+    await app.recovered();
   });
 
   it('a database that can’t be selected is an outage, and nothing goes to database 0', async () => {

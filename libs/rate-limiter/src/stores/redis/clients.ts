@@ -66,21 +66,10 @@ export function createClient(
     // A demoted master stays connected. Connecting anew finds its successor.
     reconnectOnError: (error: Error) => error.message.includes('READONLY'),
   } satisfies RedisOptions;
-  const client =
-    typeof source === 'string' ? new Redis(source, options) : source.duplicate(options);
-  client.on('ready', () => undoFalseReady(client));
-  if (typeof source === 'string') return client;
+  if (typeof source === 'string') return new Redis(source, options);
+  const client = source.duplicate(options);
   const follow = credentialsOf(() => source.options);
   return client.on('reconnecting', () => follow(client));
-}
-
-/**
- * Without its ready check, ioredis 5 calls itself ready even if the socket closed during the handshake, as it
- * does while Redis is being killed. The reconnect that ioredis has scheduled then finds a ready client and does
- * nothing, so the outage would never end. Putting the status back lets that reconnect happen.
- */
-function undoFalseReady(client: Redis): void {
-  if (client.status === 'ready' && client.stream.destroyed) client.status = 'reconnecting';
 }
 
 /** Gives a function that hands a connection whatever credentials the app has changed since now. */

@@ -18,7 +18,7 @@ export interface ConnectionListener {
   onSlotsMoved(): void;
 }
 
-/** The commands that we send through ioredis, which reconnects by itself. */
+/** The commands that we send through ioredis. Mostly ioredis reconnects by itself, and this class mends the cases where it doesn't. */
 export class Connection {
   /** Why the connection is closed. */
   lastError = 'not connected';
@@ -39,7 +39,13 @@ export class Connection {
       if (!this.isOpen) listener.onClose();
     });
     client.on('ready', () => {
-      if (!this.isOpen) return;
+      // Without its ready check, ioredis 5 calls itself ready even if the socket closed during the handshake, as
+      // it does while Redis is being killed. The reconnect that ioredis has scheduled would then find a ready
+      // client and do nothing, and the outage would never end. So the status is put back.
+      if (this.isOpen && !isCluster(client) && !client.stream.writable) {
+        client.status = 'reconnecting';
+        return;
+      }
       this.lastError = LOST;
       this.loaded.clear();
       listener.onOpen();
@@ -154,8 +160,10 @@ export class Connection {
   /** Looks for a way out of an outage where ioredis would not by itself. */
   reconnect(): void {
     const { client } = this;
-    // ioredis gives up for good if Sentinel announces a new master while it is asking for one.
-    if (client.status === 'end') client.connect().catch(() => {});
+    // ioredis gives up for good if Sentinel announces a new master while it is asking for one. So does a
+    // Cluster of ioredis 5, if an old node's socket closes while the next attempt looks up a host name.
+    const hasGivenUp = client.status === 'end' || (isCluster(client) && client.status === 'close');
+    if (hasGivenUp) client.connect().catch(() => {});
     // A dead node can't say that its slots have moved.
     else if (this.isOpen && isCluster(client)) client.refreshSlotsCache();
   }
