@@ -11,7 +11,7 @@ import {
   UseGuards,
   UseInterceptors,
 } from '@nestjs/common';
-import { concat, NEVER, of, timeout } from 'rxjs';
+import { concat, NEVER, of, retry, timeout } from 'rxjs';
 import { concurrency, CurrentLease, EnableRateLimiting, fixedWindow, shared } from 'nestjs-sluice';
 import { ADAPTERS, startApp, tally } from '../support/app.js';
 import { as, limitedRoute } from '../support/fixtures.js';
@@ -280,4 +280,35 @@ it('frees a permit under a serverless adapter, whose socket is a plain object', 
     { controllers: [limitedRoute(concurrency(1))], configure },
   );
   expect(await statuses(2, '/')).toEqual([200, 200]);
+});
+
+it('keeps the permit of a webhook that is answered first, and gets its permit at a retry', async () => {
+  const [answered, work] = [gate(), gate()];
+  const answerFirst = {
+    async intercept(context, next) {
+      context.switchToHttp().getResponse().end();
+      await answered.pass();
+      return next.handle().pipe(retry({ delay: async () => rival.release() }));
+    },
+  };
+  @Controller()
+  @UseInterceptors(answerFirst)
+  class Hooks {
+    @Get() @EnableRateLimiting('slots') hook(@Res() _response) {
+      return work.pass();
+    }
+  }
+  const { send, service } = await startApp(
+    { policies: { slots: { key: shared(), limits: concurrency(1) } } },
+    { controllers: [Hooks] },
+  );
+  const slots = service.policy('slots');
+  await send('/');
+  await until(() => slots.statistics().held === 0);
+  const rival = await slots.acquire();
+  answered.open();
+  await until(() => work.entered === 1);
+  expect(slots.statistics()).toMatchObject({ rejected: 1, held: 1 });
+  work.open();
+  await until(() => slots.statistics().held === 0);
 });

@@ -18,12 +18,14 @@ export function orElse<T>(
   work: () => MaybePromise<T>,
   recover: (error: unknown) => MaybePromise<T>,
 ): MaybePromise<T> {
+  let result: MaybePromise<T>;
   try {
-    const result = work();
-    return isPromise(result) ? result.then(undefined, recover) : result;
+    result = work();
   } catch (error) {
     return recover(error);
   }
+  // Outside the `try`, as `rejectWith` calls back at once: a `recover` that throws would else run twice.
+  return isPromise(result) ? result.then(undefined, recover) : result;
 }
 
 /** Runs steps that `yield` where they would `await`: at once, for as long as they meet no promise. */
