@@ -182,6 +182,18 @@ describe.each([...GATEWAYS, ...GRAPHQL, ...MICROSERVICES])('on $name', (transpor
     });
   });
 
+  test("a retry's rejection has the user", async () => {
+    const users = [];
+    const onRejected = (_, { user }) => void users.push(user?.id);
+    const { client, service } = await start(
+      { limits: concurrency(1), onRejected },
+      { interceptors: [{ intercept: (_, next) => next.handle().pipe(retry(1)) }] },
+    );
+    await service.policy('test').acquire();
+    await client.ask({ user: 'ann' });
+    expect(users).toEqual(['ann', 'ann']);
+  });
+
   test('a third attempt settles the charge of the first', async () => {
     const policy = { limits: ['999/hour', concurrency(1)], stage: 'beforeAuth', cost: 10 };
     const { client, leases, service } = await start(policy, {

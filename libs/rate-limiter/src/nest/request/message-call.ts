@@ -108,10 +108,11 @@ export class MessageCall extends Call {
    * the tickets that were `unpaid` until the interceptor.
    */
   private attemptWith(asked: readonly Ticket[], unpaid: readonly Ticket[]): MessageCall {
-    const { plan, executionContext } = this;
+    const { plan, executionContext, user } = this;
     const attempt = Object.assign(this.copy(), {
       plan,
       executionContext,
+      user,
       refundsIfNeverStarted: true,
     });
     attempt.tickets = this.tickets.map((ticket) => {
