@@ -57,6 +57,8 @@ describe.each(ADAPTERS)('on %s', (adapter) => {
         statuses.push((await send('/', forwardedFor(address))).status);
       }
       expect(statuses).toEqual([200, 429, 429]);
+      // The caller has written the proxy's own address, and the proxy has appended the caller's.
+      expect((await send('/', forwardedFor('127.0.0.1, 192.0.2.3'))).status).toBe(429);
       expect(logs[0]).toContain('the adapter trusts every proxy');
     });
   });
