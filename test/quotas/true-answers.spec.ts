@@ -152,6 +152,7 @@ describe('a key of a policy by address', () => {
     const limiter = service.policy('test');
     await limiter.block(' 203.0.113.7\n', '1h');
     expect((await limiter.tryAcquire('203.0.113.7')).reason).toBe('blocked');
+    expect((await limiter.tryAcquire(' 203.0.113.7')).reason).toBe('blocked');
     await expect(limiter.block('10.0.0.1', '1h')).rejects.toThrow('this address is exempt');
   });
 });

@@ -112,8 +112,9 @@ export class ManualCall implements Holder {
       return typeof key === 'string' ? this.identify(policy, key) : { kind: 'address', key };
     }
     if (!byAddress) return { kind: 'identity', key: value };
-    // Without a colon a key is IPv4 or no address at all, and has only one spelling either way.
-    if (!value.includes(':')) return { kind: 'address', key: (this.address = value) };
+    // With no colon and no space around it, a key is IPv4 or no address at all, and has only one spelling.
+    if (!value.includes(':') && value.trim() === value)
+      return { kind: 'address', key: (this.address = value) };
     this.address = normaliseAddress(value);
     return { kind: 'address', key: this.ip ?? value };
   }
