@@ -14,7 +14,7 @@ import { gate, until } from '../support/until.js';
 
 const typeDefs = `
   type Query { ping: Int }
-  ${['User', 'Order', 'Free', 'Each', 'Plain', 'Cheap', 'Dear', 'Tight'].map((name) => `type ${name} @key(fields: "id") { id: ID! }`).join(' ')}`;
+  ${['User', 'Order', 'Free', 'Each', 'Plain', 'Cheap', 'Dear', 'Tight', 'Read', 'Write'].map((name) => `type ${name} @key(fields: "id") { id: ID! }`).join(' ')}`;
 
 const signIn = {
   async canActivate(context) {
@@ -60,10 +60,13 @@ describe.each([[[]], [['guards', 'interceptors']]])(
         resolver('Cheap', [EnableRateLimiting('api', { cost: () => 1 })]),
         resolver('Dear', [EnableRateLimiting('api', { cost: 20 })]),
         resolver('Tight', [EnableRateLimiting('api', { limits: '1/minute' })]),
+        resolver('Read', [EnableRateLimiting('llm', { cost: { input: 90, output: 0 } })]),
+        resolver('Write', [EnableRateLimiting('llm', { cost: { input: 1, output: 40 } })]),
         resolver('Free', [DisableRateLimiting()]),
         ...(guardsRun ? [resolver('Each', [], [EnableRateLimiting('each')])] : []),
       ];
-      const policies = { orders: concurrency(1), each: '2/minute', api: '99/minute' };
+      const llm = ['input', 'output'].map((unit) => fixedWindow('99/minute', { unit }));
+      const policies = { orders: concurrency(1), each: '2/minute', api: '99/minute', llm };
       const imports = [
         GraphQLModule.forRoot({
           driver: ApolloFederationDriver,
@@ -112,6 +115,13 @@ describe.each([[[]], [['guards', 'interceptors']]])(
       expect(await errorsOf(['Cheap', 'Dear', 'Tight'], [1])).toEqual([]);
       expect(await errorsOf(['Cheap', 'Tight'], [2])).toEqual(['api']);
       expect((await service.policy('api').peek('127.0.0.1')).quotas[0].remaining).toBe(79);
+    });
+
+    it('takes the highest cost of each unit', async () => {
+      const { errorsOf, service } = await start({});
+      expect(await errorsOf(['Read', 'Write'], [1])).toEqual([]);
+      const { quotas } = await service.policy('llm').peek('127.0.0.1');
+      expect(quotas.map(({ used }) => used)).toEqual([90, 40]);
     });
 
     if (guardsRun) {
