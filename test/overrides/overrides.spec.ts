@@ -117,6 +117,21 @@ describeFleet('an override', (start) => {
     });
   });
 
+  it("decides by its shadow whether a policy's error fails the call", async () => {
+    const { limiter } = await start(1, {
+      test: { limits: '1/hour', cost: () => NaN, shadow: true },
+      tokens: fixedWindow('9/hour', { unit: 'tokens' }),
+    });
+    await limiter().override({ key: 'strict', shadow: false, for: '1h' });
+    await expect(limiter().tryAcquire('strict')).rejects.toThrow('cost');
+    expect((await limiter().tryAcquire('other')).acquired).toBe(true);
+
+    const lackingUnit = () => limiter('tokens').tryAcquire('key', { cost: { images: 1 } });
+    await expect(lackingUnit()).rejects.toThrow('which this cost lacks');
+    await limiter('tokens').override({ shadow: true, for: '1h' });
+    expect((await lackingUnit()).acquired).toBe(true);
+  });
+
   it('starts no block while it has a policy in shadow', async () => {
     const { limiter, clock } = await start(1, perUser('1/s', { blockFor: '1h' }));
     await limiter().override({ shadow: true, for: '1s' });

@@ -11,7 +11,7 @@ import type { Limit } from '../../limits/limit.js';
 import { scaleCount, withCounts } from '../../limits/resize.js';
 import { ownCopy, Recent } from '../../options/recent.js';
 import type { Clock } from '../clock.js';
-import { KnownKey } from '../policy/identity.js';
+import { KnownKey, storedKey, type Identity } from '../policy/identity.js';
 import { hintOf, isAlias, keyIdOf } from '../policy/key-id.js';
 import type { Owner, Scope } from '../store.js';
 import { refillMsOf, withRates, type Period } from './bucket-rates.js';
@@ -102,6 +102,12 @@ export class PolicyOverrides {
     changed.shadow = own?.shadow ?? all?.shadow ?? shadow;
     changed.base = { limits, shadow, overrideEndsAt };
     return demand;
+  }
+
+  /** What the overrides of the moment say of `shadow`, for a call that has failed before it had a demand. */
+  shadowOf(identity: Identity | undefined): boolean | undefined {
+    const entries = [identity && this.find(identity.kind, storedKey(identity)), this.forAll];
+    return entries.find((it) => it?.shadow !== undefined && it.endsAt > this.clock.now())?.shadow;
   }
 
   /** Sets or ends the override of one key, or of all. */

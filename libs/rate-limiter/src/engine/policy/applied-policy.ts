@@ -210,8 +210,13 @@ export class AppliedPolicy {
     if (subject.isExempt) return undefined;
     const { fixed } = this;
     if (!fixed || subject.limits != null) return inSequence(this.ask(subject, identity, cost));
-    identity ??= this.identify(subject, this.keyOf(subject));
-    return this.demand(identity, fixed.limits, cost ?? fixed.cost, undefined, false, fixed.blockMs);
+    try {
+      identity ??= this.identify(subject, this.keyOf(subject));
+      cost ??= fixed.cost;
+      return this.demand(identity, fixed.limits, cost, undefined, false, fixed.blockMs);
+    } catch (error) {
+      return this.fail(error, false, identity);
+    }
   }
 
   /** A demand that the middleware has made, at the cost that applies here. */
@@ -283,7 +288,7 @@ export class AppliedPolicy {
       return this.demand(identity, limits, cost, definitions, shadow, blockMs, extras);
     } catch (error) {
       if (!isAsked) shadow = this.readShadow(yield answerOf(this.policy.shadow, context));
-      return this.fail(error, shadow);
+      return this.fail(error, shadow, identity);
     }
   }
 
@@ -298,13 +303,13 @@ export class AppliedPolicy {
       const demand = { ...paid, applied: this, cost, limits, amounts, shadow, base: undefined };
       return this.overrides.applyToNew<Demand>(demand);
     } catch (error) {
-      return this.fail(error, paid.shadow);
+      return this.fail(error, (paid.base ?? paid).shadow, paid.identity);
     }
   }
 
-  /** In shadow, even a mistake harms no call. */
-  private fail(error: unknown, shadow: boolean): undefined {
-    if (!shadow) throw error;
+  /** In shadow, even a mistake harms no call. `shadow` is the policy's own, which an override may turn on or off. */
+  private fail(error: unknown, shadow: boolean, identity: Identity | undefined): undefined {
+    if (!(this.overrides.shadowOf(identity) ?? shadow)) throw error;
     this.home.reporter.problem(`${this.policy.place} failed in shadow`, error);
   }
 
