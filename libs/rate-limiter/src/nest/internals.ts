@@ -148,6 +148,12 @@ export function executionContextFor(args: unknown[], type: Type, name: string): 
   return context;
 }
 
+/** The classes of the global guards, request-scoped ones too. */
+export function globalGuardsOf(config: ApplicationConfig): object[] {
+  const scoped = config.getGlobalRequestGuards().map(({ metatype }) => metatype ?? Object);
+  return [...config.getGlobalGuards().map((guard) => guard.constructor), ...scoped];
+}
+
 /** The classes of the exception filters that a handler has so far, global ones too. */
 export function filtersOf(config: ApplicationConfig, type: Type, method: object): object[] {
   const bound = [type, method].flatMap((target) => metadata<object[]>('filters', target) ?? []);

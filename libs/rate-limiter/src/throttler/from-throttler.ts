@@ -46,6 +46,7 @@ export function fromThrottler(
 
 class Throttlers implements PolicySource {
   readonly policies: Record<string, unknown> = {};
+  readonly isGlobal: boolean;
   private readonly byPolicy: Map<string, Throttler>;
 
   constructor(
@@ -57,6 +58,7 @@ class Throttlers implements PolicySource {
     if (throttlers.length === 0) {
       host.advise('fromThrottler has no throttlers, and limits nothing.');
     }
+    this.isGlobal = binding.global !== false;
     this.byPolicy = new Map(throttlers.map((throttler) => [policyNameOf(throttler), throttler]));
     const headers = headersOf(this.byPolicy);
     for (const [policy, throttler] of this.byPolicy) {
@@ -78,7 +80,7 @@ class Throttlers implements PolicySource {
     const targets = [method ?? [], isNested ? [] : type].flat();
     const named = throttledNames(targets);
     // Sockets, microservices and nested fields are limited only where they have our guard.
-    if (!hasGuard(targets) && (!handler.takesGlobal || this.binding.global === false)) {
+    if (!hasGuard(targets) && !(handler.takesGlobal && this.isGlobal)) {
       if (named.length > 0) {
         this.host.advise(`The @Throttle on ${label} has no effect: it has no ThrottlerGuard.`);
       }

@@ -97,6 +97,20 @@ test('our guard stops the start-up where nothing would read it', async () => {
   await expect(Test.createTestingModule(metadata).compile()).rejects.toThrow('RateLimiterService');
 });
 
+test.each([Scope.DEFAULT, Scope.REQUEST])(
+  'our guard as a global one of scope %d stops the start-up, unless the throttlers are global',
+  async (scope) => {
+    const providers = [{ provide: APP_GUARD, useClass: ThrottlerGuard, scope }];
+    for (const options of [{}, fromThrottler(TWO, { global: false })]) {
+      await expect(start(options, { providers })).rejects.toThrow(
+        'limits nothing as a global guard',
+      );
+    }
+    const { statuses } = await start(fromThrottler(TWO), { controllers, providers });
+    expect(await statuses(3, '/plain')).toEqual([200, 200, 429]);
+  },
+);
+
 describe('fromThrottler', () => {
   test('keeps one count under a ttl that runs down, and starts anew when it has', async () => {
     const clock = new ManualClock();

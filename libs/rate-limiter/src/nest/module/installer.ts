@@ -28,7 +28,11 @@ import { BeforeAuthGuard } from '../request/guards.js';
 import { findComponents, methodOf, type Component } from '../planning/handlers.js';
 import { Planner } from '../planning/planner.js';
 import type { PolicySource } from '../planning/policy-source.js';
-import { adviseOnOldGuard, refuseUnreadThrottles } from '../planning/unread-throttles.js';
+import {
+  adviseOnOldGuard,
+  refuseGlobalStandIn,
+  refuseUnreadThrottles,
+} from '../planning/unread-throttles.js';
 import type { Mounting } from '../planning/route-patterns.js';
 import { PlanIndex, type RoutePlan } from '../planning/route-plan.js';
 import { AppState } from './app-state.js';
@@ -122,6 +126,7 @@ export class Installer implements OnModuleInit, OnApplicationBootstrap {
       );
     }
     const handlers = this.plans.map(({ handler }) => handler);
+    if (!this.source?.isGlobal) refuseGlobalStandIn(this.config);
     if (!this.source) refuseUnreadThrottles(handlers, this.container, this.config);
     else adviseOnOldGuard(handlers, this.container, this.config, this.state.reporter);
     this.checkNestedFields();

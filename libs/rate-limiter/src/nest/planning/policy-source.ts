@@ -6,6 +6,8 @@ import type { Application } from '../../engine/policy/applied-policy.js';
 export interface PolicySource {
   /** Policies by name, as a user would write them. Like global ones, `skipGlobal` can leave them out. */
   readonly policies: Record<string, unknown>;
+  /** Whether the policies apply to handlers that don't ask for them. */
+  readonly isGlobal: boolean;
   usesOf(handler: SourceHandler): SourceUse[];
 }
 

@@ -5,7 +5,7 @@
 import type { ApplicationConfig, ModulesContainer } from '@nestjs/core';
 import type { Reporter } from '../../engine/report/reporter.js';
 import { SettingError } from '../../options/setting.js';
-import { metadata, providedClasses } from '../internals.js';
+import { globalGuardsOf, metadata, providedClasses } from '../internals.js';
 import { methodOf, type Handler } from './handlers.js';
 
 /** What the metadata keys of `@Throttle` and `@SkipThrottle` start with. */
@@ -31,6 +31,15 @@ export function refuseUnreadThrottles(
     `Nothing reads the @Throttle, @SkipThrottle or ThrottlerGuard on ${[...new Set(unread)].join(', ')}. ` +
       "Spread fromThrottler() of 'nestjs-sluice/throttler' into RateLimiterModule's options to keep " +
       'them, or replace them with @EnableRateLimiting and @DisableRateLimiting.',
+  );
+}
+
+/** For an app that no throttlers limit globally. Our stand-in guard decides nothing, so as a global guard it would limit no route. */
+export function refuseGlobalStandIn(config: ApplicationConfig): void {
+  if (!globalGuardsOf(config).some((guard) => isMarked(guard, THROTTLER))) return;
+  throw new SettingError(
+    "Our ThrottlerGuard limits nothing as a global guard. Delete that binding. To limit every route, spread fromThrottler() into RateLimiterModule's " +
+      'options, without { global: false }.',
   );
 }
 
