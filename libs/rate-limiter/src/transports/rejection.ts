@@ -2,7 +2,7 @@ import type { Lease, RejectionReason } from '../engine/admission/lease.js';
 
 const MESSAGES: Record<RejectionReason, string> = {
   limit: 'Rate limit exceeded.',
-  blocked: 'Blocked after exceeding a rate limit.',
+  blocked: 'Requests are blocked for now.',
   tooCostly: 'This request costs more than the rate limit ever allows.',
   queueFull: 'Too many requests are waiting.',
   queueTimeout: 'This request would have to wait too long.',
