@@ -1,5 +1,5 @@
 import { inspect } from 'node:util';
-import { Injectable } from '@nestjs/common';
+import { Global, Inject, Injectable, Module } from '@nestjs/common';
 import {
   byUser,
   concurrency,
@@ -252,6 +252,26 @@ it('is one object by injection, by token and by name', async () => {
   expect(() => service.policy('smss')).toThrow(
     'no rate limit policy named "smss". The known policies are "sms".',
   );
+});
+
+it('says that its policy is not built yet, in a provider that the policy needs', async () => {
+  @Injectable()
+  class Early {
+    constructor(@InjectRateLimiter('late') limiter) {
+      limiter.statistics();
+    }
+  }
+  @Injectable()
+  class Late {
+    limits = '1/second';
+    constructor(@Inject(Early) readonly early) {}
+  }
+  @Global()
+  @Module({ providers: [Early], exports: [Early] })
+  class EarlyModule {}
+  await expect(
+    startContext({ policies: { late: Late } }, { imports: [EarlyModule] }),
+  ).rejects.toThrow('policy "late" is not built yet');
 });
 
 it('limits nothing when limiting is off, or for an exempt address', async () => {
