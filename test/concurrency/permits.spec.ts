@@ -294,8 +294,8 @@ it('keeps the permit of a webhook that is answered first, and gets its permit at
   @Controller()
   @UseInterceptors(answerFirst)
   class Hooks {
-    @Get() @EnableRateLimiting('slots') hook(@Res() _response) {
-      return work.pass();
+    @Get() @EnableRateLimiting('slots') async hook(@Res() response) {
+      if (response.writableEnded) await work.pass();
     }
   }
   const { send, service } = await startApp(

@@ -29,8 +29,6 @@ export interface Transport<Args extends unknown[] = unknown[]> {
   rejection(args: Args, lease: Lease, options: ExceptionOptions): MaybePromise<Error>;
   /** The HTTP response that will carry its answer, if there is one. */
   response(args: Args): HttpResponse | undefined;
-  /** Whether each call has a response of its own. */
-  readonly ownsResponse?: true;
 }
 
 class Carrier {}

@@ -1,3 +1,5 @@
+import { oncePer } from '../../options/recent.js';
+
 /** Whoever waits for the answer to a call. The guard, the queue and the interceptor all ask this. */
 export interface Caller {
   /** Whether nobody waits any more. True from the first moment it can be known, before any event. */
@@ -20,14 +22,8 @@ export const STAYING_CALLER: Caller = {
   onLeave: () => () => {},
 };
 
-const callers = new WeakMap<AbortSignal, Caller>();
-
 /** The caller of all calls that were given this signal. They share one listener on it. */
-export function callerWith(signal: AbortSignal): Caller {
-  let caller = callers.get(signal);
-  if (!caller) callers.set(signal, (caller = new SignalCaller(signal)));
-  return caller;
-}
+export const callerWith = oncePer((signal: AbortSignal): Caller => new SignalCaller(signal));
 
 class SignalCaller implements Caller {
   private readonly listeners = new Set<() => void>();

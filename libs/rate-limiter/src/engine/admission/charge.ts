@@ -48,12 +48,7 @@ export class Charge {
     return adjusted;
   }
 
-  /** Charges more, even past the limits. */
-  add(amounts: readonly number[]): MaybePromise<Adjusted | undefined> {
-    return this.adjust(amounts);
-  }
-
-  /** The charge for what `add` took. That may lie in a later window, so it has a receipt of its own. */
+  /** The charge for what `adjust` added. That may lie in a later window, so it has a receipt of its own. */
   followedBy(amounts: readonly number[], adjusted: Adjusted | undefined): Charge {
     return new Charge(this.payer, this.claim, adjusted?.receipt ?? this.receipt, amounts, this);
   }
@@ -70,8 +65,9 @@ export class Charge {
     }
   }
 
-  /** A bucket refills at the rate that it is given, and an override may have changed that since. */
-  private adjust(amounts: readonly number[]): MaybePromise<Adjusted | undefined> {
+  /** Charges more, even past the limits. Amounts below 0 are for `refund` alone. */
+  adjust(amounts: readonly number[]): MaybePromise<Adjusted | undefined> {
+    // A bucket refills at the rate that it is given, and an override may have changed that since.
     const { issuer, presentDemand } = this.payer;
     const limits = presentDemand.limits.all;
     const claim = limits === this.claim.limits ? this.claim : { ...this.claim, limits };

@@ -113,8 +113,9 @@ export class ManualCall implements Holder {
     }
     if (!byAddress) return { kind: 'identity', key: value };
     // With no colon and no space around it, a key is IPv4 or no address at all, and has only one spelling.
-    if (!value.includes(':') && value.trim() === value)
+    if (!value.includes(':') && value.trim() === value) {
       return { kind: 'address', key: (this.address = value) };
+    }
     this.address = normaliseAddress(value);
     return { kind: 'address', key: this.ip ?? value };
   }

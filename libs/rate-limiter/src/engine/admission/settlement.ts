@@ -150,7 +150,7 @@ export class Settlement {
       ticket.charge = charge.followedBy(more, adjusted);
       this.show(adjusted);
     };
-    const added = isMore ? andThen(charge.add(more), follow) : undefined;
+    const added = isMore ? andThen(charge.adjust(more), follow) : undefined;
     if (ticket.demand.limits.hasAlerts && (becomesFinal || (isMore && !this.isPending))) {
       // A stream often settles just after it ends, and an alert must not go by the estimate then.
       if (isGuess) detached(() => setImmediate(checkAlerts, ticket));

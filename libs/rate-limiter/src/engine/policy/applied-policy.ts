@@ -22,7 +22,7 @@ import { CostReader, higherCost, type Cost } from './cost.js';
 import { EVERYONE, identify, keyText, storedKey, type Identity, type Scopes } from './identity.js';
 import { defaultUserId } from './keys.js';
 import { readLabel } from './label.js';
-import { isRanked, type ContextFunction, type Policy, type Price } from './policy.js';
+import { isKeyedBy, isRanked, type ContextFunction, type Policy, type Price } from './policy.js';
 import { readGroup, readPriority } from './queue-position.js';
 import type { WorkTimer } from './latency-controller.js';
 
@@ -388,10 +388,8 @@ export class AppliedPolicy {
   }
 
   private identify(subject: Subject, value: unknown): Identity {
-    const { key } = this;
-    const { place } = this.policy;
-    if (typeof key !== 'function' && key.by === 'shared') return EVERYONE;
-    const identity = within(place, () => identify(value, subject));
+    if (isKeyedBy(this, 'shared')) return EVERYONE;
+    const identity = within(this.policy.place, () => identify(value, subject));
     if (identity) return identity;
     throw new MissingKeyError(this.policy);
   }

@@ -87,13 +87,17 @@ export class CostReader {
     return Number.isInteger(amount) && (amount as number) >= 0 && (amount as number) <= this.max;
   }
 
+  /** Permits are whole, so an amount is rounded up. `place` names it if that distorts it badly. */
   private permits(given: unknown, place: string): number {
     if (this.isWhole(given)) return given;
-    return toPermits(
-      within(place, () => readAmount(given, this.max)),
-      place,
-      this.reporter,
-    );
+    const amount = within(place, () => readAmount(given, this.max));
+    if (amount > 0 && amount < 1) {
+      this.reporter?.advise(
+        `${place}: an amount below 1 is charged as 1, so the unit is too large. Count in a ` +
+          'smaller one, such as cents for dollars.',
+      );
+    }
+    return Number.isInteger(amount) ? amount : roundUp(amount);
   }
 }
 
@@ -105,16 +109,4 @@ export function readAmount(value: unknown, max = Number.MAX_SAFE_INTEGER): numbe
   if (typeof amount === 'string') return readCount(amount, 0, max);
   if (typeof amount === 'number' && amount >= 0 && amount <= max) return amount;
   throw expected(`a number from 0 to ${max.toLocaleString('en-US')}`, value);
-}
-
-/** Permits are whole, so an amount is rounded up. `place` names it if that distorts it badly. */
-function toPermits(amount: number, place: string, reporter?: Adviser): number {
-  if (Number.isInteger(amount)) return amount;
-  if (amount < 1) {
-    reporter?.advise(
-      `${place}: an amount below 1 is charged as 1, so the unit is too large. Count in a ` +
-        'smaller one, such as cents for dollars.',
-    );
-  }
-  return roundUp(amount);
 }

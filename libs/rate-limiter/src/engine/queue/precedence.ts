@@ -67,7 +67,8 @@ export class Precedence implements Ranking {
         ? claims[at]!.place !== undefined && this.hasOvertaken(queue, stage, ticket)
         : this.isBehind(queue, stage, ticket, isRefused);
       if (isBehind) {
-        const refusal = ticket.refusal ?? untimed('limit', limitThatRefuses(queue));
+        const rejectedBy = queue.order.first?.ticket.refusal?.rejectedBy;
+        const refusal = ticket.refusal ?? untimed('limit', rejectedBy);
         ticket.refusal = { ...refusal, isBehind };
       }
       if (ticket.refusal && hasOtherWaiters(queue, stage) && queueWaitsOut(ticket)) {
@@ -131,8 +132,4 @@ function needsKeptRoom(
     const kept = Math.max(0, keptTotals.of(limit) - (isHigher ? limit.capacity : 0));
     return (readings[at]?.used ?? 0) + kept + demand.amounts[at]! > limit.capacity;
   });
-}
-
-function limitThatRefuses({ order }: WaitQueue): string | undefined {
-  return order.first?.ticket.refusal?.rejectedBy;
 }

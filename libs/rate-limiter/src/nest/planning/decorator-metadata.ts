@@ -44,8 +44,3 @@ export function methodDecorations(prototype: Prototype, method: string): Decorat
     (Reflect.getOwnMetadata(DECORATIONS, prototype[method]!) as Decoration[] | undefined) ?? []
   );
 }
-
-/** Whether a decoration turns limits on or off, which `@CurrentLease` doesn't. */
-export function isSwitch(decoration: Decoration): boolean {
-  return decoration.kind !== 'lease';
-}

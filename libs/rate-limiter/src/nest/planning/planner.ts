@@ -36,7 +36,7 @@ import {
   type Component,
   type Handler,
 } from './handlers.js';
-import { classDecorations, isSwitch, type Decoration } from './decorator-metadata.js';
+import { classDecorations, type Decoration } from './decorator-metadata.js';
 import { GLOBAL, type PolicyRegistry } from '../module/policy-registry.js';
 import { ENTITIES, EntityPlans } from './entity-plans.js';
 import { routeOf, RoutePlan } from './route-plan.js';
@@ -200,9 +200,9 @@ export class Planner {
   }
 
   private readDecorators(decorations: Decoration[], label: string): Decorators | undefined {
-    if (!decorations.some(isSwitch)) return undefined;
     const enables = decorations.filter((decoration) => decoration.kind === 'enable');
     const disabled = decorations.some((decoration) => decoration.kind === 'disable');
+    if (!disabled && enables.length === 0) return undefined;
     if (disabled && enables.length > 0) {
       throw new SettingError(
         `${label} has both @EnableRateLimiting and @DisableRateLimiting. Keep one.`,

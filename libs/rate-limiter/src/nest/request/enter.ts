@@ -10,7 +10,7 @@ export function enter(app: AppState, transport: Transport, args: unknown[]): Cal
   const call = callOn(transport.carrier(args));
   if (call) return call.passTo(app, args);
   if (transport.type === 'rpc') return new RpcCall(app, transport, args);
-  return transport.ownsResponse
+  return transport.type === 'http'
     ? new RequestCall(app, transport, args)
     : new MessageCall(app, transport, args);
 }

@@ -1,20 +1,16 @@
 import type { Lease, Quota } from '../../engine/admission/lease.js';
 import { isTighter, quotasOf, type Counted } from '../../engine/admission/quotas.js';
+import { oncePer } from '../../options/recent.js';
 
-const byResponse = new WeakMap<object, FieldHeaders>();
+/** The `FieldHeaders` of a response. */
+export const fieldHeadersOf = oncePer(() => new FieldHeaders());
 
 /** What the fields of one GraphQL request have been told, as they share one set of headers. */
-export class FieldHeaders {
+class FieldHeaders {
   /** The one that has to wait longest, or for a time that isn't known. */
   rejection: Lease | undefined = undefined;
   /** For each policy, the least that each of its limits has left. */
   private readonly tightest = new Map<object, Counted>();
-
-  static of(response: object): FieldHeaders {
-    let headers = byResponse.get(response);
-    if (!headers) byResponse.set(response, (headers = new FieldHeaders()));
-    return headers;
-  }
 
   get counts(): Counted[] {
     return [...this.tightest.values()];

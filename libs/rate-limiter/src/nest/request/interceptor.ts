@@ -27,7 +27,7 @@ const MAX_LINGER_MS = 60_000;
 export const workInterceptor: NestInterceptor = {
   intercept(context, next) {
     const call = findCall(context);
-    if (!call || !(call.transport.ownsResponse ?? call.plan?.needsInterceptor)) {
+    if (!call || !(call.type === 'http' || call.plan?.needsInterceptor)) {
       return next.handle();
     }
     return new Observable((subscriber) => {
@@ -126,6 +126,6 @@ function mayBePending(call: Call, context: ExecutionContext): boolean {
   );
   if (declared === Observable || metadata('sse', handler)) return false;
   // Over HTTP, a client's leaving makes Nest unsubscribe only from streams.
-  const isStream = call.isStream || (call.transport.ownsResponse && call.caller.signal.aborted);
+  const isStream = call.isStream || (call.type === 'http' && call.caller.signal.aborted);
   return !isStream || isAsyncFunction(handler);
 }

@@ -1,13 +1,13 @@
 import type { Rejected } from '../../engine/admission/rejection.js';
-import type { Caller } from '../../engine/admission/caller.js';
 import type { Lease } from '../../engine/admission/lease.js';
+import type { Counted } from '../../engine/admission/quotas.js';
 import { WAITING, WAITING_WITHOUT_PERMITS } from '../../engine/admission/stage.js';
 import { Ticket } from '../../engine/admission/ticket.js';
 import { andThen, orElse, type MaybePromise } from '../../engine/maybe-promise.js';
 import { ClientLeftException } from '../../transports/connection.js';
 import { removeHeader, type HttpResponse } from '../../transports/http/response.js';
 import { Call, callOn, type Work } from './call.js';
-import { FieldHeaders } from './field-headers.js';
+import { fieldHeadersOf } from './field-headers.js';
 import { RequestCall } from './request-call.js';
 
 /** Nothing tells that a later guard has turned a message down. After this long, it is taken to have. */
@@ -20,13 +20,8 @@ const GUARDS_MS = 10_000;
 export class MessageCall extends Call {
   /** Set once the interceptor has run. An interceptor ahead of ours may retry, and gets a new call. */
   private nextAttempt: (() => MessageCall) | undefined = undefined;
-  private knownCaller: Caller | undefined = undefined;
   private cancelGiveUp: (() => void) | undefined;
   private releaseRequest: (() => void) | undefined;
-
-  get caller(): Caller {
-    return (this.knownCaller ??= this.transport.caller(this.args));
-  }
 
   /** The HTTP request of a GraphQL field, if a ticket of its middleware covers the field. */
   private get httpRequest(): RequestCall | undefined {
@@ -91,16 +86,16 @@ export class MessageCall extends Call {
   }
 
   /** Only a GraphQL field has a response, which it shares with the other fields and the middleware. */
-  protected showQuotas(
-    tickets: readonly Ticket[],
+  protected override showQuotas(
+    tickets: readonly Counted[],
     rejection: Lease | undefined,
     response: HttpResponse,
   ) {
     const node = response.raw ?? response;
-    const shared = FieldHeaders.of(node);
+    const shared = fieldHeadersOf(node);
     shared.add([...(callOn(node.req)?.tickets ?? []), ...tickets], rejection);
     if (rejection) removeHeader(response, 'Retry-After');
-    return this.writeHeaders(shared.counts, shared.rejection, response);
+    return super.showQuotas(shared.counts, shared.rejection, response);
   }
 
   /**

@@ -1,11 +1,9 @@
 import type { Rejected } from '../../engine/admission/rejection.js';
 import { STAYING_CALLER, type Caller } from '../../engine/admission/caller.js';
-import type { Lease } from '../../engine/admission/lease.js';
 import { NO_TICKETS, type Ticket } from '../../engine/admission/ticket.js';
 import { WAITING } from '../../engine/admission/stage.js';
 import { andThen, orElse, type MaybePromise } from '../../engine/maybe-promise.js';
 import { ClientLeftException } from '../../transports/connection.js';
-import type { HttpResponse } from '../../transports/http/response.js';
 import { Call, type Work } from './call.js';
 
 /**
@@ -13,15 +11,14 @@ import { Call, type Work } from './call.js';
  * permits return once that end has come and no handler is running.
  */
 export class RequestCall extends Call {
-  private exchange: Caller | undefined = undefined;
   private listensForClose = false;
   private isOver = false;
   private workers = 0;
 
   /** An app that has answered already, as for a webhook, wants the work done whoever stays. */
-  get caller(): Caller {
+  override get caller(): Caller {
     const response = this.transport.response(this.args)!;
-    return (response.raw ?? response).writableEnded ? STAYING_CALLER : this.watchable;
+    return (response.raw ?? response).writableEnded ? STAYING_CALLER : super.caller;
   }
 
   /** Of two interceptors of ours, the outer one times the work. */
@@ -74,7 +71,7 @@ export class RequestCall extends Call {
     this.endIfOver(stage);
     if (!this.listensForClose && stage.some(needsEnd)) {
       this.listensForClose = true;
-      this.watchable.onLeave((status) => {
+      super.caller.onLeave((status) => {
         this.isOver = true;
         // A 404 or an unreadable body reached no handler, so its estimate goes back.
         if (status && status >= 400 && status < 500) this.refundsIfNeverStarted = true;
@@ -83,18 +80,6 @@ export class RequestCall extends Call {
       });
     }
     if (this.listensForClose) this.stopIfLeft();
-  }
-
-  protected showQuotas(
-    tickets: readonly Ticket[],
-    rejection: Lease | undefined,
-    response: HttpResponse,
-  ) {
-    return this.writeHeaders(tickets, rejection, response);
-  }
-
-  private get watchable(): Caller {
-    return (this.exchange ??= this.transport.caller(this.args));
   }
 
   /** Permits and reservations last only as long as the client stays, so once it has left the handler may not start. */

@@ -9,9 +9,6 @@ import { LocalCharge } from './local-charge.js';
 import type { LocalKey } from './local-key.js';
 import type { Recovery } from './recovery.js';
 
-const UNCOUNTED: Decision = { status: 'uncounted', readings: [] };
-const STORE_DOWN: Decision = { status: 'storeDown', readings: [] };
-
 export function decideLocally(
   recovery: Recovery,
   claims: readonly PolicyClaim[],
@@ -22,7 +19,7 @@ export function decideLocally(
     const key = keys[at]!;
     // A pause that this process knows of holds, whatever a policy does in an outage.
     if (claim.onStoreFailure === 'local' || key.isPaused) return key.read(claim);
-    return claim.onStoreFailure === 'allow' ? UNCOUNTED : STORE_DOWN;
+    return { status: claim.onStoreFailure === 'allow' ? 'uncounted' : 'storeDown', readings: [] };
   });
   const passes = ({ status }: Decision, at: number) =>
     status === 'fits' || status === 'uncounted' || claims[at]!.shadow;

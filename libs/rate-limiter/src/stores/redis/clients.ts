@@ -2,7 +2,7 @@ import { isIP } from 'node:net';
 import { Redis, type Cluster, type RedisOptions } from 'ioredis';
 
 export const CONNECT_MS = 2000;
-export const RETRY_MS = 250;
+const RETRY_MS = 250;
 
 export type Source = string | Redis | Cluster;
 

@@ -1,5 +1,6 @@
 import { hash } from 'node:crypto';
 import type { Limit } from '../../limits/limit.js';
+import { oncePer } from '../../options/recent.js';
 import { anyBatch } from './lua/general-script.js';
 import { constantsOf, hasFastPath, plainScript } from './lua/plain-script.js';
 import { opening } from './lua/replies.js';
@@ -28,18 +29,12 @@ export const generalScript = scriptOf(opening + anyBatch);
 export const askingScript = scriptOf(opening);
 
 const plainScripts = new Map<string, PlainScript>();
-const knownShapes = new WeakMap<readonly Limit[], string>();
 
 /** The algorithms of some limits, without their names or sizes. Empty if no plain script can decide them. */
-export function shapeOf(limits: readonly Limit[]): string {
-  let shape = knownShapes.get(limits);
-  if (shape === undefined) {
-    const isPlain = limits.length <= MAX_LIMITS_IN_SHAPE && limits.every(hasFastPath);
-    shape = isPlain ? limits.flatMap((it) => Object.values(constantsOf(it))).join(' ') : '';
-    knownShapes.set(limits, shape);
-  }
-  return shape;
-}
+export const shapeOf = oncePer((limits: readonly Limit[]): string => {
+  const isPlain = limits.length <= MAX_LIMITS_IN_SHAPE && limits.every(hasFastPath);
+  return isPlain ? limits.flatMap((it) => Object.values(constantsOf(it))).join(' ') : '';
+});
 
 /** The script for a batch with these lists of limits, unless that would make too many scripts, or too large a one. */
 export function plainScriptFor(lists: readonly (readonly Limit[])[]): PlainScript | undefined {

@@ -20,7 +20,6 @@ export const http: Transport<Args> = {
   begin: ([request]) => destroyStreamOnAbort(request.raw ?? request),
   caller: ([request, response]) => new Exchange(request.raw ?? request, response.raw ?? response),
   response: (args) => args[1],
-  ownsResponse: true,
 
   rejection(args, lease, options) {
     const exception = exceptionFor(lease, options);
