@@ -1,3 +1,4 @@
+import { availableParallelism } from 'node:os';
 import { entries } from './scripts/entries.js';
 
 // A folder with another version of Nest, for `test/brokers/older-nest.spec.ts`.
@@ -7,8 +8,8 @@ export default {
   roots: ['<rootDir>/libs', '<rootDir>/apps/demo', '<rootDir>/test'],
   testMatch: ['**/*.spec.ts'],
   globalTeardown: '<rootDir>/test/support/missing-programs.js',
-  // Jest would leave a core idle, though most tests wait for servers.
-  maxWorkers: '100%',
+  // Most tests wait for servers, so one worker for each core would leave a third of the time idle.
+  maxWorkers: availableParallelism() + 1,
   // A worker's heap keeps every test file's copy of Nest. Freeing a gigabyte at exit takes about the
   // half second that jest allows by default, and jest then reports a leak. So workers are replaced
   // before they grow that large, and the last ones get longer to exit.
