@@ -107,10 +107,10 @@ export class ClientAddresses {
   private peerOf(request: Request, cause?: ProxyFault['cause']): Client {
     const address = normaliseAddress(request.socket?.remoteAddress);
     if (address === undefined) return { address };
-    if (cause === 'unreadable') return { address, fault: { cause, header: this.header } };
+    // A known cause holds whatever the headers say, as a visitor can write the proxy's own address there.
+    if (cause) return { address, fault: { cause, header: this.header } };
     const header = headerNamingAnother(request, address, this.header);
     if (header === undefined) return { address };
-    if (cause) return { address, fault: { cause, header } };
     const isTrusted = this.settings.trustedProxies?.(address, 0);
     // A trusted proxy that names its own address has another on the same host in front of it.
     const ofTrusted = header === this.header ? 'outerProxy' : 'otherHeader';

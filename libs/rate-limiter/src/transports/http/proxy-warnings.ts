@@ -40,8 +40,7 @@ export function headerNamingAnother(request: Request, peer: string, read: string
   for (const header of read === FORWARDED_FOR ? ADDRESS_HEADERS : [read, ...ADDRESS_HEADERS]) {
     if (request.headers[header] === undefined) continue;
     const addresses = addressesIn(request, header);
-    // The first entry alone proves nothing, as a visitor can write the proxy's address there.
-    if (addresses.every((address) => address === peer)) continue;
+    if (addresses[0] === peer) continue;
     // Some gateways pass the client on as the peer, and append it to what the client wrote.
     if (addresses.includes(peer) && !isPrivate(peer)) return undefined;
     found ??= header;
