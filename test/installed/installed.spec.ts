@@ -229,7 +229,7 @@ describe.each(COMMONJS_APPS)(
         const redis = hasRedis ? await RedisServer.start() : undefined;
         try {
           expect(await passedTests(app(), { TEST_REDIS_URL: redis?.url })).toBe(
-            tests + (redis ? 19 : 18),
+            tests + (redis ? 21 : 20),
           );
         } finally {
           await redis?.stop();

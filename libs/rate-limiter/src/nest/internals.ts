@@ -206,10 +206,15 @@ export function provideGuard(module: NestModule, type: Type, guard: CanActivate)
   module.addInjectable({ provide: type, useValue: guard }, 'guard');
 }
 
-/** Adds a shutdown hook to the root module. Nest destroys that first, and global modules like ours last. */
-export function runFirstOnClose(container: ModulesContainer, onModuleDestroy: () => unknown): void {
-  const root = [...container.values()].reduce((a, b) => (b.distance < a.distance ? b : a));
-  root.addProvider({ provide: Symbol('nestjs-sluice:shutdown'), useValue: { onModuleDestroy } });
+/**
+ * Runs `hook` once, before any module is destroyed. Nest 11 destroys the root module first and Nest 10 destroys
+ * it last, so every module gets the hook.
+ */
+export function runFirstOnClose(container: ModulesContainer, hook: () => Promise<void>): void {
+  let closing: Promise<void> | undefined;
+  const useValue = { onModuleDestroy: () => (closing ??= hook()) };
+  const provide = Symbol('nestjs-sluice:shutdown');
+  for (const module of container.values()) module.addProvider({ provide, useValue });
 }
 
 /**

@@ -3,6 +3,7 @@
 // interceptor stays subscribed to a handler that may be a pending promise, even after Nest has unsubscribed.
 // An interceptor is costly, so a handler gets this one only if its `RoutePlan` needs it.
 
+import { AsyncResource } from 'node:async_hooks';
 import { isAsyncFunction } from 'node:util/types';
 import {
   HttpException,
@@ -30,6 +31,9 @@ export const workInterceptor: NestInterceptor = {
     if (!call || !(call.type === 'http' || call.plan?.needsInterceptor)) {
       return next.handle();
     }
+    // Nest 10 and 11 subscribe outside the async context in which they call `intercept`. Without this scope, the
+    // handler would lose a tenant or a transaction that an earlier interceptor has put in an `AsyncLocalStorage`.
+    const scope = new AsyncResource('RateLimitedHandler');
     return new Observable((subscriber) => {
       const work: Work = (attempt, onEnd) => {
         const run = () => runHandler(call, attempt.timedTickets, context, next, subscriber, onEnd);
@@ -37,7 +41,7 @@ export const workInterceptor: NestInterceptor = {
         watchStart(context.getHandler(), () => attempt.onHandlerStart(), run);
       };
       void orElse(
-        () => call.run(work, () => !subscriber.closed),
+        () => scope.runInAsyncScope(() => call.run(work, () => !subscriber.closed)),
         (error) => subscriber.error(hideAdvice(error, call.app.reporter.log)),
       );
     });
