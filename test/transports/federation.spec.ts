@@ -14,7 +14,7 @@ import { gate, until } from '../support/until.js';
 
 const typeDefs = `
   type Query { ping: Int }
-  ${['User', 'Order', 'Free', 'Each', 'Plain', 'Cheap', 'Dear', 'Tight', 'Read', 'Write'].map((name) => `type ${name} @key(fields: "id") { id: ID! }`).join(' ')}`;
+  ${['User', 'Order', 'Free', 'Each', 'Plain', 'Cheap', 'Dear', 'Tight', 'Read', 'Write', 'Flat'].map((name) => `type ${name} @key(fields: "id") { id: ID! }`).join(' ')}`;
 
 const signIn = {
   async canActivate(context) {
@@ -60,8 +60,9 @@ describe.each([[[]], [['guards', 'interceptors']]])(
         resolver('Cheap', [EnableRateLimiting('api', { cost: () => 1 })]),
         resolver('Dear', [EnableRateLimiting('api', { cost: 20 })]),
         resolver('Tight', [EnableRateLimiting('api', { limits: '1/minute' })]),
-        resolver('Read', [EnableRateLimiting('llm', { cost: { input: 90, output: 0 } })]),
+        resolver('Read', [EnableRateLimiting('llm', { cost: () => ({ input: 90n, output: 0n }) })]),
         resolver('Write', [EnableRateLimiting('llm', { cost: { input: 1, output: 40 } })]),
+        resolver('Flat', [EnableRateLimiting('llm', { cost: 5 })]),
         resolver('Free', [DisableRateLimiting()]),
         ...(guardsRun ? [resolver('Each', [], [EnableRateLimiting('each')])] : []),
       ];
@@ -117,11 +118,14 @@ describe.each([[[]], [['guards', 'interceptors']]])(
       expect((await service.policy('api').peek('127.0.0.1')).quotas[0].remaining).toBe(79);
     });
 
-    it('takes the highest cost of each unit', async () => {
+    it.each([
+      ['Write', [90, 40]],
+      ['Flat', [90, 5]],
+    ])('takes the highest cost of each unit, for Read and %s', async (type, charged) => {
       const { errorsOf, service } = await start({});
-      expect(await errorsOf(['Read', 'Write'], [1])).toEqual([]);
+      expect(await errorsOf(['Read', type], [1])).toEqual([]);
       const { quotas } = await service.policy('llm').peek('127.0.0.1');
-      expect(quotas.map(({ used }) => used)).toEqual([90, 40]);
+      expect(quotas.map(({ used }) => used)).toEqual(charged);
     });
 
     if (guardsRun) {

@@ -20,19 +20,21 @@ interface Adviser {
   advise(message: string): void;
 }
 
-/** The higher amount of each unit: `{ input: 90, output: 0 }` and `{ input: 1, output: 40 }` come to 90 and 40. */
+/**
+ * The cost with the largest amount, with each of its units raised to the other cost's if that is higher.
+ * So `{ input: 90, output: 0 }` and `{ input: 1, output: 40 }` come to 90 and 40.
+ */
 export function higherCost(one: Cost, other: Cost): Cost {
   const largest = (cost: Cost) => {
     const amounts: unknown[] = typeof cost === 'number' ? [cost] : Object.values(cost);
-    return Math.max(...amounts.filter((amount) => typeof amount === 'number'));
+    return Math.max(...amounts.map((amount) => Number(amount) || 0));
   };
   const [higher, lower] = largest(other) > largest(one) ? [other, one] : [one, other];
   if (typeof higher === 'number') return higher;
-  const raised = Object.entries(higher).map(([unit, amount]: [string, unknown]) => {
+  return Object.entries(higher).reduce((raised, [unit, amount]) => {
     const rival: unknown = typeof lower === 'number' ? lower : Reflect.get(lower, unit);
-    return [unit, Number(rival) > Number(amount) ? rival : amount] as const;
-  });
-  return Object.fromEntries(raised);
+    return Number(rival) > Number(amount) ? { ...raised, [unit]: rival } : raised;
+  }, higher);
 }
 
 /** An object that stands for a number, as a decimal from a database does, is none. */
