@@ -121,6 +121,11 @@ describeFleet('an override', (start) => {
     const { limiter } = await start(1, {
       test: { limits: '1/hour', cost: () => NaN, shadow: true },
       tokens: fixedWindow('9/hour', { unit: 'tokens' }),
+      orgs: {
+        limits: '1/hour',
+        skip: ({ user }) => user.isStaff,
+        shadow: ({ user }) => user.isNew,
+      },
     });
     await limiter().override({ key: 'strict', shadow: false, for: '1h' });
     await expect(limiter().tryAcquire('strict')).rejects.toThrow('cost');
@@ -130,6 +135,10 @@ describeFleet('an override', (start) => {
     await expect(lackingUnit()).rejects.toThrow('which this cost lacks');
     await limiter('tokens').override({ shadow: true, for: '1h' });
     expect((await lackingUnit()).acquired).toBe(true);
+
+    await expect(limiter('orgs').tryAcquire('key')).rejects.toThrow('isNew');
+    await limiter('orgs').override({ shadow: true, for: '1h' });
+    expect((await limiter('orgs').tryAcquire('key')).acquired).toBe(true);
   });
 
   it('starts no block while it has a policy in shadow', async () => {

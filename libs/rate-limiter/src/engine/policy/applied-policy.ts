@@ -287,7 +287,10 @@ export class AppliedPolicy {
       const extras = { priority: rank, group, workTimer: context[WORK_TIMER] };
       return this.demand(identity, limits, cost, definitions, shadow, blockMs, extras);
     } catch (error) {
-      if (!isAsked) shadow = this.readShadow(yield answerOf(this.policy.shadow, context));
+      // The `shadow` function may throw as well, so it is asked only if no override decides.
+      if (!isAsked && this.overrides.shadowOf(identity) === undefined) {
+        shadow = this.readShadow(yield answerOf(this.policy.shadow, context));
+      }
       return this.fail(error, shadow, identity);
     }
   }
