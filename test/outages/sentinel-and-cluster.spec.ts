@@ -10,7 +10,15 @@ import {
   startSentinel,
 } from '../support/redis-server.js';
 import { until } from '../support/until.js';
-import { forThisTest, remaining, SHORT_TIMEOUT, startOn, traffic } from '../support/redis.js';
+import {
+  forThisTest,
+  passes,
+  remaining,
+  startRelay,
+  SHORT_TIMEOUT,
+  startOn,
+  traffic,
+} from '../support/redis.js';
 
 jest.setTimeout(60_000);
 
@@ -108,4 +116,30 @@ describeWithRedis('a failover under traffic, on ioredis 5 and 6', () => {
       await servers[roles.indexOf(true)][fault]();
       await Promise.all(checks.map((check) => check()));
     }));
+});
+
+describeWithRedis('a Cluster whose nodes are all replaced behind one address', () => {
+  it('is found again, on ioredis 5 and 6', async () => {
+    const [old, next] = await Promise.all(
+      [1, 0].map((replicas) => forThisTest(startCluster({ replicas }))),
+    );
+    // ioredis 6 never connects to a replica, and so never learns that the replicas in its slot map are gone.
+    const slotMap = () => old.servers[0].cli('cluster', 'slots');
+    await until(async () => (await slotMap()).match(/127\.0\.0\.1/g).length === 6);
+    const service = await startRelay(old.servers[0]);
+    const apps = [];
+    for (const Client of [Cluster, Cluster5]) {
+      const client = new Client([service.url], { lazyConnect: true });
+      const store = new RedisStore({ client, prefix: `${apps.length}:`, timeout: SHORT_TIMEOUT });
+      apps.push(await startOn(store, { test: '5/day' }));
+    }
+    await Promise.all(old.servers.map((server) => server.kill()));
+    await Promise.all(apps.map((app) => passes(app.limiter(), 1)));
+    service.switchTo(next.servers[0]);
+
+    for (const app of apps) {
+      await app.recovered();
+      expect(await app.limiter().peek('key')).toMatchObject({ remaining: 4, degraded: false });
+    }
+  });
 });

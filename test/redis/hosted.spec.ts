@@ -129,7 +129,9 @@ describeWithRedis.each(CLIENTS)('with %s', (_, Client, ClusterClient) => {
     const duplicate = client.duplicate.bind(client);
     client.duplicate = (...args) =>
       duplicate(...args).once('disconnecting', () => servers.forEach((server) => server.freeze()));
-    const app = await startOn(patientStore({ client }), { test: '2/day' });
+    const app = await startOn(new RedisStore({ client, timeout: SHORT_TIMEOUT }), {
+      test: '2/day',
+    });
     await until(() => lookups > 1);
     for (const server of servers) server.thaw();
     await servers[0].cli('cluster', 'addslots', 0);

@@ -5,7 +5,8 @@ import { causeOf, LOST } from './errors.js';
 import { epochScript } from './lua/data-epoch.js';
 import { scriptOf, type Script } from './scripts.js';
 
-const SILENCE_MS = 5000;
+/** How long a silent socket or a failing Cluster client is given before it is replaced, at the least. */
+const PATIENCE_MS = 5000;
 
 export interface ConnectionListener {
   retryDelay(attempt: number): number;
@@ -22,37 +23,20 @@ export interface ConnectionListener {
 export class Connection {
   /** Why the connection is closed. */
   lastError = 'not connected';
-  private readonly client: Redis | Cluster;
+  private client: Redis | Cluster;
+  /** When the present client began to fail its checks. */
+  private failingSince = 0;
   /** How much each socket had read when it first missed a deadline. */
   private readonly silences = new WeakMap<object, { bytesRead: number; since: number }>();
   /** The scripts that each server has been sent. */
   private readonly loaded = new Map<string | undefined, Set<Script>>();
 
   constructor(
-    source: Source,
+    private readonly source: Source,
     private readonly timeoutMs: number,
-    listener: ConnectionListener,
+    private readonly listener: ConnectionListener,
   ) {
-    const client = (this.client = createClient(source, timeoutMs, (n) => listener.retryDelay(n)));
-    client.on('error', (error: Error) => {
-      this.lastError = causeOf(error);
-      if (!this.isOpen) listener.onClose();
-    });
-    client.on('ready', () => {
-      // Without its ready check, ioredis 5 calls itself ready even if the socket closed during the handshake, as
-      // it does while Redis is being killed. The reconnect that ioredis has scheduled would then find a ready
-      // client and do nothing, and the outage would never end. So the status is put back.
-      if (this.isOpen && !isCluster(client) && !client.stream.writable) {
-        client.status = 'reconnecting';
-        return;
-      }
-      this.lastError = LOST;
-      this.loaded.clear();
-      listener.onOpen();
-    });
-    client.on('close', () => listener.onClose());
-    client.on('refresh', () => listener.onSlotsMoved());
-    client.on('-node', () => listener.onNodeClose());
+    this.client = this.connect();
   }
 
   get isOpen(): boolean {
@@ -153,23 +137,65 @@ export class Connection {
       const silence = this.silences.get(stream);
       if (silence?.bytesRead !== bytesRead) {
         this.silences.set(stream, { bytesRead, since: now - this.timeoutMs });
-      } else if (now - silence.since >= Math.max(SILENCE_MS, 2 * this.timeoutMs)) stream.destroy();
+      } else if (now - silence.since >= this.patienceMs) stream.destroy();
     }
   }
 
-  /** Looks for a way out of an outage where ioredis would not by itself. */
-  reconnect(): void {
+  /** Looks for a way out of an outage where ioredis would not by itself. `failures` counts the failed checks in a row. */
+  reconnect(failures: number): void {
     const { client } = this;
-    // ioredis gives up for good if Sentinel announces a new master while it is asking for one. So does a
-    // Cluster of ioredis 5, if an old node's socket closes while the next attempt looks up a host name.
-    const hasGivenUp = client.status === 'end' || (isCluster(client) && client.status === 'close');
-    if (hasGivenUp) client.connect().catch(() => {});
-    // A dead node can't say that its slots have moved.
-    else if (this.isOpen && isCluster(client)) client.refreshSlotsCache();
+    const now = performance.now();
+    if (failures === 1) this.failingSince = now;
+    if (!isCluster(client)) {
+      // ioredis gives up for good if Sentinel announces a new master while it is asking for one.
+      if (client.status === 'end') client.connect().catch(() => {});
+    } else if (now - this.failingSince >= this.patienceMs) {
+      // Each version of ioredis has states from which a Cluster never goes back to its seed addresses, as when
+      // every node has moved. A new client starts from the seeds, whatever the old one's state was.
+      client.disconnect();
+      this.client = this.connect();
+      this.failingSince = now;
+      this.listener.onClose();
+    } else if (this.isOpen) {
+      // A dead node can't say that its slots have moved.
+      client.refreshSlotsCache();
+    }
   }
 
   close(): void {
     this.client.disconnect();
+  }
+
+  private connect(): Redis | Cluster {
+    const { listener } = this;
+    const client = createClient(this.source, this.timeoutMs, (n) => listener.retryDelay(n));
+    // A client that has been replaced still emits events while it closes.
+    const on = (event: string, handle: (error: Error) => void) =>
+      client.on(event, (error: Error) => client === this.client && handle(error));
+    on('error', (error) => {
+      this.lastError = causeOf(error);
+      if (!this.isOpen) listener.onClose();
+    });
+    on('ready', () => {
+      // Without its ready check, ioredis 5 calls itself ready even if the socket closed during the handshake, as
+      // it does while Redis is being killed. The reconnect that ioredis has scheduled would then find a ready
+      // client and do nothing, and the outage would never end. So the status is put back.
+      if (this.isOpen && !isCluster(client) && !client.stream.writable) {
+        client.status = 'reconnecting';
+        return;
+      }
+      this.lastError = LOST;
+      this.loaded.clear();
+      listener.onOpen();
+    });
+    on('close', () => listener.onClose());
+    on('refresh', () => listener.onSlotsMoved());
+    on('-node', () => listener.onNodeClose());
+    return client;
+  }
+
+  private get patienceMs(): number {
+    return Math.max(PATIENCE_MS, 2 * this.timeoutMs);
   }
 
   /** Some hosts hide a Cluster behind one address, which then refuses a script with keys of two slots. */

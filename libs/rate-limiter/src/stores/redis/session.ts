@@ -239,7 +239,7 @@ export class Session implements ConnectionListener, PipelineHost {
 
   private checkLater(): void {
     this.connection.dropSilent();
-    this.connection.reconnect();
-    this.cancelRetry = systemClock.schedule(backOff(++this.failures), () => void this.check());
+    this.connection.reconnect(++this.failures);
+    this.cancelRetry = systemClock.schedule(backOff(this.failures), () => void this.check());
   }
 }
