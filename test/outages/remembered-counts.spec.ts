@@ -77,14 +77,14 @@ describeWithRedis('in an outage', () => {
   it('a leaky bucket keeps its pace across the fleet', async () => {
     const policy = leakyBucket('1/second', { capacity: 50 });
     const { limiters, clock, outage } = await startFleet(2, policy);
-    const early = Array.from({ length: 20 }, (_, n) => () => watch(limiters[n % 2].acquire('key')));
-    for (const call of early) await Promise.all([call(), ...limiters.map((it) => it.peek('key'))]);
-    for (let step = 0; step < 1000; step++) {
-      await clock.advance(20);
-      for (let trip = 0; trip < 3; trip++) await Promise.all(limiters.map((it) => it.peek('key')));
+    // The processes take turns, and each sees the other's. So each has about half of the traffic.
+    for (let turn = 0; turn < 20; turn++) {
+      await limiters[turn % 2].acquire('key');
+      await limiters[(turn + 1) % 2].peek('key');
+      await clock.advance('1s');
     }
     await outage(async () => {
-      const calls = early.map((call) => call());
+      const calls = Array.from({ length: 20 }, (_, n) => watch(limiters[n % 2].acquire('key')));
       await clock.advance('9500ms');
       const started = calls.filter(({ state }) => state === 'acquired').length;
       expect(started).toBeGreaterThanOrEqual(9);
