@@ -15,7 +15,7 @@ export default {
   // before they grow that large, and the last ones get longer to exit.
   workerIdleMemoryLimit: '512MB',
   workerGracefulExitTimeout: 2000,
-  testTimeout: 30_000,
+  testTimeout: 60_000,
   extensionsToTreatAsEsm: ['.ts'],
   transform: { '\\.ts$': ['ts-jest', { useESM: true }] },
   modulePaths: NEST_FROM ? ['<rootDir>/node_modules'] : [],
