@@ -143,3 +143,17 @@ describeWithRedis('a Cluster whose nodes are all replaced behind one address', (
     }
   });
 });
+
+describeWithRedis('a Cluster whose only seed has died', () => {
+  it('is followed through a failover that takes longer than a silent client is kept', async () => {
+    const { servers, nodes } = await forThisTest(
+      startCluster({ replicas: 1, nodeTimeoutMs: 7000 }),
+    );
+    const client = new Cluster([nodes[0]], { lazyConnect: true });
+    const app = await startOn(new RedisStore({ client, timeout: SHORT_TIMEOUT }), policies);
+    await servers[0].kill();
+    await Promise.all(KEYS.map((key) => app.limiter().tryAcquire(key)));
+    expect(app.events).toMatchObject([{ type: 'storeDown' }]);
+    await until(() => app.events.at(-1).type === 'storeUp', 40_000);
+  });
+});

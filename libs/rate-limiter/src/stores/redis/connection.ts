@@ -5,7 +5,7 @@ import { causeOf, LOST } from './errors.js';
 import { epochScript } from './lua/data-epoch.js';
 import { scriptOf, type Script } from './scripts.js';
 
-/** How long a silent socket or a failing Cluster client is given before it is replaced, at the least. */
+/** How long a silent socket or a Cluster client that reaches no node is given before it is replaced, at the least. */
 const PATIENCE_MS = 5000;
 
 export interface ConnectionListener {
@@ -24,8 +24,8 @@ export class Connection {
   /** Why the connection is closed. */
   lastError = 'not connected';
   private client: Redis | Cluster;
-  /** When the present client began to fail its checks. */
-  private failingSince = 0;
+  /** Since when checks have failed with no node of a Cluster telling the present client where the slots are. */
+  private lostSince = 0;
   /** How much each socket had read when it first missed a deadline. */
   private readonly silences = new WeakMap<object, { bytesRead: number; since: number }>();
   /** The scripts that each server has been sent. */
@@ -145,16 +145,17 @@ export class Connection {
   reconnect(failures: number): void {
     const { client } = this;
     const now = performance.now();
-    if (failures === 1) this.failingSince = now;
+    if (failures === 1) this.lostSince = now;
     if (!isCluster(client)) {
       // ioredis gives up for good if Sentinel announces a new master while it is asking for one.
       if (client.status === 'end') client.connect().catch(() => {});
-    } else if (now - this.failingSince >= this.patienceMs) {
+    } else if (now - this.lostSince >= this.patienceMs) {
       // Each version of ioredis has states from which a Cluster never goes back to its seed addresses, as when
-      // every node has moved. A new client starts from the seeds, whatever the old one's state was.
+      // every node has moved. A new client starts from the seeds, whatever the old one's state was. A client
+      // that still reaches a node is kept, as in a failover the seed may be the node that has died.
       client.disconnect();
       this.client = this.connect();
-      this.failingSince = now;
+      this.lostSince = now;
       this.listener.onClose();
     } else if (this.isOpen) {
       // A dead node can't say that its slots have moved.
@@ -189,7 +190,10 @@ export class Connection {
       listener.onOpen();
     });
     on('close', () => listener.onClose());
-    on('refresh', () => listener.onSlotsMoved());
+    on('refresh', () => {
+      this.lostSince = performance.now();
+      listener.onSlotsMoved();
+    });
     on('-node', () => listener.onNodeClose());
     return client;
   }
