@@ -38,7 +38,7 @@ const COMMONJS_APPS = [
       '@ts-rest/core@3.52',
       'zod@3',
     ],
-    tests: 36,
+    tests: 38,
   },
 ];
 

@@ -30,7 +30,7 @@ export function limitsAndBlockOf(throttler: Throttler, place: string, host: Sour
   const keep = typeof ttl === 'function' && ttlKeeper(place, host);
   return {
     limits: resolving({ limit, ttl }, ([count, ms], context) =>
-      limitsOf(count!, keep ? keep(ms!, context!) : ms!),
+      limitsOf(count!, keep ? keep(count!, ms!, context!) : ms!),
     ),
     blockFor: resolving({ blockDuration }, ([ms]) => (ms! > 0 ? durationOf(ms!) : undefined)),
   };
@@ -39,12 +39,13 @@ export function limitsAndBlockOf(throttler: Throttler, place: string, host: Sour
 /**
  * A count belongs to one length of window. A `ttl` function such as "the time until midnight" would so start
  * a new count with each call. The function given here holds a caller to its first `ttl` until that has passed.
+ * Each `limit` is held apart, so that a caller who signs in doesn't get the paid limit over the free window.
  */
 function ttlKeeper(place: string, { clock, hasSharedStore, advise }: SourceHost) {
   const windows = new Recent<{ ttl: number; end: number }>(50_000);
-  return (ttl: number, context: RateLimitContext): number => {
+  return (limit: number, ttl: number, context: RateLimitContext): number => {
     const call = callOf(context);
-    const id = `${call.getClass().name}.${call.getHandler().name} ${context.key}`;
+    const id = `${call.getClass().name}.${call.getHandler().name} ${limit} ${context.key}`;
     const [window, now] = [windows.get(id, () => ({ ttl, end: 0 })), clock.now()];
     if (window.end <= now) Object.assign(window, { ttl, end: now + ttl });
     else if (window.ttl !== ttl && hasSharedStore) {
@@ -80,11 +81,9 @@ export function trackerOf(
   const call = callOf(context);
   if (!context.request) return getTracker(call.switchToHttp().getRequest<ThrottledRequest>(), call);
   // The adapter knows nothing of `trustedProxies`: its `req.ip` would be the proxy's, or the caller's own choice.
-  const address = host.hasTrustedProxies && {
-    ip: { value: context.ip },
-    ips: { value: [context.ip] },
-  };
-  const request: unknown = address ? Object.create(context.request, address) : context.request;
+  const get = (request: object, name: string | symbol): unknown =>
+    name === 'ip' ? context.ip : name === 'ips' ? [context.ip] : Reflect.get(request, name);
+  const request = host.hasTrustedProxies ? new Proxy(context.request, { get }) : context.request;
   return getTracker(request as ThrottledRequest, call);
 }
 

@@ -112,6 +112,30 @@ test.each([Scope.DEFAULT, Scope.REQUEST])(
 );
 
 describe('fromThrottler', () => {
+  test("gives a caller whose plan changes that plan's ttl with its limit", async () => {
+    const clock = new ManualClock();
+    let isPaid = false;
+    const plan = { limit: () => (isPaid ? 1 : 5), ttl: () => (isPaid ? 1000 : 3_600_000) };
+    const options = { ...fromThrottler([plan]), store: new MemoryStore({ clock }) };
+    const { statuses } = await start(options, { controllers });
+    await statuses(1, '/plain');
+    isPaid = true;
+    expect(await statuses(2, '/plain')).toEqual([200, 429]);
+    await clock.advance('1s');
+    expect(await statuses(1, '/plain')).toEqual([200]);
+  });
+
+  test('keeps what a tracker writes to the request, also with trustedProxies', async () => {
+    const options = fromThrottler({
+      throttlers: [{ limit: 1, ttl: 60_000 }],
+      getTracker: (req) => (req.tenant = req.query.tenant),
+      generateKey: (context) => context.switchToHttp().getRequest().tenant,
+    });
+    const { statuses } = await start({ ...options, trustedProxies: 1 }, { controllers });
+    expect(await statuses(2, '/plain?tenant=a')).toEqual([200, 429]);
+    expect(await statuses(1, '/plain?tenant=b')).toEqual([200]);
+  });
+
   test('keeps one count under a ttl that runs down, and starts anew when it has', async () => {
     const clock = new ManualClock();
     const end = clock.now() + 60_000;
