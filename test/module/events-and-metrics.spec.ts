@@ -1,4 +1,5 @@
 import { Module } from '@nestjs/common';
+import { LazyModuleLoader } from '@nestjs/core';
 import { Test } from '@nestjs/testing';
 import { metrics } from '@opentelemetry/api';
 import { PrometheusExporter, PrometheusSerializer } from '@opentelemetry/exporter-prometheus';
@@ -87,6 +88,19 @@ it('the memory store is always healthy', async () => {
 
 describe('metrics', () => {
   afterEach(() => metrics.disable());
+
+  it('have gauges for the policy of a module that is loaded later', async () => {
+    const exporter = new PrometheusExporter({ preventServerStart: true });
+    const meterProvider = new MeterProvider({ readers: [exporter] });
+    const imports = [RateLimiterMetricsModule.forRoot({ meterProvider })];
+    const { app, service } = await startContext({}, { imports });
+    @Module({ imports: [RateLimiterModule.forFeature({ policies: { late: concurrency(1) } })] })
+    class Late {}
+    await app.get(LazyModuleLoader).load(() => Late);
+    await service.policy('late').acquire('key');
+    const text = new PrometheusSerializer().serialize((await exporter.collect()).resourceMetrics);
+    expect(text).toMatch(/sluice_active_request_leases\{policy="late".*\} 1/);
+  });
 
   it.each(['global', 'given'])('reach Prometheus through a %s provider', async (how) => {
     const exporter = new PrometheusExporter({ preventServerStart: true, withoutScopeInfo: true });

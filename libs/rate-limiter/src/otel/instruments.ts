@@ -9,7 +9,6 @@ const STORE_BUCKETS = [0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05,
 
 /** Creates the instruments. `record` feeds them; `remove` stops the gauges. */
 export function createInstruments(meter: Meter, state: AppState) {
-  const { policies } = state.registry;
   const counter = (name: string, unit: string, description: string) =>
     meter.createCounter(`sluice.${name}`, { unit, description });
   const seconds = (name: string, explicitBucketBoundaries: number[], description: string) =>
@@ -25,7 +24,9 @@ export function createInstruments(meter: Meter, state: AppState) {
   };
   const byPolicy = (instrument: Observable, read: (policy: Policy) => number) =>
     observe(instrument, (result) => {
-      for (const policy of policies) result.observe(read(policy), { policy: policy.name });
+      // Read at each scrape, as a lazily loaded module may have added a policy.
+      for (const policy of state.registry.policies)
+        result.observe(read(policy), { policy: policy.name });
     });
   const level = (name: string, description: string) =>
     meter.createObservableUpDownCounter(`sluice.${name}`, { unit: '{request}', description });
@@ -72,7 +73,7 @@ export function createInstruments(meter: Meter, state: AppState) {
   );
 
   // Prometheus's `increase` needs a sample from before the first rejection, or an alert misses that one.
-  for (const policy of policies) {
+  for (const policy of state.registry.policies) {
     for (const result of resultsOf(policy)) requests.add(0, { policy: policy.name, result });
   }
   storeErrors.add(0);

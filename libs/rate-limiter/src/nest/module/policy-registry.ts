@@ -36,8 +36,9 @@ export class PolicyRegistry {
     return [...this.named.values(), ...this.inline.values()];
   }
 
+  /** Those that are built. A limiter may be declared before its policy is. */
   get policies(): Policy[] {
-    return this.limiters.map((limiter) => limiter.policy);
+    return this.limiters.flatMap((limiter) => limiter.policy ?? []);
   }
 
   /** Reserves a name and makes its limiter, which can be injected before `define` supplies the policy. */
