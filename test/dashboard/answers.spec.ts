@@ -1,5 +1,5 @@
 import { jest } from '@jest/globals';
-import { byUser, fixedWindow } from 'nestjs-sluice';
+import { byUser, concurrency, fixedWindow } from 'nestjs-sluice';
 import { describeInBrowser } from '../support/browser.js';
 import { describeWithRedis } from '../support/redis-server.js';
 import { passes, patientStore, startRedis } from '../support/redis.js';
@@ -38,6 +38,15 @@ describeInBrowser("a change's answer", (open) => {
     await service.policy('users').pause('ada', '1h');
     expect(await block('users')).toMatch(/^Nothing changed: the longer pause of 1 h stays/);
     expect(await block('trial')).toBe('Blocked for 1 min. Calls that are in shadow still pass.');
+    await service.policy('trial').unblock('ada');
+    await service.policy('trial').override({ shadow: false, for: '1h' });
+    expect(await block('trial')).toBe('Blocked for 1 min.');
+  });
+
+  it('says that a reset frees no concurrency permit', async () => {
+    const { api } = await startDashboard({ policies: { slots: concurrency(1) } });
+    const { message } = await api('policies/slots/reset', { key: '192.0.2.1' });
+    expect(message).toContain('Calls that are running keep any permits');
   });
 
   it("ends no override that has ended already, nor a colleague's", async () => {

@@ -262,6 +262,22 @@ describeFleet('the dashboard', (startFleet) => {
     expect((await api('policies/test')).calls).toEqual({ admitted: 2, rejected: 3, shadowed: 1 });
   });
 
+  it("counts a call once if the route's cost gets it rejected behind the middleware", async () => {
+    @Controller()
+    class Routes {
+      @Get() @EnableRateLimiting('test', { cost: 40 }) get() {}
+    }
+    const configure = (app) => app.use(app.get(RateLimiterService).middleware('test'));
+    const { api, statuses } = await start(
+      1,
+      { test: '100/minute' },
+      { controllers: [Routes], configure },
+    );
+    expect(await statuses(5, '/')).toEqual([200, 200, 429, 429, 429]);
+    const calls = { admitted: 2, rejected: 3 };
+    expect(await api('policies/test')).toMatchObject({ calls, mostRejected: [calls] });
+  });
+
   it('counts such a call once also if a period ends on its way to the handler', async () => {
     @Controller()
     class Routes {

@@ -59,18 +59,18 @@ export async function makeChange(
 
 async function reset(change: Change): Promise<ChangeAnswer> {
   const { stored } = await change.limiter.reset(change.chosen!.key);
-  return answerOf(
-    'Reset: its usage is forgotten, and any block is lifted.',
-    stored,
-    change,
-    'count',
-  );
+  const effect = 'Reset: its usage is forgotten, and any block is lifted.';
+  const permits = change.limiter.counts.some((use) => use.mayTakePermits)
+    ? ' Calls that are running keep any permits that they hold.'
+    : '';
+  return answerOf(effect + permits, stored, change, 'count');
 }
 
 async function block(change: Change): Promise<ChangeAnswer> {
   const { limiter, chosen } = change;
   const forMs = change.forMs!;
-  const { blocks, isPaused, mayBeShadow } = await standingOf(change);
+  const { blocks, isPaused } = await standingOf(change);
+  const mayBeShadow = change.scene.shadowOf(limiter.policy, chosen!.id) !== 'never';
   const { stored } = await limiter.block(chosen!.key, `${forMs}ms`);
   const longer = blocks.filter((blockedMs) => blockedMs > forMs);
   const stays = `longer ${isPaused ? 'pause' : 'block'} of ${duration(Math.max(...blocks))} stays. To shorten it, unblock the key and then block it again.`;
@@ -110,7 +110,7 @@ async function clearOverride(change: Change): Promise<ChangeAnswer> {
   return answerOf('The override is ended.', stored, change, 'override');
 }
 
-/** What is left of the key's block in each of its counts, and whether shadow may let it pass. */
+/** What is left of the key's block in each of its counts. */
 async function standingOf({ limiter, chosen }: Change) {
   // With no limits of its own, the call runs no `limits` function, and still reads the block.
   const call = limiter.callFor(chosen!.key, { limits: [] });
@@ -118,7 +118,6 @@ async function standingOf({ limiter, chosen }: Change) {
   return {
     blocks: tickets.map(({ blockedMs }) => blockedMs),
     isPaused: tickets.some(({ refusal }) => refusal?.isPaused),
-    mayBeShadow: tickets[0]!.demand.shadow || typeof limiter.policy.shadow === 'function',
   };
 }
 

@@ -32,7 +32,6 @@ interface Read {
   readonly view: CountView;
   /** The count's limits with no override, if they are known. */
   readonly baseLimits: readonly Limit[];
-  readonly isShadow?: boolean;
 }
 
 export async function keyViewOf(
@@ -52,11 +51,7 @@ export async function keyViewOf(
     label: chosen.name,
     calls: seen && { admitted: seen.admitted, rejected: seen.rejected, shadowed: seen.shadowed },
     isExempt: scene.store !== 'off' && limiter.callFor(chosen.key, {}).isExempt,
-    shadow: all[0]!.isShadow
-      ? 'always'
-      : typeof policy.shadow === 'function'
-        ? 'sometimes'
-        : 'never',
+    shadow: scene.shadowOf(policy, chosen.id),
     usage: worthShowing(views, seen !== undefined),
     counts: namedCounts(all.flatMap(({ baseLimits }) => baseLimits)),
     override: scene.overrideOf(policy.name, chosen.id),
@@ -84,7 +79,7 @@ async function readCount(
   const { ticket, isGuess } = await readTicket(limiter, use, chosen, seen);
   const { demand, readings, blockedMs, refusal, isDegraded } = ticket;
   if (readings.length < demand.limits.all.length || (isDegraded && chosen.isAlias)) {
-    return { ...unread(use, REMARKS.down), isShadow: demand.shadow };
+    return unread(use, REMARKS.down);
   }
   const view = {
     handler: use.handler,
@@ -94,7 +89,7 @@ async function readCount(
     remark: isGuess ? REMARKS.unknown : isDegraded ? REMARKS.degraded : undefined,
   };
   const baseLimits = isGuess ? [] : ticket.baseLimits.all.filter(({ id }) => !isOwnCount(id));
-  return { view, baseLimits, isShadow: demand.shadow };
+  return { view, baseLimits };
 }
 
 async function readTicket(

@@ -9,11 +9,10 @@ import type { Calls, ListedKey, NamedCount, PolicySummary, PolicyView } from './
 
 export function summaryOf(limiter: Limiter, scene: Scene): PolicySummary {
   const { policy, counts } = limiter;
-  const { name, description, shadow } = policy;
+  const { name, description } = policy;
   const minutes = scene.hour.minutesOf(name);
   const calls = minutes.reduce(addCalls, noCalls());
   const override = scene.overrideOf(name);
-  const inShadow = override?.shadow ?? shadow;
   const [limits, usual] = [presentLimitsOf(counts[0]!), describeLimits(counts[0]!)];
   return {
     name,
@@ -21,7 +20,7 @@ export function summaryOf(limiter: Limiter, scene: Scene): PolicySummary {
     usualLimits: limits.join() === usual.join() ? undefined : usual,
     rules: describeRules(policy),
     description,
-    shadow: typeof inShadow === 'function' ? 'sometimes' : inShadow ? 'always' : 'never',
+    shadow: scene.shadowOf(policy),
     start: scene.hour.start,
     minutes: Object.values(calls).some(Boolean) ? minutes : [],
     calls,

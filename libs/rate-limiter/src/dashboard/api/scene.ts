@@ -1,11 +1,12 @@
 import type { Listed } from '../../engine/overrides/overrides.js';
 import { KnownKey, storedKey } from '../../engine/policy/identity.js';
 import { isAlias, keyIdOf, shortNameOf } from '../../engine/policy/key-id.js';
+import type { Policy } from '../../engine/policy/policy.js';
 import type { AppState } from '../../nest/module/app-state.js';
 import { MemoryStore } from '../../stores/memory/memory-store.js';
 import type { LastHour } from '../traffic/last-hour.js';
 import type { Recorder } from '../traffic/recorder.js';
-import type { LoggedChange, OverrideView, StatusView } from './views.js';
+import type { LoggedChange, OverrideView, PolicySummary, StatusView } from './views.js';
 
 /** All that one answer to the page is made from. */
 export class Scene {
@@ -31,6 +32,12 @@ export class Scene {
   overrideOf(policy: string, id?: string): OverrideView | undefined {
     const listed = this.state.overrides.get(policy, id);
     return listed && this.viewOf(listed);
+  }
+
+  /** Whether the calls of a key, or of any key, are in shadow under the overrides in force. */
+  shadowOf({ name, shadow }: Policy, id?: string): PolicySummary['shadow'] {
+    const inShadow = this.overrideOf(name, id)?.shadow ?? this.overrideOf(name)?.shadow ?? shadow;
+    return typeof inShadow === 'function' ? 'sometimes' : inShadow ? 'always' : 'never';
   }
 
   viewOf({ policy, keyId: id, fields, endsInMs }: Listed): OverrideView {

@@ -1,4 +1,5 @@
 import type { Ticket } from '../../engine/admission/ticket.js';
+import { TopUpTicket } from '../../engine/admission/top-up-ticket.js';
 import { ReplicatedMap } from '../../engine/replicated-map.js';
 import { systemClock, type Clock } from '../../engine/clock.js';
 import type { KnownKey } from '../../engine/policy/identity.js';
@@ -45,9 +46,11 @@ export class Recorder {
     this.map = state.replicatedMap(TRAFFIC_MAP);
     this.known = new ReplicatedMap(this.clock, TRAFFIC_MAP);
     state.admission.acquisitions.listen((ticket) => this.count(ticket, 'admitted'));
-    state.admission.rejections.listen((ticket) =>
-      this.count(ticket, ticket.demand.shadow ? 'shadowed' : 'rejected'),
-    );
+    state.admission.rejections.listen((ticket) => {
+      // A call that the route's own cost gets rejected no longer counts as admitted by the middleware.
+      if (ticket instanceof TopUpTicket) this.uncount(ticket.paid);
+      this.count(ticket, ticket.demand.shadow ? 'shadowed' : 'rejected');
+    });
     state.admission.withdrawals.listen((ticket) => this.uncount(ticket));
   }
 
@@ -81,7 +84,7 @@ export class Recorder {
   }
 
   private count(ticket: Ticket, outcome: keyof Calls): void {
-    const { policy } = ticket;
+    const { policy, holder } = ticket;
     const now = this.clock.wallTime();
     let period = this.periods.get(policy);
     if (!period || now >= period.start + PERIOD) {
@@ -90,9 +93,8 @@ export class Recorder {
       this.periods.set(policy, (period = new Period(policy.name, now - (now % PERIOD))));
     }
     period.count(ticket, outcome, now);
-    if (ticket.demand.applied.mayBeWithdrawn) {
-      this.provisional.set(ticket, { period, outcome, at: now });
-    }
+    const isOfMiddleware = holder.type === 'http' && !holder.executionContext;
+    if (isOfMiddleware) this.provisional.set(ticket, { period, outcome, at: now });
   }
 
   private uncount(ticket: Ticket): void {
@@ -123,7 +125,7 @@ export class Recorder {
 
   private reportProcess(): void {
     const policies = this.state.registry.policies
-      .filter((policy) => policy && policy.statistics.held + policy.statistics.queued > 0)
+      .filter(({ statistics }) => statistics.held + statistics.queued > 0)
       .map(({ name, statistics: { held, queued } }) => ({ policy: name, held, queued }));
     const report: ProcessReport = { kind: 'process', policies };
     const beat = { at: this.clock.now(), text: JSON.stringify(report) };

@@ -13,7 +13,10 @@ export class TopUpTicket extends Ticket {
   private readonly prepaid: readonly number[];
   private readonly wasPending: boolean;
 
-  constructor(paid: Ticket, demand: Demand) {
+  constructor(
+    readonly paid: Ticket,
+    demand: Demand,
+  ) {
     // A call that shadow has let through stays so, whatever has become of its override.
     const shadow = paid.refusal ? paid.demand.shadow : demand.shadow;
     super(paid.issuer, paid.holder, { ...demand, shadow });
