@@ -100,6 +100,7 @@ export class Recorder {
   private uncount(ticket: Ticket): void {
     const counted = this.provisional.get(ticket);
     if (!counted) return;
+    this.provisional.delete(ticket);
     const { period, outcome, at } = counted;
     period.uncount(ticket, outcome, at);
     if (period !== this.periods.get(ticket.policy)) this.post(period);
