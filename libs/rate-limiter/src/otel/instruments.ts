@@ -25,8 +25,9 @@ export function createInstruments(meter: Meter, state: AppState) {
   const byPolicy = (instrument: Observable, read: (policy: Policy) => number) =>
     observe(instrument, (result) => {
       // Read at each scrape, as a lazily loaded module may have added a policy.
-      for (const policy of state.registry.policies)
+      for (const policy of state.registry.policies) {
         result.observe(read(policy), { policy: policy.name });
+      }
     });
   const level = (name: string, description: string) =>
     meter.createObservableUpDownCounter(`sluice.${name}`, { unit: '{request}', description });
