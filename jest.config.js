@@ -8,6 +8,7 @@ export default {
   roots: ['<rootDir>/libs', '<rootDir>/apps/demo', '<rootDir>/test'],
   testMatch: ['**/*.spec.ts'],
   globalTeardown: '<rootDir>/test/support/missing-programs.js',
+  testSequencer: '<rootDir>/test/support/longest-first.js',
   // Most tests wait for servers, so one worker for each core would leave a third of the time idle.
   maxWorkers: availableParallelism() + 1,
   // A worker's heap keeps every test file's copy of Nest. Freeing a gigabyte at exit takes about the
