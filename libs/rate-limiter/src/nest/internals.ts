@@ -150,16 +150,22 @@ export function executionContextFor(args: unknown[], type: Type, name: string): 
 
 /** The classes of the global guards, request-scoped ones too. */
 export function globalGuardsOf(config: ApplicationConfig): object[] {
-  const scoped = config.getGlobalRequestGuards().map(({ metatype }) => metatype ?? Object);
-  return [...config.getGlobalGuards().map((guard) => guard.constructor), ...scoped];
+  return enhancerClasses(config.getGlobalGuards(), config.getGlobalRequestGuards());
 }
 
 /** The classes of the exception filters that a handler has so far, global ones too. */
 export function filtersOf(config: ApplicationConfig, type: Type, method: object): object[] {
   const bound = [type, method].flatMap((target) => metadata<object[]>('filters', target) ?? []);
-  const scoped = config.getGlobalRequestFilters().map(({ metatype }) => metatype ?? Object);
-  return [...config.getGlobalFilters(), ...scoped, ...bound].map((filter) =>
-    typeof filter === 'function' ? filter : filter.constructor,
+  return enhancerClasses(
+    [...config.getGlobalFilters(), ...bound],
+    config.getGlobalRequestFilters(),
+  );
+}
+
+/** An enhancer is given as a class or an instance. A request-scoped one is known only by its provider's wrapper. */
+function enhancerClasses(given: object[], scoped: { metatype: object | null }[]): object[] {
+  return [...given, ...scoped.map(({ metatype }) => metatype ?? Object)].map((enhancer) =>
+    typeof enhancer === 'function' ? enhancer : enhancer.constructor,
   );
 }
 
