@@ -35,7 +35,7 @@ interface Base extends Pick<Overridable, 'limits' | 'shadow'> {
 
 /** The counts that an override gives. Overrides with equal counts share one of these. */
 interface Sizes extends Pick<Adjustment, 'counts' | 'scale'> {
-  /** Each set of limits at these counts. */
+  /** A cache from a set of limits to the same set at the override's counts. */
   readonly resized: WeakMap<LimitSet, LimitSet>;
 }
 
@@ -55,7 +55,7 @@ interface Entry extends SizedPeriod {
   readonly shadow: boolean | undefined;
   /** The overrides of its key that came before it, oldest first. */
   readonly earlier: readonly SizedPeriod[];
-  /** Each set with buckets, with the rates from this override and from the one for all keys. */
+  /** A cache from a set of limits to the same set with its buckets' past rates, under this override and the one for all keys. */
   rated: WeakMap<LimitSet, Rated> | undefined;
   readonly id: string;
   readonly kind: Scope['kind'];

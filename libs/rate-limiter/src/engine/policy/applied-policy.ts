@@ -75,7 +75,7 @@ export interface Application {
   /** How quotas name the handler: by method and path, such as `GET /reports`, or else by its name. */
   readonly route?: string | undefined;
   readonly beforeAuth: boolean;
-  // These four are in place of the policy's.
+  // A `key`, `price`, `limits` or `blockMs` that is given here replaces the policy's.
   readonly key?: Policy['key'] | undefined;
   readonly price?: Price | undefined;
   readonly limits?: Policy['limits'] | undefined;

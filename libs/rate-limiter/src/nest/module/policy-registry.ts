@@ -36,7 +36,7 @@ export class PolicyRegistry {
     return [...this.named.values(), ...this.inline.values()];
   }
 
-  /** Those that are built. A limiter may be declared before its policy is. */
+  /** The policies that are built. A limiter may be declared before its policy is. */
   get policies(): Policy[] {
     return this.limiters.flatMap((limiter) => limiter.policy ?? []);
   }

@@ -19,7 +19,7 @@ export function addDecoration(
   // Decorators run from the bottom up, so prepending keeps the order in which they are written.
   const all = [decoration, ...(decorations ?? [])];
   Reflect.defineMetadata(DECORATIONS, all, target, method!);
-  // They are kept on the function too, since a mixin copies only the function to another class.
+  // The decorations are kept on the function too, since a mixin copies only the function to another class.
   const declared: unknown = method && Object.getOwnPropertyDescriptor(target, method)?.value;
   if (typeof declared === 'function') Reflect.defineMetadata(DECORATIONS, all, declared);
 }

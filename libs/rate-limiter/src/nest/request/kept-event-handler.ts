@@ -25,7 +25,7 @@ export interface EventCall {
  */
 export class KeptEventHandler implements EventKeepAlive {
   isHandling = true;
-  /** These follow the event only while it is handled, as a call that was not awaited outlives it. */
+  /** `controller` and `ended` follow the event only while it is handled, as a limiter call that was not awaited outlives the event. */
   private readonly controller = new AbortController();
   private onEnd!: () => void;
   private readonly ended = new Promise<void>((resolve) => (this.onEnd = resolve));
