@@ -6,7 +6,7 @@ import { epochScript } from './lua/data-epoch.js';
 import { scriptOf, type Script } from './scripts.js';
 
 /** How long a silent socket or a Cluster client that reaches no node is given before it is replaced, at the least. */
-const PATIENCE_MS = 5000;
+const REPLACE_AFTER_MS = 5000;
 
 export interface ConnectionListener {
   retryDelay(attempt: number): number;
@@ -137,7 +137,7 @@ export class Connection {
       const silence = this.silences.get(stream);
       if (silence?.bytesRead !== bytesRead) {
         this.silences.set(stream, { bytesRead, since: now - this.timeoutMs });
-      } else if (now - silence.since >= this.patienceMs) stream.destroy();
+      } else if (now - silence.since >= this.replaceAfterMs) stream.destroy();
     }
   }
 
@@ -149,7 +149,7 @@ export class Connection {
     if (!isCluster(client)) {
       // ioredis gives up for good if Sentinel announces a new master while it is asking for one.
       if (client.status === 'end') client.connect().catch(() => {});
-    } else if (now - this.lostSince >= this.patienceMs) {
+    } else if (now - this.lostSince >= this.replaceAfterMs) {
       // Each version of ioredis has states from which a Cluster never goes back to its seed addresses, as when
       // every node has moved. A new client starts from the seeds, whatever the old one's state was. A client
       // that still reaches a node is kept, as in a failover the seed may be the node that has died.
@@ -198,8 +198,8 @@ export class Connection {
     return client;
   }
 
-  private get patienceMs(): number {
-    return Math.max(PATIENCE_MS, 2 * this.timeoutMs);
+  private get replaceAfterMs(): number {
+    return Math.max(REPLACE_AFTER_MS, 2 * this.timeoutMs);
   }
 
   /** Some hosts hide a Cluster behind one address, which then refuses a script with keys of two slots. */
